@@ -1,0 +1,45 @@
+//! The maximum of a window, and pooling that reports where it was.
+
+use opdiff_contract::half::{bf16, f16};
+use opdiff_contract::{DType, Error, Operands};
+
+use crate::float::Float;
+use crate::undefined;
+use crate::volume::{Taps, ncdhw, scan};
+
+/// A later tap replaces the best so far if it is greater or NaN. So the first of equal maxima wins,
+/// and the last NaN. The value keeps its own bits.
+pub fn maximum<T: Float>(taps: impl Iterator<Item = (T, usize)>) -> (T, usize) {
+    let wins = |later: f32, best: f32| later > best || later.is_nan();
+    taps.reduce(|best, tap| if wins(tap.0.widen(), best.0.widen()) { tap } else { best }).expect("every window has a tap")
+}
+
+/// Writes the maximum of each window and its index. `window(axis, o)` gives the taps of output `o`.
+pub fn pool_with_indices(operands: Operands, window: impl Fn(usize, i128) -> Taps) -> Result<(), Error> {
+    match operands.inputs[0].spec().dtype {
+        DType::F32 => pool::<f32>(operands, window),
+        DType::F16 => pool::<f16>(operands, window),
+        DType::BF16 => pool::<bf16>(operands, window),
+        other => Err(undefined(other)),
+    }
+}
+
+fn pool<T: Float>(mut operands: Operands, window: impl Fn(usize, i128) -> Taps) -> Result<(), Error> {
+    let format = operands.inputs[0].spec().format;
+    let input = ncdhw(operands.inputs[0].array::<T>()?, format);
+
+    let mut found = Vec::new();
+    for ((n, c, d, h, w), value) in ncdhw(operands.outputs[0].array::<T>()?, format).indexed_iter_mut() {
+        let (best, index) = maximum(scan(&input, n, c, [window(0, d as i128), window(1, h as i128), window(2, w as i128)]));
+        *value = best;
+        found.push(index);
+    }
+
+    let indices = &mut operands.outputs[1];
+    if indices.spec().dtype == DType::I32 {
+        ncdhw(indices.array::<i32>()?, format).iter_mut().zip(found).for_each(|(out, index)| *out = index as i32);
+    } else {
+        ncdhw(indices.array::<i64>()?, format).iter_mut().zip(found).for_each(|(out, index)| *out = index as i64);
+    }
+    Ok(())
+}

@@ -1,0 +1,69 @@
+//! Max, average and L2 pooling. Window o starts at `o*stride - pad_before`.
+
+use opdiff_contract::half::{bf16, f16};
+use opdiff_contract::ops::{Pool3d, PoolKind};
+use opdiff_contract::{DType, Element, Error, Operands};
+
+use crate::float::Float;
+use crate::maximum::maximum;
+use crate::undefined;
+use crate::volume::{Taps, along, ncdhw, scan, size};
+
+pub fn run(op: &Pool3d, operands: Operands) -> Result<(), Error> {
+    match operands.inputs[0].spec().dtype {
+        DType::F32 => pool(op, operands, of_floats::<f32>),
+        DType::F16 => pool(op, operands, of_floats::<f16>),
+        DType::BF16 => pool(op, operands, of_floats::<bf16>),
+        // Casts from a float saturate.
+        DType::U8 => pool(op, operands, |op, taps, divisor| of_codes::<u8>(op, taps, divisor) as u8),
+        DType::I8 => pool(op, operands, |op, taps, divisor| of_codes::<i8>(op, taps, divisor) as i8),
+        other => Err(undefined(other)),
+    }
+}
+
+type Window<'a, T> = &'a mut dyn Iterator<Item = (T, usize)>;
+
+fn of_floats<T: Float>(op: &Pool3d, taps: Window<T>, divisor: f32) -> T {
+    let mean = |taps: Window<T>, term: fn(f32) -> f32| taps.fold(0.0, |sum, (x, _)| sum + term(x.widen())) * (1.0 / divisor);
+    match op.kind {
+        PoolKind::Avg => T::round(mean(taps, |x| x)),
+        PoolKind::L2 => T::round(mean(taps, |x| x * x).sqrt()),
+        _ => maximum(taps).0,
+    }
+}
+
+/// The output's code, before it saturates.
+fn of_codes<T: Into<i64>>(op: &Pool3d, taps: Window<T>, divisor: f32) -> f32 {
+    let [input, output] = op.quants();
+    let ratio = input.scale / output.scale;
+    let steps = taps.map(|(code, _)| code.into() - input.zero_point);
+    let scaled = match op.kind {
+        PoolKind::Avg => steps.sum::<i64>() as f32 * (ratio / divisor),
+        _ => steps.max().expect("every window has a tap") as f32 * ratio,
+    };
+    scaled.round_ties_even() + output.zero_point as f32
+}
+
+fn pool<T: Element>(op: &Pool3d, mut operands: Operands, reduce: fn(&Pool3d, Window<T>, f32) -> T) -> Result<(), Error> {
+    let spec = operands.inputs[0].spec();
+    let (format, size) = (spec.format, size(spec));
+    let input = ncdhw(operands.inputs[0].array::<T>()?, format);
+    for ((n, c, d, h, w), output) in ncdhw(operands.outputs[0].array::<T>()?, format).indexed_iter_mut() {
+        let axes = [(0, d), (1, h), (2, w)].map(|(axis, o)| window(op, axis, size[axis], o as i128));
+        let divisor: i128 = axes.iter().map(|(_, counted)| counted).product();
+        *output = reduce(op, &mut scan(&input, n, c, axes.map(|(taps, _)| taps)), divisor as f32);
+    }
+    Ok(())
+}
+
+/// The taps of window `o` on an axis of `len`, and how many count towards the divisor.
+fn window(op: &Pool3d, axis: usize, len: i128, o: i128) -> (Taps, i128) {
+    let kernel = along(&op.kernel, axis).unwrap_or(len);
+    let stride = along(&op.stride, axis).unwrap_or(kernel);
+    let [before, after] = [&op.pad_before, &op.pad_after].map(|list| along(list, axis).expect("1 or 3 values"));
+    let first = o * stride - before;
+    let taps = Taps { start: first.max(0), end: (first + kernel).min(len), step: 1 };
+    // What ceil mode hangs over the padding never counts.
+    let counted = if op.exclude_padding { taps.end - taps.start } else { (first + kernel).min(len + after) - first };
+    (taps, counted)
+}
