@@ -1,0 +1,221 @@
+//! Comparison. Each operand of a tile is read in place if its rows are contiguous or constant, and
+//! packed otherwise; a packed tile is kept for as long as broadcasting repeats it.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use bytemuck::{Pod, cast_slice};
+use opdiff_contract::ops::LessEqual;
+use opdiff_contract::{Call, DType};
+
+use crate::Optimized;
+use crate::copy::{pack, unpack};
+use crate::job::Job;
+use crate::memory::{Sink, Source, prefetch};
+use crate::parallel::{LINE, Team, carve};
+use crate::simd::{Level, dispatch};
+use crate::tiles::{Axis, Dims, Tile, Tiles, byte_strides, is_run, merged, offset};
+
+pub const PATHS: &[&str] = &["rows", "transposed", "short-rows"];
+
+/// The elements compared at once: one vector of results at the widest level.
+const BLOCK: usize = 64;
+
+struct Comparison {
+    level: Level,
+    compare: fn(Level, &[u8], &[u8], &mut [u8]),
+    size: usize,
+    /// Of a, b and the output.
+    strides: [Dims<isize>; 3],
+    tiles: Tiles,
+    /// Whether a tile's rows are too short to fill vectors, so that it is compared as one packed run.
+    flat: bool,
+    path: &'static str,
+    buffers: [usize; 3],
+    team: Team,
+}
+
+pub fn plan(call: &Call<LessEqual>, config: Optimized) -> Box<dyn Job> {
+    let (output, dtype) = (&call.outputs[0], call.inputs[0].dtype);
+    let size = dtype.size();
+    let strides = [&call.inputs[0], &call.inputs[1], output].map(byte_strides);
+    let along = |axis: usize, own: &Dims<isize>| (axis + own.len()).checked_sub(output.rank()).map_or(0, |axis| own[axis]);
+    let mut axes: Dims<_> =
+        output.shape.iter().enumerate().map(|(axis, &len)| Axis { len, strides: strides.each_ref().map(|own| along(axis, own)) }).collect();
+    axes.sort_by_key(|axis| Reverse(axis.strides[2].abs()));
+    let mut axes = merged(axes);
+    while axes.len() < 2 {
+        axes.insert(0, Axis { len: 1, strides: [0; 3] });
+    }
+
+    let (last, elements) = (axes.len() - 1, config.tile_bytes / size);
+    let flat = axes[last].len < BLOCK.min(elements);
+    // An operand that is contiguous along another axis is read in squares.
+    let is_across = |axis: &Axis<3>| {
+        (0..2).any(|side| axis.strides[side] == size as isize && axes[last].strides[side].unsigned_abs() > size)
+    };
+    let across = axes.iter().position(is_across);
+    if let Some(across) = across {
+        axes[across..last].rotate_left(1);
+    }
+    let lens: Dims<_> = axes.iter().map(|axis| axis.len).collect();
+    let (path, tiles) = if flat {
+        ("short-rows", Tiles::of_at_most(&lens, elements))
+    } else {
+        let packs = axes[last].strides.iter().zip([size, size, 1]).any(|(&stride, size)| stride != 0 && stride != size as isize);
+        let elements = if packs && across.is_none() { elements } else { 8 * elements };
+        let mut shape: Dims<_> = lens.iter().map(|_| 1).collect();
+        shape[last] = lens[last].min(if across.is_some() { elements.isqrt().next_power_of_two() } else { elements });
+        shape[last - 1] = lens[last - 1].min(elements / shape[last]);
+        (if across.is_some() { "transposed" } else { "rows" }, Tiles::new(&lens, &shape))
+    };
+    let buffers = [size, size, 1].map(|size| size * tiles.elements());
+    let team = Team::new(config.threads_for(output.len().saturating_mul(size + 1)), tiles.count(), &buffers);
+    let strides = [0, 1, 2].map(|tensor| axes.iter().map(|axis| axis.strides[tensor]).collect());
+    Box::new(Comparison { level: config.level, compare: kernel(dtype), size, strides, tiles, flat, path, buffers, team })
+}
+
+/// A buffer, and which box of its operand it holds.
+struct Packed<'a> {
+    buffer: &'a mut [u8],
+    holds: Option<(isize, Dims<usize>)>,
+}
+
+/// The rows of one tensor's tile.
+struct Rows<T> {
+    memory: T,
+    first: isize,
+    pitch: isize,
+    bytes: usize,
+}
+
+impl Comparison {
+    /// Where the tile's rows of `len` lie in `memory`, if each is one run.
+    fn in_place<T>(&self, memory: T, tensor: usize, tile: &Tile, len: usize) -> Option<Rows<T>> {
+        let (strides, size) = (&self.strides[tensor], if tensor == 2 { 1 } else { self.size });
+        let row = if self.flat { 0 } else { strides.len() - 1 };
+        let bytes = if strides[row..].iter().all(|&stride| stride == 0) {
+            size
+        } else {
+            is_run(&tile.lens[row..], &strides[row..], size).then_some(len * size)?
+        };
+        Some(Rows { memory, first: offset(&tile.start, strides), pitch: strides[strides.len() - 2], bytes })
+    }
+
+    fn operand<'a>(&self, source: Source<'a>, side: usize, tile: &Tile, len: usize, packed: &'a mut Packed) -> Rows<Source<'a>> {
+        self.in_place(source, side, tile, len).unwrap_or_else(|| {
+            let strides = &self.strides[side];
+            let wanted = (offset(&tile.start, strides), tile.lens.clone());
+            if packed.holds.as_ref() != Some(&wanted) {
+                pack((source, wanted.0, strides), &tile.lens, self.size, packed.buffer);
+                packed.holds = Some(wanted);
+            }
+            Rows { memory: Source::buffer(packed.buffer), first: 0, pitch: (len * self.size) as isize, bytes: len * self.size }
+        })
+    }
+
+    fn run_tiles(&self, inputs: &[Source], output: Sink, numbers: Range<usize>, mut slot: &mut [u8]) {
+        let [a, b, results] = carve(&mut slot, self.buffers);
+        let [mut packed_a, mut packed_b] = [a, b].map(|buffer| Packed { buffer, holds: None });
+        for tile in numbers.map(|number| self.tiles.get(number)) {
+            let len = if self.flat { tile.elements() } else { tile.lens[tile.lens.len() - 1] };
+            let a = self.operand(inputs[0], 0, &tile, len, &mut packed_a);
+            let b = self.operand(inputs[1], 1, &tile, len, &mut packed_b);
+            let compare_into = |out: Rows<Sink>| {
+                for row in 0..(tile.elements() / len) as isize {
+                    let [a, b] = [&a, &b].map(|rows| rows.memory.run(rows.first + row * rows.pitch, rows.bytes));
+                    (self.compare)(self.level, a, b, out.memory.run(out.first + row * out.pitch, len));
+                }
+            };
+            if let Some(out) = self.in_place(output, 2, &tile, len) {
+                compare_into(out);
+            } else {
+                compare_into(Rows { memory: Sink::buffer(results), first: 0, pitch: len as isize, bytes: len });
+                unpack(results, &tile.lens, 1, (output, offset(&tile.start, &self.strides[2]), &self.strides[2]));
+            }
+        }
+    }
+}
+
+impl Job for Comparison {
+    fn run(&self, inputs: &[Source], outputs: &[Sink], workspace: &mut [u8]) {
+        self.team.run(workspace, &|numbers, slot| self.run_tiles(inputs, outputs[0], numbers, slot));
+    }
+
+    fn workspace_bytes(&self) -> usize {
+        self.team.workspace_bytes()
+    }
+
+    fn path(&self) -> &'static str {
+        self.path
+    }
+}
+
+fn kernel(dtype: DType) -> fn(Level, &[u8], &[u8], &mut [u8]) {
+    macro_rules! by {
+        ($type:ty) => {
+            by!($type, #[inline(always)] |a, b| a <= b)
+        };
+        ($type:ty, $le:expr) => {
+            |level, a, b, out| dispatch!(level, _simd => compare::<$type>(cast_slice(a), cast_slice(b), out, $le))
+        };
+    }
+    match dtype {
+        DType::F64 => by!(f64),
+        DType::F32 => by!(f32),
+        DType::F16 => by!(i16, half_le::<0x7c00>),
+        DType::BF16 => by!(i16, half_le::<0x7f80>),
+        DType::I8 => by!(i8),
+        DType::I16 => by!(i16),
+        DType::I32 => by!(i32),
+        DType::I64 => by!(i64),
+        DType::U16 => by!(u16),
+        DType::U32 => by!(u32),
+        DType::U64 => by!(u64),
+        _ => by!(u8),
+    }
+}
+
+/// Compares 16-bit floats as integers: sign and magnitude become two's complement, which makes the zeros equal.
+#[inline(always)]
+fn half_le<const INFINITY: i16>(a: i16, b: i16) -> bool {
+    let key = |x: i16| if x < 0 { -(x & i16::MAX) } else { x };
+    (key(a) <= key(b)) & ((a & i16::MAX).max(b & i16::MAX) <= INFINITY)
+}
+
+/// An operand of one element stands for a constant row.
+#[inline(always)]
+fn compare<T: Pod>(a: &[T], b: &[T], out: &mut [u8], le: impl Fn(T, T) -> bool) {
+    if out.len() < BLOCK {
+        for (at, out) in out.iter_mut().enumerate() {
+            *out = le(a[at.min(a.len() - 1)], b[at.min(b.len() - 1)]).into();
+        }
+        return;
+    }
+    macro_rules! blocks {
+        ($at:ident => $a:expr, $b:expr) => {
+            // The last block overlaps the one before. The compiler makes vectors of a loop of fixed length.
+            for $at in (0..out.len()).step_by(BLOCK) {
+                let $at = $at.min(out.len() - BLOCK);
+                let (a, b): ([T; BLOCK], [T; BLOCK]) = ($a, $b);
+                for (lane, out) in out[$at..][..BLOCK].iter_mut().enumerate() {
+                    *out = le(a[lane], b[lane]).into();
+                }
+            }
+        };
+    }
+    match (a, b) {
+        (&[a], &[b]) => out.fill(le(a, b).into()),
+        (&[a], _) => blocks!(at => [a; BLOCK], block(b, at)),
+        (_, &[b]) => blocks!(at => block(a, at), [b; BLOCK]),
+        _ => blocks!(at => block(a, at), block(b, at)),
+    }
+}
+
+#[inline(always)]
+fn block<T: Pod>(row: &[T], at: usize) -> [T; BLOCK] {
+    for line in 0..BLOCK * size_of::<T>() / LINE {
+        prefetch(row.as_ptr().wrapping_add(at).cast::<u8>().wrapping_add(line * LINE + crate::memory::AHEAD as usize));
+    }
+    *row[at..].first_chunk().expect("blocks lie inside the row")
+}

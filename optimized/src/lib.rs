@@ -1,0 +1,107 @@
+//! Tiled SIMD kernels for opdiff's operators, chosen at run time for the processor and spread over
+//! rayon. Results are the same bits at every SIMD level, layout and thread count.
+//!
+//! ```
+//! use opdiff_optimized::ndarray::{Array4, array};
+//! use opdiff_optimized::{Kernel, Optimized, ops::AdaptiveMaxPool3d};
+//!
+//! let x = array![[[[2.0f32, 5.0], [5.0, -1.0]]]];
+//! let mut values = Array4::<f32>::zeros((1, 1, 1, 1));
+//! let mut indices = Array4::<i64>::zeros((1, 1, 1, 1));
+//! Optimized::new().compute(
+//!     &AdaptiveMaxPool3d::new([1]),
+//!     vec![x.view().into()],
+//!     vec![values.view_mut().into(), indices.view_mut().into()],
+//! )?;
+//! assert_eq!((values[[0; 4]], indices[[0; 4]]), (5.0, 1));
+//! # Ok::<(), opdiff_optimized::Error>(())
+//! ```
+
+mod copy;
+mod job;
+mod less_equal;
+mod memory;
+mod pad;
+mod parallel;
+mod pool;
+mod product;
+mod simd;
+mod tiles;
+
+use opdiff_contract::ops::{AdaptiveMaxPool3d, LessEqual, MaxPool3dWithArgmax, Pool3d, ReduceProd, ReplicationPad};
+pub use opdiff_contract::{Bool, Call, DType, Element, Error, Format, Kernel, Op, Operands, Plan, Spec, Status, View, ViewMut};
+pub use opdiff_contract::{half, ndarray, num_complex, ops};
+pub use simd::Level;
+
+/// The fast kernel. It implements [`Kernel`] for every operator.
+#[derive(Clone, Copy, Debug)]
+pub struct Optimized {
+    level: Level,
+    threads: usize,
+    tile_bytes: usize,
+}
+
+impl Optimized {
+    /// A third of a level-1 data cache: two tiles and their result fit together.
+    const TILE_BYTES: usize = 16 << 10;
+
+    /// The best SIMD level of this processor, on all the threads of the current rayon pool.
+    pub fn new() -> Self {
+        Self { level: Level::best(), threads: rayon::current_num_threads(), tile_bytes: Self::TILE_BYTES }
+    }
+
+    /// Runs at this SIMD level.
+    #[must_use]
+    pub fn with_level(self, level: Level) -> Self {
+        Self { level, ..self }
+    }
+
+    /// Uses at most this many threads, the caller's included. Small calls use fewer.
+    #[must_use]
+    pub fn with_threads(self, threads: usize) -> Self {
+        Self { threads: threads.max(1), ..self }
+    }
+
+    /// Shrinks the tiles so far that calls of a few hundred elements are split over tiles and threads.
+    /// This is for testing, and slow.
+    #[must_use]
+    pub fn with_tiny_tiles(self) -> Self {
+        Self { tile_bytes: 128, ..self }
+    }
+}
+
+impl Default for Optimized {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+macro_rules! kernels {
+    ($($op:ty => $plan:path, $paths:expr;)*) => {
+        $(impl Kernel<$op> for Optimized {
+            fn plan(&self, call: &Call<$op>) -> Result<Box<dyn Plan>, Error> {
+                job::plan(call, || $plan(call, *self))
+            }
+        })*
+
+        impl Optimized {
+            /// Every [`Plan::path`] that a non-empty call of the operator named `op` can take. The names may
+            /// change between releases.
+            pub fn paths(op: &str) -> &'static [&'static str] {
+                match op {
+                    $(<$op>::NAME => $paths,)*
+                    _ => &[],
+                }
+            }
+        }
+    };
+}
+
+kernels! {
+    AdaptiveMaxPool3d => pool::adaptive, pool::PATHS;
+    MaxPool3dWithArgmax => pool::with_argmax, pool::PATHS;
+    Pool3d => pool::pool3d, pool::PATHS;
+    ReplicationPad => pad::plan, pad::PATHS;
+    ReduceProd => product::plan, product::PATHS;
+    LessEqual => less_equal::plan, less_equal::PATHS;
+}

@@ -1,0 +1,139 @@
+//! One engine for the three pooling operators.
+//!
+//! What goes into a vector's lanes depends on the shape, and [`route`] estimates which is cheapest:
+//! channels ([`channels`]), neighbouring outputs of a row ([`rows`]), or the taps of one long window
+//! ([`scan`]). The first two work on tiles ([`tiled`]), which are packed when the layout does not suit them.
+
+mod channels;
+mod fold;
+mod route;
+mod rows;
+mod scan;
+mod scanner;
+mod tiled;
+mod windows;
+
+use std::array;
+
+use opdiff_contract::ops::{AdaptiveMaxPool3d, MaxPool3dWithArgmax, Pool3d, PoolKind};
+use opdiff_contract::{Call, DType, Format, Spec};
+
+use self::fold::Requantize;
+use self::windows::{Axis, Slide};
+use crate::Optimized;
+use crate::job::Job;
+use crate::memory::is_dense;
+use crate::tiles::byte_strides;
+
+pub const PATHS: &[&str] = &["channels", "channels-packed", "rows", "rows-packed", "scan"];
+
+#[derive(Clone, Copy)]
+enum Reduction {
+    Max,
+    Mean,
+    RootMeanSquare,
+    CodeMax(Requantize),
+    CodeMean(Requantize),
+}
+
+/// Axis numbers of a tensor arranged as N, C, D, H, W.
+const N: usize = 0;
+const C: usize = 1;
+const D: usize = 2;
+const W: usize = 4;
+
+/// A call with its tensors arranged as N, C, D, H, W.
+#[derive(Clone)]
+struct Pooling {
+    dtype: DType,
+    reduction: Reduction,
+    axes: [Axis; 3],
+    /// The output's lengths.
+    lens: [usize; 5],
+    /// Of the input, the values and the indices.
+    strides: [[isize; 5]; 3],
+    /// The bytes of an index; 0 if there are none.
+    index_size: usize,
+    dense: bool,
+}
+
+pub fn adaptive(call: &Call<AdaptiveMaxPool3d>, config: Optimized) -> Box<dyn Job> {
+    route::plan(Pooling::new(call, Reduction::Max, |_, input, output| Axis::adaptive(input, output)), config)
+}
+
+pub fn with_argmax(call: &Call<MaxPool3dWithArgmax>, config: Optimized) -> Box<dyn Job> {
+    let op = &call.attrs;
+    let axis = |axis, input, output| {
+        let (kernel, padding) = (nth(&op.kernel, axis, 1), nth(&op.padding, axis, 0));
+        let (stride, dilation) = (nth(&op.stride, axis, kernel), nth(&op.dilation, axis, 1));
+        Axis::sliding(input, output, Slide { kernel, stride, dilation, before: padding, counted_after: None })
+    };
+    route::plan(Pooling::new(call, Reduction::Max, axis), config)
+}
+
+pub fn pool3d(call: &Call<Pool3d>, config: Optimized) -> Box<dyn Job> {
+    let (op, dtype) = (&call.attrs, call.inputs[0].dtype);
+    let reduction = match (op.kind, dtype.is_float()) {
+        (PoolKind::Max, true) => Reduction::Max,
+        (PoolKind::Max, false) => Reduction::CodeMax(Requantize::new(op.quants(), dtype)),
+        (PoolKind::Avg, true) => Reduction::Mean,
+        (PoolKind::Avg, false) => Reduction::CodeMean(Requantize::new(op.quants(), dtype)),
+        _ => Reduction::RootMeanSquare,
+    };
+    let axis = |axis, input, output| {
+        let kernel = nth(&op.kernel, axis, input);
+        let (stride, before) = (nth(&op.stride, axis, kernel), nth(&op.pad_before, axis, 0));
+        let counted_after = (op.kind != PoolKind::Max && !op.exclude_padding).then(|| nth(&op.pad_after, axis, 0));
+        Axis::sliding(input, output, Slide { kernel, stride, dilation: 1, before, counted_after })
+    };
+    route::plan(Pooling::new(call, reduction, axis), config)
+}
+
+fn nth(list: &[i64], axis: usize, if_empty: usize) -> usize {
+    if list.is_empty() { if_empty } else { list[axis % list.len()] as usize }
+}
+
+/// Lengths and byte strides as N, C, D, H, W.
+fn arranged(spec: &Spec) -> [(usize, isize); 5] {
+    let (strides, missing) = (byte_strides(spec), 5 - spec.rank());
+    let order: [usize; 5] = if spec.format == Format::NDHWC { [0, 4, 1, 2, 3] } else { [0, 1, 2, 3, 4] };
+    order.map(|axis| axis.checked_sub(missing).map_or((1, 0), |axis| (spec.shape[axis], strides[axis])))
+}
+
+impl Pooling {
+    fn new<O>(call: &Call<O>, reduction: Reduction, axis: impl Fn(usize, usize, usize) -> Axis) -> Self {
+        let (input, values) = (arranged(&call.inputs[0]), arranged(&call.outputs[0]));
+        let indices = call.outputs.get(1).map_or([(1, 0); 5], arranged);
+        // Axes of one position go outermost, so that pooling along D or H alone is pooling along rows.
+        // That changes neither the scan order nor any index.
+        let mut order = [0, 1, 2, 3, 4];
+        order[D..].sort_by_key(|&at| (input[at].0, values[at].0) != (1, 1));
+        let mut lens = order.map(|at| values[at].0);
+        let mut strides = [input, values, indices].map(|tensor| order.map(|at| tensor[at].1));
+        // The batch is more channels wherever the strides allow.
+        if lens[C] == 1 {
+            lens.swap(N, C);
+            strides.iter_mut().for_each(|tensor| tensor.swap(N, C));
+        } else if strides.iter().all(|tensor| tensor[N] == tensor[C].wrapping_mul(lens[C] as isize)) {
+            (lens[N], lens[C]) = (1, lens[N] * lens[C]);
+        }
+        Self {
+            dtype: call.inputs[0].dtype,
+            reduction,
+            axes: array::from_fn(|n| order[D + n]).map(|at| axis(at - D, input[at].0, values[at].0)),
+            lens,
+            strides,
+            index_size: call.outputs.get(1).map_or(0, |indices| indices.dtype.size()),
+            dense: is_dense(&call.inputs[0]),
+        }
+    }
+
+    fn size(&self) -> usize {
+        self.dtype.size()
+    }
+
+    /// How far the index moves for a step along D, H and W.
+    fn index_strides(&self) -> [usize; 3] {
+        [self.axes[1].input * self.axes[2].input, self.axes[2].input, 1]
+    }
+}

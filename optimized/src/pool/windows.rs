@@ -1,0 +1,124 @@
+//! The windows along one axis.
+
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable};
+
+#[derive(Clone, Copy)]
+pub struct Slide {
+    pub kernel: usize,
+    pub stride: usize,
+    pub dilation: usize,
+    pub before: usize,
+    /// The padding at the end, if padding counts towards the divisor.
+    pub counted_after: Option<usize>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Axis {
+    pub input: usize,
+    pub output: usize,
+    /// `None` for adaptive windows of uneven size.
+    slide: Option<Slide>,
+}
+
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Window {
+    /// The position of the first tap inside the input.
+    pub start: usize,
+    /// The taps inside the input.
+    pub taps: usize,
+    /// The taps in the padding before those.
+    pub skipped: usize,
+    /// This axis's factor of the divisor.
+    pub counted: usize,
+}
+
+impl Axis {
+    pub fn adaptive(input: usize, output: usize) -> Self {
+        let kernel = input / output;
+        let even = Slide { kernel, stride: kernel, dilation: 1, before: 0, counted_after: None };
+        Self { input, output, slide: input.is_multiple_of(output).then_some(even) }
+    }
+
+    pub fn sliding(input: usize, output: usize, slide: Slide) -> Self {
+        let dilation = if slide.kernel == 1 { 1 } else { slide.dilation };
+        Self { input, output, slide: Some(Slide { dilation, ..slide }) }
+    }
+
+    /// The distance between a window's taps, never more than the axis.
+    pub fn step(&self) -> usize {
+        self.slide.map_or(1, |slide| slide.dilation.min(self.input))
+    }
+
+    /// At least the taps of any window, those in the padding included.
+    pub fn kernel(&self) -> usize {
+        self.slide.map_or_else(|| self.input.div_ceil(self.output) + 1, |slide| slide.kernel)
+    }
+
+    /// Roughly the taps of a window that lie inside the input.
+    pub fn usual_taps(&self) -> f64 {
+        self.slide.map_or(self.input as f64 / self.output as f64 + 1.0, |slide| slide.kernel as f64).min(self.input as f64)
+    }
+
+    /// At least the distance between the unclipped starts of windows that are `outputs` apart.
+    pub fn advance(&self, outputs: usize) -> usize {
+        match self.slide {
+            Some(slide) => outputs.saturating_mul(slide.stride),
+            None => (outputs as u128 * self.input as u128).div_ceil(self.output as u128) as usize,
+        }
+    }
+
+    /// At least the length of the [`Axis::span`] of any `outputs` windows in a row.
+    pub fn longest_span(&self, outputs: usize) -> usize {
+        self.advance(outputs - 1).saturating_add((self.kernel() - 1).saturating_mul(self.step()) + 1).min(self.input)
+    }
+
+    /// The input positions that these windows cover, and a key that is the same for any two ranges
+    /// whose windows lie alike within their spans.
+    pub fn span(&self, outputs: Range<usize>) -> (Range<usize>, [usize; 2]) {
+        let (first, last) = (self.window(outputs.start), self.window(outputs.end - 1));
+        let clipped = first.taps.min(last.taps) < self.kernel() || self.slide.is_none();
+        // A clipped window starts on its own dilation grid, possibly after its neighbour does.
+        let start = if first.skipped > 0 && outputs.len() > 1 { 0 } else { first.start };
+        let cut_short = last.skipped + last.taps < self.kernel() && self.slide.is_some();
+        let end = if cut_short && outputs.len() > 1 { self.input } else { last.start + (last.taps - 1) * self.step() + 1 };
+        (start..end, [if clipped { outputs.start } else { usize::MAX }, outputs.len()])
+    }
+
+    pub fn window(&self, output: usize) -> Window {
+        let mut window = [Window::default()];
+        self.fill(output, &mut window);
+        window[0]
+    }
+
+    /// The windows from number `first` on.
+    pub fn fill(&self, first: usize, windows: &mut [Window]) {
+        let Some(Slide { kernel, stride, dilation, before, counted_after }) = self.slide else {
+            // Window o runs from o*I/O to (o+1)*I/O; keep quotient and remainder instead of dividing.
+            let product = first as u128 * self.input as u128;
+            let mut start = (product / self.output as u128) as usize;
+            let mut remainder = (product - start as u128 * self.output as u128) as usize;
+            let (whole, part) = (self.input / self.output, self.input % self.output);
+            for window in windows {
+                let carries = remainder + part >= self.output;
+                remainder = remainder + part - if carries { self.output } else { 0 };
+                let taps = whole + usize::from(carries) + usize::from(remainder > 0);
+                *window = Window { start, taps, skipped: 0, counted: taps };
+                start += whole + usize::from(carries);
+            }
+            return;
+        };
+        let taps_in = |len: usize| if dilation == 1 { len } else { len.div_ceil(dilation) };
+        for (output, window) in (first..).zip(windows) {
+            // Positions here count from the start of the padding.
+            let origin = output * stride;
+            let skipped = taps_in(before.saturating_sub(origin));
+            let start = origin + skipped * dilation - before;
+            let taps = taps_in(self.input - start).min(kernel - skipped);
+            let counted = counted_after.map_or(taps, |after| kernel.min((self.input + before - origin).saturating_add(after)));
+            *window = Window { start, taps, skipped, counted };
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! The pairwise order, in vectors.
+//!
+//! Multiplying neighbours, then neighbouring pairs and so on is the same as counting in binary: keep one
+//! partial product for each set bit of the number of blocks seen, and multiply on each carry. Blocks are
+//! a power of two long, but for the last.
+
+use std::marker::PhantomData;
+
+use fearless_simd::prelude::*;
+
+use super::factor::Factor;
+use crate::simd::inlined;
+use crate::memory::{AHEAD, Source};
+use crate::simd::lanes::{bytes, get, load, put, store};
+use crate::simd::{Level, dispatch};
+use crate::tiles::Odometer;
+
+/// The vectors that are multiplied in registers.
+pub const BLOCK: usize = 8;
+
+/// The partial products of a tile of outputs: row `n` stands for 2^n blocks.
+pub struct Stack<'a> {
+    pub rows: &'a mut [u8],
+    /// The bytes of a row: a whole number of vectors.
+    pub pitch: usize,
+    pub outputs: usize,
+    pub blocks: usize,
+}
+
+impl Stack<'_> {
+    /// Where the next block's products go, before [`Multiply::carry`].
+    #[inline(always)]
+    pub fn next_row(&mut self) -> &mut [u8] {
+        &mut self.rows[self.blocks.trailing_ones() as usize * self.pitch..][..self.pitch]
+    }
+}
+
+/// The vector code for one dtype.
+pub trait Multiply: Send + Sync {
+    /// The bytes of a partial product.
+    fn wide(&self) -> usize;
+    /// Pushes `count` factors of each output. At each offset of `factors` lies one for every output.
+    fn columns(&self, source: Source, factors: Odometer, count: usize, stack: &mut Stack);
+    /// Pushes one block. At each offset of `outputs` lie `count` factors of that output.
+    fn rows(&self, source: Source, outputs: Odometer, count: usize, stack: &mut Stack);
+    /// Takes in the block at [`Stack::next_row`].
+    fn carry(&self, stack: &mut Stack);
+    /// Multiplies out the stack into `out`, as elements if `round`, else as partial products.
+    fn finish(&self, stack: &Stack, round: bool, out: &mut [u8]);
+}
+
+pub struct Tree<F>(pub Level, pub PhantomData<fn(F)>);
+
+impl<F: Factor> Multiply for Tree<F> {
+    fn wide(&self) -> usize {
+        F::WIDE
+    }
+
+    fn columns(&self, source: Source, factors: Odometer, count: usize, stack: &mut Stack) {
+        dispatch!(self.0, simd => columns::<_, F>(simd, source, factors, count, stack));
+    }
+
+    fn rows(&self, source: Source, outputs: Odometer, count: usize, stack: &mut Stack) {
+        dispatch!(self.0, simd => rows::<_, F>(simd, source, outputs, count, stack));
+        self.carry(stack);
+    }
+
+    fn carry(&self, stack: &mut Stack) {
+        dispatch!(self.0, simd => carry::<_, F>(simd, stack));
+    }
+
+    fn finish(&self, stack: &Stack, round: bool, out: &mut [u8]) {
+        dispatch!(self.0, simd => finish::<_, F>(simd, stack, round, out));
+    }
+}
+
+/// The bytes of input that fill a vector's lanes.
+const fn input_bytes<S: Simd, F: Factor>() -> usize {
+    bytes::<S>() / F::WIDE * F::SIZE
+}
+
+#[inline(always)]
+fn factors_at<S: Simd, F: Factor>(simd: S, source: Source, at: isize) -> S::u8s {
+    F::widen(simd, load(simd, source, at, input_bytes::<S, F>()))
+}
+
+#[inline(always)]
+fn carry<S: Simd, F: Factor>(simd: S, stack: &mut Stack) {
+    let top = stack.blocks.trailing_ones() as usize;
+    let (earlier, latest) = stack.rows.split_at_mut(top * stack.pitch);
+    for row in 0..top {
+        for at in (0..stack.outputs * F::WIDE).step_by(bytes::<S>()) {
+            put::<S>(F::times::<S>(get(simd, earlier, row * stack.pitch + at), get(simd, latest, at)), latest, at);
+        }
+    }
+    stack.blocks += 1;
+}
+
+#[inline(always)]
+fn finish<S: Simd, F: Factor>(simd: S, stack: &Stack, round: bool, out: &mut [u8]) {
+    for vector in 0..(stack.outputs * F::WIDE).div_ceil(bytes::<S>()) {
+        let (mut product, mut left) = (F::one(simd), stack.blocks);
+        while left != 0 {
+            let earlier = get(simd, stack.rows, left.trailing_zeros() as usize * stack.pitch + vector * bytes::<S>());
+            product = if left == stack.blocks { earlier } else { F::times::<S>(earlier, product) };
+            left &= left - 1;
+        }
+        if round {
+            store::<S>(F::round(simd, product), input_bytes::<S, F>(), out, vector * input_bytes::<S, F>());
+        } else {
+            store::<S>(product, bytes::<S>(), out, vector * bytes::<S>());
+        }
+    }
+}
+
+#[inline(always)]
+fn columns<S: Simd, F: Factor>(simd: S, source: Source, mut factors: Odometer, count: usize, stack: &mut Stack) {
+    let mut upcoming = [0; BLOCK];
+    for start in &mut upcoming {
+        *start = factors.advance();
+    }
+    for done in (0..count).step_by(BLOCK) {
+        let (starts, len) = (upcoming, BLOCK.min(count - done));
+        for start in &mut upcoming {
+            *start = factors.advance();
+        }
+        let vectors = (stack.outputs * F::WIDE).div_ceil(bytes::<S>());
+        let out = stack.next_row();
+        for vector in 0..vectors {
+            let along = (vector * input_bytes::<S, F>()) as isize;
+            let factor = inlined(#[inline(always)] |n: usize| {
+                source.prefetch(upcoming[n] + along);
+                factors_at::<S, F>(simd, source, starts[n] + along)
+            });
+            let two = inlined(#[inline(always)] |n: usize| if n + 1 < len { F::times::<S>(factor(n), factor(n + 1)) } else { factor(n) });
+            let four = inlined(#[inline(always)] |n: usize| if n + 2 < len { F::times::<S>(two(n), two(n + 2)) } else { two(n) });
+            put::<S>(if 4 < len { F::times::<S>(four(0), four(4)) } else { four(0) }, out, vector * bytes::<S>());
+        }
+        carry::<S, F>(simd, stack);
+    }
+}
+
+/// The products of neighbouring lanes of `a` followed by `b`, in order.
+#[inline(always)]
+fn pairs<S: Simd, F: Factor>(a: S::u8s, b: S::u8s) -> S::u8s {
+    let (even, odd) = F::deinterleave::<S>(a, b);
+    F::times::<S>(even, odd)
+}
+
+#[inline(always)]
+fn block<S: Simd, F: Factor>(vector: impl Fn(usize) -> S::u8s) -> S::u8s {
+    let first = pairs::<S, F>(pairs::<S, F>(vector(0), vector(1)), pairs::<S, F>(vector(2), vector(3)));
+    let second = pairs::<S, F>(pairs::<S, F>(vector(4), vector(5)), pairs::<S, F>(vector(6), vector(7)));
+    pairs::<S, F>(first, second)
+}
+
+/// Along a row the counting is done on whole vectors, whose lanes hold partial products in order. The row
+/// is filled up with ones to a power of two.
+#[inline(always)]
+fn rows<S: Simd, F: Factor>(simd: S, source: Source, mut outputs: Odometer, count: usize, stack: &mut Stack) {
+    let (lanes, step, one) = (bytes::<S>() / F::WIDE, input_bytes::<S, F>(), F::one(simd));
+    let lane_of_byte = S::u8s::from_fn(simd, #[inline(always)] |byte| (byte / F::WIDE) as u8);
+    let (whole, rest) = (count / (BLOCK * lanes), count % (BLOCK * lanes));
+    let mut partial = [one; usize::BITS as usize];
+    for output in 0..stack.outputs {
+        let mut at = outputs.advance();
+        for done in 0..whole {
+            let mut product = block::<S, F>(#[inline(always)] |n| {
+                source.prefetch(at + (n * step) as isize + AHEAD);
+                factors_at::<S, F>(simd, source, at + (n * step) as isize)
+            });
+            let top = done.trailing_ones() as usize;
+            for &earlier in &partial[..top] {
+                product = pairs::<S, F>(earlier, product);
+            }
+            partial[top] = product;
+            at += (BLOCK * step) as isize;
+        }
+        let mut product = one;
+        if rest > 0 {
+            product = block::<S, F>(#[inline(always)] |n| match rest.saturating_sub(n * lanes).min(lanes) {
+                0 => one,
+                left => {
+                    source.prefetch(at + (n * step) as isize + AHEAD);
+                    lane_of_byte.simd_lt(left as u8).select(factors_at::<S, F>(simd, source, at + (n * step) as isize), one)
+                }
+            });
+        }
+        for (bit, &earlier) in partial[..(usize::BITS - whole.leading_zeros()) as usize].iter().enumerate() {
+            product = if whole >> bit & 1 == 1 { pairs::<S, F>(earlier, product) } else { pairs::<S, F>(product, one) };
+        }
+        for _ in 0..lanes.ilog2() {
+            product = pairs::<S, F>(product, product);
+        }
+        stack.next_row()[output * F::WIDE..][..F::WIDE].copy_from_slice(&product.as_slice()[..F::WIDE]);
+    }
+}

@@ -1,0 +1,193 @@
+//! Moves `f32`, `f16` and `bf16` elements into and out of `f32` lanes.
+
+use fearless_simd::prelude::*;
+
+/// A float dtype. `raw` vectors hold one element for each 32-bit lane, packed at the front.
+pub trait Float: Copy + Default + Send + Sync + 'static {
+    const SIZE: usize;
+    /// The bits of -inf after [`Float::embed`].
+    const EMBEDDED_MINUS_INFINITY: u32 = f32::NEG_INFINITY.to_bits();
+
+    /// The elements' values.
+    fn widen<S: Simd>(simd: S, raw: S::u8s) -> S::f32s;
+    /// Rounds to nearest, ties to even. Any NaN becomes the canonical one.
+    fn round<S: Simd>(simd: S, x: S::f32s) -> S::u8s;
+
+    /// Stand-ins that compare as the elements do, and from which every bit can be had back.
+    #[inline(always)]
+    fn embed<S: Simd>(simd: S, raw: S::u8s) -> S::f32s {
+        Self::widen(simd, raw)
+    }
+    /// The reverse of [`Float::embed`].
+    fn extract<S: Simd>(x: S::f32s) -> S::u8s;
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct F32;
+#[derive(Clone, Copy, Default)]
+pub struct F16;
+#[derive(Clone, Copy, Default)]
+pub struct BF16;
+
+#[inline(always)]
+fn spread<S: Simd>(raw: S::u8s) -> S::u32s {
+    S::u16s::from_bytes(raw).widen().0
+}
+
+#[inline(always)]
+fn gather<S: Simd>(halves: S::u32s) -> S::u8s {
+    halves.narrow(halves).to_bytes()
+}
+
+#[inline(always)]
+fn canonical<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+    x.is_nan().select(S::u32s::splat(simd, 0x7fc0_0000).bitcast(), x)
+}
+
+impl Float for F32 {
+    const SIZE: usize = 4;
+
+    #[inline(always)]
+    fn widen<S: Simd>(_: S, raw: S::u8s) -> S::f32s {
+        raw.bitcast()
+    }
+
+    #[inline(always)]
+    fn round<S: Simd>(simd: S, x: S::f32s) -> S::u8s {
+        canonical(simd, x).to_bytes()
+    }
+
+    #[inline(always)]
+    fn extract<S: Simd>(x: S::f32s) -> S::u8s {
+        x.to_bytes()
+    }
+}
+
+impl Float for BF16 {
+    const SIZE: usize = 2;
+
+    #[inline(always)]
+    fn widen<S: Simd>(_: S, raw: S::u8s) -> S::f32s {
+        (spread::<S>(raw) << 16).bitcast()
+    }
+
+    #[inline(always)]
+    fn round<S: Simd>(simd: S, x: S::f32s) -> S::u8s {
+        let bits = canonical(simd, x).to_bits();
+        gather::<S>((bits + 0x7fff + ((bits >> 16) & 1)) >> 16)
+    }
+
+    #[inline(always)]
+    fn extract<S: Simd>(x: S::f32s) -> S::u8s {
+        gather::<S>(x.to_bits() >> 16)
+    }
+}
+
+impl Float for F16 {
+    const SIZE: usize = 2;
+    const EMBEDDED_MINUS_INFINITY: u32 = 0xfc00 << 16;
+
+    #[inline(always)]
+    fn widen<S: Simd>(simd: S, raw: S::u8s) -> S::f32s {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(wide) = f16c::widen(simd, raw) {
+            return wide;
+        }
+        let halves = spread::<S>(raw);
+        let magnitude = halves & 0x7fff;
+        let rebiased = (magnitude << 13) + (112 << 23);
+        // A subnormal's magnitude counts units of 2^-24.
+        let subnormal = (magnitude.cast_signed().to_float::<S::f32s>() * (1.0 / 16_777_216.0)).to_bits();
+        let finite = magnitude.cast_signed().simd_lt(0x0400).select(subnormal, rebiased);
+        let unsigned = magnitude.cast_signed().simd_lt(0x7c00).select(finite, rebiased | 0x7f80_0000);
+        let _ = simd;
+        (unsigned | ((halves ^ magnitude) << 16)).bitcast()
+    }
+
+    #[inline(always)]
+    fn round<S: Simd>(simd: S, x: S::f32s) -> S::u8s {
+        let x = canonical(simd, x);
+        #[cfg(target_arch = "x86_64")]
+        if let Some(raw) = f16c::round(simd, x) {
+            return raw;
+        }
+        let magnitude = x.abs();
+        let bits = magnitude.to_bits();
+        let normal = (bits - (112 << 23) + 0xfff + ((bits >> 13) & 1)) >> 13;
+        // Adding a half leaves units of 2^-24 in the low bits, rounded by the processor.
+        let subnormal = (magnitude + 0.5).to_bits() - 0.5f32.to_bits();
+        let finite = magnitude.simd_lt(1.0 / 16384.0).select(subnormal, normal);
+        let special = x.is_nan().select(S::u32s::splat(simd, 0x7e00), S::u32s::splat(simd, 0x7c00));
+        gather::<S>(magnitude.simd_lt(65536.0).select(finite, special) | ((x.to_bits() >> 16) & 0x8000))
+    }
+
+    /// Widening would quiet a signalling NaN. Read as the top of an `f32`, the bits of a number already
+    /// order rightly; those of a NaN go to the bottom of an `f32` NaN.
+    #[inline(always)]
+    fn embed<S: Simd>(_: S, raw: S::u8s) -> S::f32s {
+        let halves = spread::<S>(raw);
+        (halves & 0x7fff).cast_signed().simd_gt(0x7c00).select(halves | 0x7fff_0000, halves << 16).bitcast()
+    }
+
+    #[inline(always)]
+    fn extract<S: Simd>(x: S::f32s) -> S::u8s {
+        gather::<S>(x.is_nan().select(x.to_bits(), x.to_bits() >> 16))
+    }
+}
+
+/// The conversion instructions of AVX2 and AVX-512; `None` at the other levels.
+#[cfg(target_arch = "x86_64")]
+mod f16c {
+    use std::arch::x86_64::*;
+
+    use fearless_simd::prelude::*;
+    use fearless_simd::{Avx2, Avx512, Level, f32x8, f32x16, kernel, u8x16, u8x32, u8x64};
+
+    #[inline(always)]
+    pub fn widen<S: Simd>(simd: S, raw: S::u8s) -> Option<S::f32s> {
+        match simd.level() {
+            Level::Avx512(token) => Some(S::f32s::from_slice(simd, widen_512(token, raw.as_slice()).as_slice())),
+            Level::Avx2(token) => Some(S::f32s::from_slice(simd, widen_256(token, raw.as_slice()).as_slice())),
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn round<S: Simd>(simd: S, x: S::f32s) -> Option<S::u8s> {
+        match simd.level() {
+            Level::Avx512(token) => Some(S::u8s::from_slice(simd, round_512(token, x.as_slice()).as_slice())),
+            Level::Avx2(token) => Some(S::u8s::from_slice(simd, round_256(token, x.as_slice()).as_slice())),
+            _ => None,
+        }
+    }
+
+    kernel!(
+        #[inline(always)]
+        fn widen_512(token: Avx512, raw: &[u8]) -> f32x16<Avx512> {
+            _mm512_cvtph_ps(u8x32::from_slice(token, &raw[..32]).into()).simd_into(token)
+        }
+    );
+
+    kernel!(
+        #[inline(always)]
+        fn widen_256(token: Avx2, raw: &[u8]) -> f32x8<Avx2> {
+            _mm256_cvtph_ps(u8x16::from_slice(token, &raw[..16]).into()).simd_into(token)
+        }
+    );
+
+    kernel!(
+        #[inline(always)]
+        fn round_512(token: Avx512, x: &[f32]) -> u8x64<Avx512> {
+            let halves = _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(f32x16::from_slice(token, x).into());
+            _mm512_zextsi256_si512(halves).simd_into(token)
+        }
+    );
+
+    kernel!(
+        #[inline(always)]
+        fn round_256(token: Avx2, x: &[f32]) -> u8x32<Avx2> {
+            let halves = _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(f32x8::from_slice(token, x).into());
+            _mm256_zextsi128_si256(halves).simd_into(token)
+        }
+    );
+}
