@@ -3,13 +3,14 @@
 use opdiff_contract::Element;
 use opdiff_contract::half::{bf16, f16};
 
-/// Processors disagree on which NaN an operation yields, so every one becomes this one.
+/// Processors disagree on which NaN an operation yields, so every one becomes this one. It is hidden from
+/// the compiler, to which one NaN is as good as another: after a square root it would drop the choice.
 pub fn canonical_f32(x: f32) -> f32 {
-    if x.is_nan() { f32::from_bits(0x7fc0_0000) } else { x }
+    f32::from_bits(if x.is_nan() { std::hint::black_box(0x7fc0_0000) } else { x.to_bits() })
 }
 
 pub fn canonical_f64(x: f64) -> f64 {
-    if x.is_nan() { f64::from_bits(0x7ff8_0000_0000_0000) } else { x }
+    f64::from_bits(if x.is_nan() { std::hint::black_box(0x7ff8_0000_0000_0000) } else { x.to_bits() })
 }
 
 pub trait Float: Element {

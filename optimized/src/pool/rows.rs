@@ -100,6 +100,8 @@ pub fn pool<S: Simd, F: Fold>(simd: S, fold: F, block: &Block, mut results: Resu
 #[inline(always)]
 fn fold_groups<S: Simd, F: Fold, const GROUPS: usize>(simd: S, block: &Block, line: &Line, groups: &[Group; GROUPS]) -> [State<S>; GROUPS] {
     let (identity, bytes) = (S::u32s::from_bytes(F::identity(simd)), lanes::<S>() * F::SIZE);
+    // A one-long row has no stride of its own.
+    let step = (block.tap_indices[2] as usize * block.channels * F::SIZE) as isize;
     let taps = groups[GROUPS - 1].first_tap..groups[0].end_tap;
     let mut states = [State { value: identity.to_bytes(), index: identity }; GROUPS];
     block.for_each_row(
@@ -108,7 +110,7 @@ fn fold_groups<S: Simd, F: Fold, const GROUPS: usize>(simd: S, block: &Block, li
         |row, _| {
             for tap in taps.clone() {
                 for (group, state) in groups.iter().zip(&mut states) {
-                    let at = row + group.first as isize * F::SIZE as isize + tap as isize * block.tap_strides[2];
+                    let at = row + group.first as isize * F::SIZE as isize + tap as isize * step;
                     let low = F::term(simd, load(simd, block.source, at, bytes));
                     let high = F::term(simd, load(simd, block.source, at + bytes as isize, bytes));
                     let terms = permute(simd, low.bitcast(), high.bitcast(), vector(simd, &group.picks));

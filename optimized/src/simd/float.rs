@@ -41,7 +41,7 @@ fn gather<S: Simd>(halves: S::u32s) -> S::u8s {
 
 #[inline(always)]
 fn canonical<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
-    x.is_nan().select(S::u32s::splat(simd, 0x7fc0_0000).bitcast(), x)
+    x.is_nan().select(S::u32s::splat(simd, 0x7fc0_0000), x.to_bits()).bitcast()
 }
 
 impl Float for F32 {

@@ -1,0 +1,199 @@
+//! `lib:FILE.so`: kernels behind `include/opdiff.h`. They are only ever loaded into a worker.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::path::{self, Path};
+use std::ptr::{null, null_mut};
+use std::sync::Mutex;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use libloading::Library;
+use opdiff_contract::{DType, Error, Format, Operands, Plan, Spec};
+
+use super::folder::{Flat, flatten};
+use super::{InProcess, Kernels, status_error};
+use crate::check::Allowance;
+use crate::names;
+use crate::operators::{Operator, Request};
+
+#[repr(C)]
+struct CTensor {
+    dtype: i32,
+    format: i32,
+    rank: i64,
+    shape: *const i64,
+    strides: *const i64,
+    data: *mut c_void,
+}
+
+#[repr(C)]
+struct CAttr {
+    name: *const c_char,
+    count: i64,
+    ints: *const i64,
+    real: f64,
+    text: *const c_char,
+}
+
+#[repr(C)]
+struct CCall {
+    size: usize,
+    attr_count: usize,
+    attrs: *const CAttr,
+    input_count: usize,
+    inputs: *mut CTensor,
+    output_count: usize,
+    outputs: *mut CTensor,
+    plan: *mut c_void,
+    message: *const c_char,
+}
+
+#[derive(Clone, Copy)]
+struct Functions {
+    plan: Option<unsafe extern "C" fn(*mut CCall, *mut u64) -> i32>,
+    run: unsafe extern "C" fn(*mut CCall, *mut c_void, u64) -> i32,
+    release: Option<unsafe extern "C" fn(*mut CCall)>,
+}
+
+pub fn load(path: &Path) -> Result<InProcess> {
+    // SAFETY: running the user's code is the point, and the worker is there to contain it. The library is
+    // never unloaded, so its symbols stay valid.
+    let library = unsafe { Library::new(path::absolute(path)?) }.context("build it with `cc -shared -fPIC`, and give its path")?;
+    let library = &*Box::leak(Box::new(library));
+    fn symbol<T: Copy>(library: &Library, name: &str) -> Option<T> {
+        // SAFETY: the header gives each of these names the type that it is read as.
+        unsafe { library.get::<T>(name) }.ok().map(|symbol| *symbol)
+    }
+    // SAFETY: the header declares these as strings.
+    let text = |name: &str| symbol(library, name).map(|text| unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned());
+    let words = |name: &str| text(name).unwrap_or_default().replace(',', " ").split_whitespace().map(str::to_owned).collect::<Vec<_>>();
+
+    let mut kernels = Kernels::new();
+    for op in Operator::ALL {
+        let name = format!("opdiff_{}", op.name);
+        let Some(run) = symbol(library, &name) else { continue };
+        let functions = Functions { plan: symbol(library, &format!("{name}_plan")), run, release: symbol(library, &format!("{name}_release")) };
+        kernels = kernels.with_planner(op.name, move |request| CPlan::plan(functions, request));
+    }
+    for word in words("opdiff_allow") {
+        kernels = kernels.allow(Allowance::parse(&word).context("opdiff_allow")?);
+    }
+    let mut backend = kernels.backend();
+    let expected = names::listed(Operator::ALL.iter().map(|op| format!("opdiff_{}", op.name)));
+    ensure!(!backend.about.ops.is_empty(), anyhow!("it exports none of {expected}; include opdiff.h, which `opdiff header` prints"));
+    let dtypes = words("opdiff_dtypes").iter().map(|word| names::dtype(word)).collect::<Result<Vec<_>>>().context("opdiff_dtypes")?;
+    backend.about.ops.values_mut().for_each(|declared| declared.clone_from(&dtypes));
+    backend.about.version = text("opdiff_version");
+    Ok(backend)
+}
+
+/// A call, and the memory that its pointers lead into, none of which moves while the call lives.
+struct OwnedCall {
+    call: CCall,
+    _attrs: Vec<CAttr>,
+    _tensors: Vec<CTensor>,
+    _texts: Vec<CString>,
+    _lists: Vec<Vec<i64>>,
+}
+
+// SAFETY: the pointers lead into memory that the call owns, or that the kernel keeps for it.
+unsafe impl Send for OwnedCall {}
+
+impl OwnedCall {
+    fn new(request: &Request) -> Self {
+        let (mut texts, mut lists) = (Vec::new(), Vec::new());
+        let mut text = |text: String| {
+            texts.push(CString::new(text).unwrap_or_default());
+            texts[texts.len() - 1].as_ptr()
+        };
+        let mut list = |list: Vec<i64>| {
+            lists.push(list);
+            lists[lists.len() - 1].as_ptr()
+        };
+        let attr = |(name, value)| {
+            let blank = CAttr { name: text(name), count: 0, ints: null(), real: 0.0, text: null() };
+            match value {
+                Flat::Ints(ints) => CAttr { count: ints.len() as i64, real: ints.first().map_or(0.0, |&n| n as f64), ints: list(ints), ..blank },
+                Flat::Real(real) => CAttr { real, ..blank },
+                Flat::Text(word) => CAttr { text: text(word), ..blank },
+            }
+        };
+        let attrs: Vec<_> = flatten(&request.attrs()).into_iter().map(attr).collect();
+        let tensor = |spec: &Spec| CTensor {
+            dtype: DType::ALL.iter().take_while(|&&dtype| dtype != spec.dtype).count() as i32,
+            format: Format::ALL.iter().take_while(|&&format| format != spec.format).count() as i32,
+            rank: spec.rank() as i64,
+            shape: list(spec.shape.iter().map(|&len| len as i64).collect()),
+            strides: list(spec.strides.iter().map(|&stride| stride as i64).collect()),
+            data: null_mut(),
+        };
+        let mut tensors: Vec<_> = request.inputs.iter().chain(&request.outputs).map(tensor).collect();
+        let first = tensors.as_mut_ptr();
+        let call = CCall {
+            size: size_of::<CCall>(),
+            attr_count: attrs.len(),
+            attrs: attrs.as_ptr(),
+            input_count: request.inputs.len(),
+            inputs: first,
+            output_count: request.outputs.len(),
+            outputs: first.wrapping_add(request.inputs.len()),
+            plan: null_mut(),
+            message: null(),
+        };
+        Self { call, _attrs: attrs, _tensors: tensors, _texts: texts, _lists: lists }
+    }
+
+    fn result(&self, status: i32) -> Result<(), Error> {
+        // SAFETY: the header asks for a string that outlives the function which sets it.
+        let message = (!self.call.message.is_null()).then(|| unsafe { CStr::from_ptr(self.call.message) }.to_string_lossy());
+        status_error(status.into(), message.as_deref().unwrap_or("no message"))
+    }
+}
+
+struct CPlan {
+    functions: Functions,
+    call: Mutex<OwnedCall>,
+    workspace_bytes: u64,
+}
+
+impl CPlan {
+    fn plan(functions: Functions, request: &Request) -> Result<Box<dyn Plan>, Error> {
+        let (mut owned, mut workspace_bytes) = (OwnedCall::new(request), 0);
+        if let Some(plan) = functions.plan {
+            // SAFETY: the call is laid out as the header says.
+            let status = unsafe { plan(&mut owned.call, &mut workspace_bytes) };
+            owned.result(status)?;
+        } else if request.valid().is_err() {
+            return Err(Error::Unsupported("a kernel without a plan function takes only valid calls".into()));
+        }
+        Ok(Box::new(Self { functions, call: Mutex::new(owned), workspace_bytes }))
+    }
+}
+
+impl Plan for CPlan {
+    fn run(&self, mut operands: Operands) -> Result<(), Error> {
+        let mut owned = self.call.lock().map_err(|error| Error::Failed(error.to_string()))?;
+        let inputs = operands.inputs.iter().map(|view| view.as_ptr().cast_mut());
+        // SAFETY: the harness runs a plan only on the operands of its request, one for each tensor of the call.
+        let status = unsafe {
+            for (n, data) in inputs.chain(operands.outputs.iter_mut().map(|view| view.as_mut_ptr())).enumerate() {
+                (*owned.call.inputs.add(n)).data = data.cast();
+            }
+            (self.functions.run)(&mut owned.call, operands.workspace.as_mut_ptr().cast(), self.workspace_bytes)
+        };
+        owned.result(status)
+    }
+
+    fn workspace_bytes(&self) -> usize {
+        self.workspace_bytes as usize
+    }
+}
+
+impl Drop for CPlan {
+    fn drop(&mut self) {
+        if let (Some(release), Ok(owned)) = (self.functions.release, self.call.get_mut()) {
+            // SAFETY: this is the call that was planned, and it is released once.
+            unsafe { release(&mut owned.call) };
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Backends: anything that can be asked to carry out a call.
+
+#[cfg(feature = "cli")]
+mod exec;
+pub mod folder;
+mod in_process;
+#[cfg(feature = "cli")]
+mod library;
+pub mod memory;
+#[cfg(feature = "cli")]
+pub mod open;
+mod pages;
+#[cfg(feature = "cli")]
+mod process;
+pub mod protocol;
+pub mod serve;
+pub mod timing;
+#[cfg(feature = "cli")]
+mod worker;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use anyhow::Result;
+pub use in_process::{InProcess, Kernels};
+use opdiff_contract::{DType, Error, Status};
+
+use self::timing::Timing;
+use crate::check::{Allowance, Kind};
+use crate::operators::Request;
+
+/// What a backend says of itself.
+#[derive(Clone, Default)]
+pub struct About {
+    /// As `--backend` would name it; empty for kernels given to the library.
+    pub name: String,
+    /// Versions of the libraries behind it.
+    pub version: Option<String>,
+    /// The ways to run each call, such as SIMD levels; at least one. Timing uses the last.
+    pub variants: Vec<String>,
+    /// The operators it implements, each with the dtypes it declares, if any.
+    pub ops: BTreeMap<String, Vec<DType>>,
+    pub allow: Vec<Allowance>,
+    /// Which stray reads and writes can be seen.
+    pub memory_checks: Vec<String>,
+    /// Whether it runs outside the harness, and so gets invalid calls only when asked.
+    pub is_outside: bool,
+    /// Whether it sees values only, never strides.
+    pub is_packed: bool,
+    /// By operator, the code paths that a thorough run should reach.
+    pub paths: BTreeMap<String, Vec<String>>,
+}
+
+pub trait Backend: Sync {
+    fn about(&self) -> &About;
+    /// Each thread has a session of its own.
+    fn session(&self) -> Box<dyn Session + '_>;
+}
+
+/// A series of calls that may share state. An `Err` ends the run; a kernel's failure is an [`Outcome`].
+pub trait Session {
+    fn run(&mut self, variant: usize, job: &mut Job) -> Result<Outcome>;
+
+    /// Makes the calls at the same time if it can, and gives the outcome of the last.
+    fn run_together(&mut self, variant: usize, jobs: &mut [Job]) -> Result<Outcome> {
+        self.run_in_turn(variant, jobs)
+    }
+
+    /// Gives the outcome of the last call, or of the first that takes the kernel down.
+    fn run_in_turn(&mut self, variant: usize, jobs: &mut [Job]) -> Result<Outcome> {
+        let mut outcome = Outcome::done();
+        for job in jobs {
+            outcome = self.run(variant, job)?;
+            if matches!(outcome, Outcome::Fault(Kind::Crash | Kind::Hang, _)) {
+                break;
+            }
+        }
+        Ok(outcome)
+    }
+
+    /// Forgets the earlier calls, as far as that is possible.
+    fn reset(&mut self) {}
+
+    /// Whether [`Session::reset`] is cheap enough to do before every call.
+    fn resets_quickly(&self) -> bool {
+        true
+    }
+}
+
+/// One tensor's memory, with the guard zones on either side.
+pub struct Region<'a> {
+    pub bytes: &'a mut [u8],
+    /// From the tensor's lowest address to the end of its highest element.
+    pub tensor: Range<usize>,
+}
+
+impl Region<'_> {
+    pub fn tensor(&mut self) -> &mut [u8] {
+        &mut self.bytes[self.tensor.clone()]
+    }
+}
+
+pub struct Job<'a> {
+    pub request: &'a Request,
+    /// The inputs, then the outputs; `None` if the call is only to be planned.
+    pub regions: Option<Vec<Region<'a>>>,
+    pub timing: Option<Timing>,
+}
+
+#[derive(Debug)]
+pub enum Outcome {
+    Done { path: Option<String>, times_ns: Vec<u64> },
+    Refused(Status, String),
+    Unsupported(String),
+    Fault(Kind, String),
+}
+
+impl Outcome {
+    pub fn done() -> Self {
+        Self::Done { path: None, times_ns: Vec::new() }
+    }
+}
+
+/// The status that a C kernel or a program gives for a call it does not offer.
+pub const UNSUPPORTED: i64 = 169_999;
+
+/// The error that a numeric status stands for.
+pub fn status_error(code: i64, message: &str) -> Result<(), Error> {
+    match code {
+        0 => Ok(()),
+        UNSUPPORTED => Err(Error::Unsupported(message.into())),
+        _ if code == i64::from(Status::ParamNullptr.code()) => Err(Error::missing("kernel", message)),
+        _ if code == i64::from(Status::ParamInvalid.code()) => Err(Error::invalid("kernel", message)),
+        _ => Err(Error::Failed(format!("status {code}: {message}"))),
+    }
+}
+
+impl From<Error> for Outcome {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Refused { status, rule, reason, .. } => Self::Refused(status, format!("{rule}: {reason}")),
+            Error::Unsupported(reason) => Self::Unsupported(reason),
+            other => Self::Fault(Kind::Failed, other.to_string()),
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! The messages between the harness and a worker; `docs/protocol.md` describes them.
+
+use std::collections::BTreeMap;
+use std::io::{Read, Write};
+use std::ops::Range;
+
+use anyhow::{Context, Result, ensure};
+use opdiff_contract::{DType, Format, Spec};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::timing::Timing;
+use crate::case::Attrs;
+use crate::limits;
+use crate::names::named;
+use crate::operators::{Operator, Request};
+
+/// What a worker writes before its [`Hello`]. Anything earlier, such as a login banner, is skipped.
+pub const MAGIC: &[u8; 8] = b"\0opdiff\n";
+pub const VERSION: u32 = 1;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Hello {
+    pub protocol: u32,
+    /// Why the worker cannot start.
+    pub error: Option<String>,
+    pub version: Option<String>,
+    pub ops: BTreeMap<String, Vec<String>>,
+    pub allow: Vec<String>,
+    pub variants: Vec<String>,
+    pub guard_pages: bool,
+    pub memory_checks: Vec<String>,
+}
+
+named! {
+    /// The end of each buffer that is to touch an inaccessible page.
+    pub enum Side as "side" {
+        After = "after",
+        Before = "before",
+    }
+}
+
+/// A tensor, and the buffer that holds it.
+#[derive(Serialize, Deserialize)]
+pub struct Slot {
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    pub strides: Vec<isize>,
+    pub format: Format,
+    /// The length of the buffer.
+    pub bytes: usize,
+    /// Where in the buffer the element at index zero lies.
+    pub first: usize,
+}
+
+impl Slot {
+    fn spec(&self) -> Spec {
+        Spec::new(self.dtype, self.shape.clone()).with_strides(self.strides.clone()).with_format(self.format)
+    }
+
+    /// The part of the buffer that the tensor spans.
+    pub fn tensor(&self) -> Result<Range<usize>> {
+        let spec = self.spec();
+        let (most, size) = (limits::tensor_bytes(&spec)? + 4096, self.dtype.size());
+        let start = self.first.checked_sub(spec.extent().start.unsigned_abs() * size);
+        let range = start.map(|start| start..start.saturating_add(spec.extent().len() * size));
+        range.filter(|range| range.end <= self.bytes && self.bytes <= most).with_context(|| format!("a buffer does not fit {spec}"))
+    }
+}
+
+/// One call. The buffers of the inputs and then of the outputs follow, unless it is `plan_only`.
+#[derive(Serialize, Deserialize)]
+pub struct Order {
+    pub op: String,
+    pub attrs: Attrs,
+    pub inputs: Vec<Slot>,
+    pub outputs: Vec<Slot>,
+    pub variant: usize,
+    pub guard: Option<Side>,
+    pub plan_only: bool,
+    /// Whether an input, an output or a required attribute is missing.
+    pub incomplete: bool,
+    pub time: Option<Timing>,
+}
+
+impl Order {
+    pub fn request(&self) -> Result<Request> {
+        let specs = |slots: &[Slot]| slots.iter().map(Slot::spec).collect();
+        Ok(Request::new(Operator::named(&self.op)?, &self.attrs, specs(&self.inputs), Some(specs(&self.outputs))))
+    }
+}
+
+named! {
+    pub enum Answer as "status" {
+        Ok = "ok",
+        ParamNullptr = "param_nullptr",
+        ParamInvalid = "param_invalid",
+        Unsupported = "unsupported",
+        WrongOutput = "wrong_output",
+        StrayWrite = "stray_write",
+        Panic = "panic",
+        Failed = "failed",
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Reply {
+    pub status: Answer,
+    #[serde(default)]
+    pub message: String,
+    /// Whether every buffer of the order follows, as the kernel left it.
+    #[serde(default)]
+    pub buffers: bool,
+    #[serde(default)]
+    pub path: Option<String>,
+    #[serde(default)]
+    pub times_ns: Vec<u64>,
+}
+
+/// Writes a header, without flushing: its length as four little-endian bytes, then its JSON.
+pub fn send(stream: &mut impl Write, header: &impl Serialize) -> std::io::Result<()> {
+    let text = serde_json::to_vec(header)?;
+    stream.write_all(&(text.len() as u32).to_le_bytes())?;
+    stream.write_all(&text)
+}
+
+pub fn receive<T: DeserializeOwned>(stream: &mut impl Read) -> Result<T> {
+    let mut len = [0; 4];
+    stream.read_exact(&mut len)?;
+    let len = u32::from_le_bytes(len) as usize;
+    ensure!(len <= limits::HEADER, "a header of {len} bytes is over the limit of {}", limits::HEADER);
+    let mut text = vec![0; len];
+    stream.read_exact(&mut text)?;
+    Ok(serde_json::from_slice(&text)?)
+}

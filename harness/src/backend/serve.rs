@@ -1,0 +1,100 @@
+//! The worker's side of the protocol.
+
+use std::io::{BufRead, BufReader, BufWriter, Read, Write};
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use opdiff_contract::Status;
+
+use super::pages::{Guarded, exit_with, take_streams};
+use super::protocol::{Answer, Hello, MAGIC, Order, Reply, VERSION, receive, send};
+use super::{Backend, Job, Kernels, Outcome, Region};
+use crate::check::Kind;
+
+/// Makes this process a worker for `opdiff --backend cmd:PROGRAM`, which gives the kernels guard pages and
+/// survives their crashes and hangs. It returns when the harness is done.
+///
+/// ```no_run
+/// # use opdiff::{Kernels, Reference as MyKernel, ops::LessEqual};
+/// fn main() -> std::process::ExitCode {
+///     opdiff::serve(Kernels::new().with::<LessEqual>(MyKernel))
+/// }
+/// ```
+pub fn serve(kernels: Kernels) -> ExitCode {
+    serve_backend(|| Ok(Box::new(kernels.backend())))
+}
+
+/// The backend is opened only once the streams are private, since a library may print as it loads.
+pub fn serve_backend(open: impl FnOnce() -> Result<Box<dyn Backend>>) -> ExitCode {
+    let attempt = || {
+        let [input, output] = take_streams()?;
+        exit_with(input.try_clone()?);
+        let (mut input, mut output) = (BufReader::new(input), BufWriter::with_capacity(1 << 16, output));
+        let backend = open();
+        output.write_all(MAGIC)?;
+        send(&mut output, &hello(&backend))?;
+        output.flush()?;
+        answer_orders(&*backend?, &mut input, &mut output)
+    };
+    attempt().map_or_else(
+        |error| {
+            eprintln!("opdiff worker: {error:#}");
+            ExitCode::from(2)
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn hello(backend: &Result<Box<dyn Backend>>) -> Hello {
+    let about = match backend {
+        Ok(backend) => backend.about().clone(),
+        Err(error) => return Hello { protocol: VERSION, error: Some(format!("{error:#}")), ..Hello::default() },
+    };
+    Hello {
+        protocol: VERSION,
+        error: None,
+        version: about.version,
+        ops: about.ops.into_iter().map(|(op, dtypes)| (op, dtypes.iter().map(ToString::to_string).collect())).collect(),
+        allow: about.allow.iter().map(ToString::to_string).collect(),
+        variants: about.variants,
+        guard_pages: !about.is_outside,
+        memory_checks: about.memory_checks,
+    }
+}
+
+fn answer_orders(backend: &dyn Backend, input: &mut impl BufRead, output: &mut impl Write) -> Result<()> {
+    let mut session = backend.session();
+    while !input.fill_buf()?.is_empty() {
+        let order: Order = receive(input)?;
+        ensure!(order.variant < backend.about().variants.len(), "there is no variant {}", order.variant);
+        let mut buffers = Vec::new();
+        for slot in order.inputs.iter().chain(&order.outputs).filter(|_| !order.plan_only) {
+            let tensor = slot.tensor()?;
+            let mut buffer = Guarded::new(slot.bytes, order.guard)?;
+            Read::read_exact(input, buffer.bytes())?;
+            buffers.push((buffer, tensor));
+        }
+        let regions = buffers.iter_mut().map(|(buffer, tensor)| Region { bytes: buffer.bytes(), tensor: tensor.clone() });
+        let mut job = Job { request: &order.request()?, regions: (!order.plan_only).then(|| regions.collect()), timing: order.time };
+        let reply = reply(session.run(order.variant, &mut job)?, order.time.is_none());
+        send(output, &reply)?;
+        buffers.iter_mut().filter(|_| reply.buffers).try_for_each(|(buffer, _)| output.write_all(buffer.bytes()))?;
+        output.flush()?;
+    }
+    Ok(())
+}
+
+fn reply(outcome: Outcome, buffers: bool) -> Reply {
+    let (status, message) = match outcome {
+        Outcome::Done { path, times_ns } => return Reply { status: Answer::Ok, message: String::new(), buffers, path, times_ns },
+        Outcome::Refused(Status::ParamNullptr, message) => (Answer::ParamNullptr, message),
+        Outcome::Refused(_, message) => (Answer::ParamInvalid, message),
+        Outcome::Unsupported(message) => (Answer::Unsupported, message),
+        Outcome::Fault(Kind::WrongOutput, message) => (Answer::WrongOutput, message),
+        Outcome::Fault(Kind::StrayWrite, message) => (Answer::StrayWrite, message),
+        Outcome::Fault(Kind::Panic, message) => (Answer::Panic, message),
+        Outcome::Fault(_, message) => (Answer::Failed, message),
+    };
+    let buffers = buffers && matches!(status, Answer::ParamNullptr | Answer::ParamInvalid);
+    Reply { status, message: format!("{message:.4000}"), buffers, path: None, times_ns: Vec::new() }
+}

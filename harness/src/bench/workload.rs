@@ -1,0 +1,83 @@
+//! A case made ready to be timed, and the yardstick that it is timed beside.
+
+use std::hint::black_box;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use rayon::prelude::*;
+
+use crate::backend::memory::{Buffer, job};
+use crate::backend::timing::Timing;
+use crate::backend::{Job, Kernels, Outcome, Session};
+use crate::case::Case;
+use crate::case::read::{self, Found};
+use crate::check::{check_size, lay_out};
+use crate::generate::values::{Noise, fill_ordinary};
+use crate::operators::{Request, all_kernels};
+use crate::{Optimized, Reference};
+
+/// A call with ordinary values, laid out in memory.
+pub struct Workload {
+    /// The case's name, or its place in its file.
+    pub name: String,
+    pub(super) case: Case,
+    request: Request,
+    buffers: Vec<Buffer>,
+}
+
+impl Workload {
+    /// The cases under `paths`, or with none the built-in ones, whose names pass `is_wanted`. Each is
+    /// filled only when it is reached, so one is in memory at a time.
+    pub fn all(paths: &[PathBuf], is_wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = Result<Self>> {
+        let built_in = paths.is_empty().then(|| read::in_text(include_str!("workloads.jsonl"), true, "workloads", Path::new("")));
+        let named = built_in.into_iter().flatten().chain(read::all(paths)).map(|found| found.map(|Found { origin, case }| (case.name.clone().unwrap_or(origin), case)));
+        let wanted = named.filter(move |named| named.as_ref().map_or(true, |(name, case)| case.expect_error.is_none() && is_wanted(name)));
+        wanted.map(|named| named.and_then(|(name, case)| Self::new(&name, case).context(name)))
+    }
+
+    fn new(name: &str, mut case: Case) -> Result<Self> {
+        let request = case.request();
+        case.admit(&request)?;
+        check_size(&request)?;
+        case.earlier.clear();
+        fill_ordinary(&mut case, request.valid()?.arithmetic(), Noise::new(0));
+        Ok(Self { name: name.into(), buffers: lay_out(&case, &request), case, request })
+    }
+
+    /// The bytes of the inputs and outputs together.
+    pub fn bytes(&self) -> usize {
+        self.buffers.iter().map(|buffer| buffer.tensor().len()).sum()
+    }
+
+    pub(super) fn time(&mut self, session: &mut dyn Session, variant: usize, timing: Timing) -> Result<Outcome> {
+        session.run(variant, &mut Job { timing: Some(timing), ..job(&self.request, &mut self.buffers) })
+    }
+
+    /// Times reading each cache line of the inputs and writing the outputs: about the least that any kernel needs.
+    pub(super) fn stream(&mut self, threads: usize, timing: Timing) -> Vec<u64> {
+        let threads = if self.bytes() < 1 << 20 { 1 } else { threads };
+        let (inputs, outputs) = self.buffers.split_at_mut(self.request.inputs.len());
+        let read = |bytes: &[u8]| _ = black_box(bytes.iter().step_by(64).fold(0, |all, byte| all ^ byte));
+        let write = |bytes: &mut [u8]| black_box(bytes).fill(1);
+        let share = |bytes: &[u8]| bytes.len().div_ceil(threads).max(1);
+        let Ok(times) = timing.measure::<std::convert::Infallible>(|| {
+            for bytes in inputs.iter().map(Buffer::tensor) {
+                if threads == 1 { read(bytes) } else { bytes.par_chunks(share(bytes)).for_each(read) }
+            }
+            for mut region in outputs.iter_mut().map(Buffer::region) {
+                let bytes = region.tensor();
+                if threads == 1 { write(bytes) } else { bytes.par_chunks_mut(share(bytes)).for_each(write) }
+            }
+            Ok(())
+        });
+        times
+    }
+
+    /// Plans the call on the reference, or on the optimized kernel with one thread, and gives a way to run it.
+    pub fn runner(&mut self, optimized: bool) -> Result<impl FnMut()> {
+        let kernels: Kernels = if optimized { all_kernels(Optimized::new().with_threads(1)) } else { all_kernels(Reference) };
+        let plan = kernels.plan(&self.request)?;
+        let mut workspace = vec![0; plan.workspace_bytes()];
+        Ok(move || job(&self.request, &mut self.buffers).run(&*plan, &mut workspace).expect("the plan was made for this call"))
+    }
+}

@@ -1,0 +1,100 @@
+//! A case: one call with its values and its place in memory, and the files that hold cases.
+
+pub mod element;
+pub mod files;
+pub mod json;
+pub mod layout;
+pub mod profile;
+pub mod read;
+mod tensor;
+pub mod write;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use opdiff_contract::profile::Profile;
+use opdiff_contract::{Error, Spec, Status};
+use serde_json::{Map, Value};
+pub use tensor::{Tensor, for_each_offset, unravel};
+
+use crate::check::Allowance;
+use crate::operators::{Operator, Request};
+
+/// The version of the case, profile and known-findings formats.
+pub const VERSION: i128 = 1;
+
+pub type Attrs = Map<String, Value>;
+
+#[derive(Clone, Debug)]
+pub struct Case {
+    pub name: Option<String>,
+    pub op: Operator,
+    /// As given: defaults are not filled in.
+    pub attrs: Attrs,
+    pub inputs: Vec<Tensor>,
+    /// What the caller supplies, without values; `None` for inferred and packed.
+    pub outputs: Option<Vec<Tensor>>,
+    pub profile: Option<Arc<Profile>>,
+    /// An answer recorded elsewhere, and how it may lawfully differ from the reference's.
+    pub expect: Option<Vec<Tensor>>,
+    pub allow: Vec<Allowance>,
+    pub expect_error: Option<Status>,
+    /// The rule under which the call must be refused.
+    pub breaks: Option<String>,
+    /// Calls to make just before this one, or at the same time from other threads if `concurrent`.
+    pub earlier: Vec<Case>,
+    pub concurrent: bool,
+    /// The folder in which a device has left its outputs, to be judged instead of a backend's.
+    pub dumps: Option<PathBuf>,
+}
+
+impl Case {
+    pub fn new(op: Operator, attrs: Attrs, inputs: Vec<Tensor>) -> Self {
+        Self {
+            name: None,
+            op,
+            attrs,
+            inputs,
+            outputs: None,
+            profile: None,
+            expect: None,
+            allow: Vec::new(),
+            expect_error: None,
+            breaks: None,
+            earlier: Vec::new(),
+            concurrent: false,
+            dumps: None,
+        }
+    }
+
+    pub fn request(&self) -> Request {
+        let specs = |tensors: &[Tensor]| tensors.iter().map(|tensor| tensor.spec.clone()).collect::<Vec<Spec>>();
+        Request::new(self.op, &self.attrs, specs(&self.inputs), self.outputs.as_deref().map(specs))
+    }
+
+    /// Applies the operator's rules, and then the profile's, to this case's `request`.
+    pub fn admit(&self, request: &Request) -> Result<(), Error> {
+        let call = request.valid()?;
+        self.profile.as_ref().map_or(Ok(()), |profile| profile.admit(self.op.name, &call.facts()))
+    }
+
+    /// The size by which findings are compared.
+    pub fn input_elements(&self) -> usize {
+        self.inputs.iter().fold(0, |sum, input| sum.saturating_add(input.spec.len()))
+    }
+
+    /// Inputs, then supplied outputs.
+    pub fn tensors(&self) -> impl Iterator<Item = &Tensor> {
+        self.inputs.iter().chain(self.outputs.iter().flatten())
+    }
+
+    pub fn tensors_mut(&mut self) -> impl Iterator<Item = &mut Tensor> {
+        self.inputs.iter_mut().chain(self.outputs.iter_mut().flatten())
+    }
+
+    /// The call in one line, without values.
+    pub fn summary(&self) -> String {
+        let inputs = crate::names::listed(self.inputs.iter().map(|input| &input.spec));
+        format!("{}({inputs}) {}", self.op.name, Value::Object(self.attrs.clone()))
+    }
+}

@@ -1,0 +1,178 @@
+//! Reads cases from files and folders. Every error names the file and the field.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use opdiff_contract::ops::Form;
+use opdiff_contract::{Spec, Status};
+use serde_json::{Value, json};
+
+use super::json::{Json, read_text};
+use super::{Attrs, Case, Tensor, element, files, profile};
+use crate::check::Allowance;
+use crate::operators::Operator;
+use crate::{limits, names};
+
+/// A case, and the file and line that it came from.
+pub struct Found {
+    pub origin: String,
+    pub case: Case,
+}
+
+/// The cases under `paths`, a file at a time. A bad file or line is an error in its place.
+pub fn all(paths: &[PathBuf]) -> impl Iterator<Item = Result<Found>> {
+    let files = paths.iter().flat_map(|path| match case_files(path) {
+        Ok(files) if files.is_empty() => vec![Err(anyhow!("{}: no .json or .jsonl file here", path.display()))],
+        Ok(files) => files.into_iter().map(Ok).collect(),
+        Err(error) => vec![Err(error.context(path.display().to_string()))],
+    });
+    files.flat_map(|file| file.and_then(|file| in_file(&file)).unwrap_or_else(|error| vec![Err(error)]))
+}
+
+fn has_extension(path: &Path, wanted: &str) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
+}
+
+fn case_files(path: &Path) -> Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let mut entries = fs::read_dir(path)?.collect::<Result<Vec<_>, _>>()?;
+    entries.sort_by_key(fs::DirEntry::file_name);
+    let mut files = Vec::new();
+    for entry in entries.iter().filter(|entry| !entry.file_name().to_string_lossy().starts_with('.')) {
+        let path = entry.path();
+        if entry.file_type()?.is_dir() || has_extension(&path, "json") || has_extension(&path, "jsonl") {
+            files.extend(case_files(&path)?);
+        }
+    }
+    Ok(files)
+}
+
+fn in_file(path: &Path) -> Result<Vec<Result<Found>>> {
+    let name = path.display().to_string();
+    let text = read_text(path).context(name.clone())?;
+    let is_lines = has_extension(path, "jsonl") || (!has_extension(path, "json") && Json::parse(&text).is_err());
+    let cases = in_text(&text, is_lines, &name, path.parent().unwrap_or(Path::new("")));
+    ensure!(!cases.is_empty(), "{name}: holds no case");
+    Ok(cases)
+}
+
+/// The cases of one document, or of one document a line.
+pub fn in_text(text: &str, is_lines: bool, name: &str, folder: &Path) -> Vec<Result<Found>> {
+    let found = |origin: String, json: Result<&Json, anyhow::Error>| {
+        json.and_then(|json| case(json, folder)).context(origin.clone()).map(|case| Found { origin, case })
+    };
+    let document = |origin: String, text: &str| match Json::parse(text) {
+        Ok(Json::List(items)) => items.iter().enumerate().map(|(n, item)| found(format!("{origin}[{n}]"), Ok(item))).collect(),
+        Ok(json) => vec![found(origin, Ok(&json))],
+        Err(error) => vec![found(origin, Err(error))],
+    };
+    if !is_lines {
+        return document(name.into(), text);
+    }
+    let is_blank = |line: &str| line.starts_with('#') || Json::parse(&format!("[{line}\n]")).is_ok_and(|json| json.items().is_empty());
+    let lines = text.lines().map(str::trim).zip(1..).filter(|(line, _)| line.starts_with('{') || !is_blank(line));
+    lines.flat_map(|(line, number)| document(format!("{name}:{number}"), line.trim_end_matches(','))).collect()
+}
+
+pub fn case(json: &Json, folder: &Path) -> Result<Case> {
+    let fields = json.versioned(&[
+        "name", "op", "attrs", "inputs", "outputs", "profile", "expect", "allow", "expect_error", "breaks", "earlier", "concurrent", "dumps",
+    ])?;
+    let op = fields.required("op", |op| Operator::named(op.text()?))?;
+    let tensors = |key, values| fields.optional(key, |list| list.each(|json| tensor(json, folder, values)));
+    let statuses = [("param_invalid", Status::ParamInvalid), ("param_nullptr", Status::ParamNullptr)];
+    let case = Case {
+        name: fields.optional("name", Json::text)?.map(str::to_owned),
+        op,
+        attrs: fields.optional("attrs", |json| attrs(op, json))?.unwrap_or_default(),
+        inputs: tensors("inputs", Values::Optional)?.context("inputs: missing")?,
+        outputs: tensors("outputs", Values::Forbidden)?,
+        profile: fields.optional("profile", |json| json.text().map_or_else(|_| profile::read(json), |name| profile::find(name, folder)))?,
+        expect: tensors("expect", Values::Required)?,
+        allow: fields.optional("allow", |list| list.each(|name| Allowance::parse(name.text()?)))?.unwrap_or_default(),
+        expect_error: fields.optional("expect_error", |name| names::pick("status", name.text()?, statuses))?,
+        breaks: fields.optional("breaks", Json::text)?.map(str::to_owned),
+        earlier: fields.optional("earlier", |list| list.each(|json| case(json, folder)))?.unwrap_or_default(),
+        concurrent: fields.optional("concurrent", Json::flag)?.unwrap_or(false),
+        dumps: fields.optional("dumps", |path| Ok(folder.join(path.text()?)))?,
+    };
+    ensure!(case.expect.is_none() || case.expect_error.is_none(), "expect_error: a refused call has no answer to `expect`");
+    ensure!(case.breaks.is_none() || case.expect_error.is_some(), "breaks: only a case with `expect_error` breaks a rule");
+    let has_values = case.inputs.iter().all(|input| input.data.is_some() || input.spec.is_empty());
+    ensure!(case.expect.is_none() || has_values, "expect: a recorded answer needs `data` or `file` on every input");
+    ensure!(case.earlier.iter().all(|earlier| earlier.earlier.is_empty()), "earlier: list all earlier calls here, not inside each other");
+    Ok(case)
+}
+
+/// Attributes in their canonical spelling. Whether they obey the rules is for the operator to say.
+pub fn attrs(op: Operator, json: &Json) -> Result<Attrs> {
+    let names: Vec<_> = op.attributes.iter().map(|attribute| attribute.name).collect();
+    let fields = json.fields("attribute", &names)?;
+    let mut attrs = Attrs::new();
+    for attribute in op.attributes {
+        let value = fields.optional(attribute.name, |json| attribute_value(attribute.name, attribute.form, json))?;
+        attrs.extend(value.map(|value| (attribute.name.into(), value)));
+    }
+    Ok(attrs)
+}
+
+fn attribute_value(name: &str, form: Form, json: &Json) -> Result<Value> {
+    Ok(match form {
+        Form::Ints => json.each(Json::integer::<i64>)?.into(),
+        Form::Flag => json.flag()?.into(),
+        Form::DType => json!(names::dtype(json.text()?)?),
+        Form::Word(words) => names::word(name, json.text()?, words)?.into(),
+        _ => {
+            let fields = json.fields("field", &["scale", "zero_point"])?;
+            let scale = fields.required("scale", |scale| match scale {
+                Json::Int(_) | Json::Float(_) => Ok(scale.to_value()),
+                Json::Text(word) if word.parse::<f64>().is_ok_and(|number| !number.is_finite()) => Ok(scale.to_value()),
+                _ => Err(scale.not("a number")),
+            })?;
+            json!({"scale": scale, "zero_point": fields.required("zero_point", Json::integer::<i64>)?})
+        }
+    })
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Values {
+    Optional,
+    Required,
+    Forbidden,
+}
+
+fn tensor(json: &Json, folder: &Path, values: Values) -> Result<Tensor> {
+    let fields = json.fields("field", &["dtype", "shape", "format", "strides", "offset", "data", "file"])?;
+    let dtype = fields.optional("dtype", |name| names::dtype(name.text()?))?;
+    let shape = fields.optional("shape", |list| list.each(Json::integer::<usize>))?;
+    let (data, file) = (fields.optional("data", Ok)?, fields.optional("file", Json::text)?);
+    match (data.is_some(), file.is_some(), values) {
+        (true, true, _) => bail!("give `data` or `file`, not both"),
+        (false, false, Values::Required) => bail!("data: missing"),
+        (true, _, Values::Forbidden) | (_, true, Values::Forbidden) => bail!("a supplied output has no values; answers go in `expect`"),
+        _ => {}
+    }
+    let mut tensor = match file {
+        Some(file) if values == Values::Required => files::read(&folder.join(file), dtype, shape.as_deref()).context("file")?,
+        Some(file) => files::read_input(&folder.join(file), dtype, shape.as_deref()).context("file")?,
+        None => {
+            let spec = Spec::new(dtype.context("dtype: missing")?, shape.context("shape: missing")?);
+            let data = data.map(|data| element::read_all(data, &spec)).transpose().context("data")?;
+            Tensor { spec, offset: 0, data: data.map(Into::into) }
+        }
+    };
+    tensor.spec.format = fields.optional("format", |name| names::format(name.text()?))?.unwrap_or_default();
+    tensor.offset = fields.optional("offset", Json::integer::<u8>)?.unwrap_or(0).into();
+    if let Some(strides) = fields.optional("strides", |list| list.each(Json::integer::<isize>))? {
+        ensure!(strides.len() == tensor.spec.rank(), "strides: {} values for shape {:?}", strides.len(), tensor.spec.shape);
+        tensor.spec.strides = strides;
+    }
+    if values == Values::Optional && tensor.data.is_some() && tensor.spec.check().is_ok() && !tensor.spec.is_disjoint() {
+        limits::tensor_bytes(&tensor.spec).and_then(limits::memory).context("strides")?;
+        ensure!(tensor.clone().consistent() == tensor, "data: the strides put different values at one address");
+    }
+    Ok(tensor)
+}

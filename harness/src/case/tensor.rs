@@ -1,0 +1,105 @@
+//! A tensor that owns its values.
+
+use std::sync::Arc;
+
+use opdiff_contract::{DType, Spec};
+
+use crate::scalar::{self, Bits};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tensor {
+    pub spec: Spec,
+    /// How many elements past a multiple of 64 bytes its lowest address lies.
+    pub offset: usize,
+    /// Little-endian elements in row-major order of the shape, whatever the strides.
+    pub data: Option<Arc<Vec<u8>>>,
+}
+
+impl Tensor {
+    pub fn blank(spec: Spec) -> Self {
+        Self { spec, offset: 0, data: None }
+    }
+
+    pub fn new(spec: Spec, data: Vec<u8>) -> Self {
+        Self { spec, offset: 0, data: Some(Arc::new(data)) }
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.spec.dtype
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        self.data.as_deref().map_or(&[], Vec::as_slice)
+    }
+
+    pub fn get(&self, flat: usize) -> Bits {
+        scalar::get(self.bytes(), self.dtype(), flat)
+    }
+
+    pub fn elements(&self) -> impl Iterator<Item = Bits> {
+        (0..self.bytes().len() / self.dtype().size()).map(|flat| self.get(flat))
+    }
+
+    /// The same tensor with element number `flat` set to `value(flat)`. Elements that share an address
+    /// all take the last of their values.
+    pub fn filled(&self, mut value: impl FnMut(usize) -> Bits) -> Self {
+        let mut data = vec![0; self.spec.len() * self.dtype().size()];
+        (0..self.spec.len()).for_each(|flat| scalar::set(&mut data, self.dtype(), flat, value(flat)));
+        Self { data: Some(Arc::new(data)), ..self.clone() }.consistent()
+    }
+
+    /// The tensor as a kernel would read it: the same, unless elements that share an address differ.
+    pub fn consistent(self) -> Self {
+        if self.spec.is_disjoint() || self.data.is_none() {
+            return self;
+        }
+        let mut memory = vec![0; self.spec.extent().len() * self.dtype().size()];
+        self.scatter(&mut memory);
+        Self { offset: self.offset, ..Self::gather(self.spec, &memory) }
+    }
+
+    /// Places the values in `memory`, which starts at the tensor's lowest address.
+    pub fn scatter(&self, memory: &mut [u8]) {
+        let mut rest = self.bytes();
+        for_each_run(&self.spec, |at, len| {
+            let (run, later) = rest.split_at(len);
+            memory[at..at + len].copy_from_slice(run);
+            rest = later;
+        });
+    }
+
+    /// The reverse of [`Tensor::scatter`].
+    pub fn gather(spec: Spec, memory: &[u8]) -> Self {
+        let mut data = Vec::with_capacity(spec.len() * spec.dtype.size());
+        for_each_run(&spec, |at, len| data.extend_from_slice(&memory[at..at + len]));
+        Self::new(spec, data)
+    }
+}
+
+/// Visits a tensor's bytes in row-major order, as (start, length) from its lowest address.
+fn for_each_run(spec: &Spec, mut visit: impl FnMut(usize, usize)) {
+    let size = spec.dtype.size();
+    if spec.is_packed() {
+        return visit(0, spec.len() * size);
+    }
+    for_each_offset(&spec.shape, &spec.strides, -spec.extent().start, &mut |at| visit(at * size, size));
+}
+
+/// Visits the offset of each element of a box in row-major order, the first being `start`.
+pub fn for_each_offset(shape: &[usize], strides: &[isize], start: isize, visit: &mut impl FnMut(usize)) {
+    match shape {
+        _ if shape.contains(&0) => {}
+        [] => visit(start as usize),
+        &[len] => (0..len as isize).for_each(|at| visit((start + at * strides[0]) as usize)),
+        [len, inner @ ..] => (0..*len as isize).for_each(|at| for_each_offset(inner, &strides[1..], start + at * strides[0], visit)),
+    }
+}
+
+/// The index of element number `flat`, counted in row-major order.
+pub fn unravel(mut flat: usize, shape: &[usize]) -> Vec<usize> {
+    let mut index = vec![0; shape.len()];
+    for (at, &len) in index.iter_mut().zip(shape).rev() {
+        (*at, flat) = (flat % len, flat / len);
+    }
+    index
+}

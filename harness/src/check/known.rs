@@ -1,0 +1,101 @@
+//! Findings that a team has accepted. They are counted, and do not fail the run.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use opdiff_contract::DType;
+use opdiff_contract::profile::{Facts, Row, broken};
+
+use super::failure::{Failure, Kind, Symptom};
+use crate::case::json::{Json, read_text};
+use crate::case::{Case, profile, read};
+use crate::names::{self, named};
+use crate::operators::Operator;
+use crate::scalar::{self, Bits, Class, Float};
+
+named! {
+    /// A class of the values that go into a wrong element.
+    pub enum Holding as "class of values" {
+        Nan = "nan",
+        Infinity = "inf",
+        Subnormal = "subnormal",
+        Zero = "zero",
+        Finite = "finite",
+        AllNegative = "all-negative",
+        /// Nothing greater than the least finite value of the dtype.
+        AllLeast = "all-least",
+        /// An integer that an `f64` cannot hold, alone or as the product.
+        Huge = "huge",
+    }
+}
+
+impl Holding {
+    fn describes(self, dtype: DType, values: &[Bits]) -> bool {
+        let any = |class: Class| values.iter().any(|&bits| class.is_in(dtype, bits));
+        let mut reals = values.iter().map(|&bits| scalar::real(dtype, bits));
+        match self {
+            Self::Nan => any(Class::Nan),
+            Self::Infinity => any(Class::Infinity),
+            Self::Subnormal => any(Class::Subnormal),
+            Self::Zero => any(Class::Zero),
+            Self::Finite => !any(Class::Nan) && !any(Class::Infinity),
+            Self::AllNegative => reals.all(|value| value < 0.0),
+            Self::AllLeast if dtype.is_float() => reals.all(|value| value.is_nan() || value <= -scalar::real(dtype, Float::of(dtype).infinity() - 1)),
+            Self::AllLeast => reals.all(|value| value <= scalar::integer_range(dtype)[0] as f64),
+            Self::Huge => dtype.is_integer() && reals.filter(|&value| value != 0.0).product::<f64>().abs() >= 2f64.powi(53),
+        }
+    }
+}
+
+pub struct Known {
+    pub op: Operator,
+    pub reason: String,
+    /// A case that shows the finding, to tell when it has been mended.
+    pub case: Option<Case>,
+    kinds: Vec<Kind>,
+    symptoms: Vec<Symptom>,
+    when: Row,
+    values: Vec<Holding>,
+    message: String,
+}
+
+impl Known {
+    pub fn read_all(path: &Path) -> Result<Vec<Self>> {
+        let attempt = || {
+            let json = Json::parse(&read_text(path)?)?;
+            json.versioned(&["known"])?.required("known", |list| list.each(|entry| Self::read(entry, path.parent().unwrap_or(Path::new("")))))
+        };
+        attempt().with_context(|| path.display().to_string())
+    }
+
+    fn read(json: &Json, folder: &Path) -> Result<Self> {
+        let fields = json.fields("field", &["op", "kind", "symptom", "dtype", "when", "values", "message", "reason", "case"])?;
+        let op = fields.required("op", |op| Operator::named(op.text()?))?;
+        let mut when = fields.optional("when", |when| profile::read_row(op, when))?.unwrap_or_default();
+        if let Some(dtypes) = fields.optional("dtype", |list| list.each(|dtype| names::dtype(dtype.text()?)))? {
+            when.insert("dtype".into(), serde_json::json!(dtypes).try_into()?);
+        }
+        let known = Self {
+            op,
+            reason: fields.required("reason", Json::text)?.into(),
+            case: fields.optional("case", |case| read::case(case, folder))?,
+            kinds: fields.required("kind", |list| list.each(|kind| Kind::parse(kind.text()?)))?,
+            symptoms: fields.optional("symptom", |list| list.each(|symptom| Symptom::parse(symptom.text()?)))?.unwrap_or_default(),
+            values: fields.optional("values", |list| list.each(|class| Holding::parse(class.text()?)))?.unwrap_or_default(),
+            message: fields.optional("message", Json::text)?.unwrap_or_default().into(),
+            when,
+        };
+        ensure!(!known.reason.trim().is_empty(), "reason: say why this finding is accepted");
+        Ok(known)
+    }
+
+    /// `values` go into the wrong element; for a failure of the whole call, they are all of the inputs.
+    pub fn covers(&self, case: &Case, facts: &Facts, failure: &Failure, values: &[Bits]) -> bool {
+        self.op.name == case.op.name
+            && self.kinds.contains(&failure.kind)
+            && (self.symptoms.is_empty() || failure.symptom.is_some_and(|symptom| self.symptoms.contains(&symptom)))
+            && failure.message.contains(&self.message)
+            && broken(&self.when, facts).next().is_none()
+            && self.values.iter().all(|class| case.inputs.first().is_some_and(|input| class.describes(input.dtype(), values)))
+    }
+}

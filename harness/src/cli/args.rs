@@ -1,0 +1,319 @@
+//! The commands and their flags. These comments are the `--help` text.
+
+use std::num::{NonZeroU16, NonZeroU64};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, Parser, Subcommand};
+use humantime::parse_duration;
+use opdiff_contract::{DType, Format};
+
+use crate::faults::selftest;
+use crate::operators::Operator;
+use crate::run::Shard;
+use crate::{Allowance, Layouts, Values, limits, names};
+
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Checks tensor kernels against a readable reference, bit for bit, and shrinks any difference.
+#[derive(Parser)]
+#[command(name = "opdiff", version, after_help = "\
+Examples:
+  opdiff fuzz                                  the built-in SIMD kernels, for ten seconds
+  opdiff fuzz --backend lib:./mine.so          your C kernel
+  opdiff fuzz --backend py:mine.py --time 1m   your Python kernel
+  opdiff replay corpus                         saved cases
+  opdiff bench --against torch --html b.html   speed beside PyTorch
+
+Exit status: 0 all as it should be; 1 a mismatch or regression; 2 a bad command or file,
+a backend that would not start, or a run that checked nothing.")]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// The most bytes of one tensor
+    #[arg(long, global = true, value_name = "BYTES", default_value_t = limits::DEFAULT_TENSOR_BYTES, display_order = 900)]
+    pub max_tensor_bytes: usize,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Checks a backend on random hard cases
+    #[command(after_help = "\
+Examples:
+  opdiff fuzz --op pool3d --dtype f16,bf16 --time 1m
+  opdiff fuzz --backend lib:./mine.so --layout packed --allow rounding --save findings
+  opdiff fuzz --seed 7 --cases 1000000 --shard 1/4 --json part1.json")]
+    Fuzz {
+        #[command(flatten)]
+        backend: BackendArgs,
+        #[command(flatten)]
+        draw: DrawArgs,
+        /// How long to draw cases for, such as 90s or 10m [default: 10s, unless --cases is given]
+        #[arg(long, value_parser = parse_duration)]
+        time: Option<Duration>,
+        /// How many cases to check at once, each on a worker of its own [default: one for each core]
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+        jobs: Option<u16>,
+        #[command(flatten)]
+        judge: JudgeArgs,
+        #[command(flatten)]
+        reports: ReportArgs,
+    },
+    /// Checks a backend on case files, or judges the dumps in exported folders
+    #[command(after_help = "Examples:\n  opdiff replay corpus\n  opdiff replay model.jsonl --backend torch --shrink")]
+    Replay {
+        /// Case files, folders of them, or - for standard input
+        #[arg(required = true)]
+        paths: Vec<PathBuf>,
+        #[command(flatten)]
+        backend: BackendArgs,
+        /// Shrinks and diagnoses the cases that fail
+        #[arg(long)]
+        shrink: bool,
+        /// The seed for inputs that have no values
+        #[arg(long, default_value_t = 0)]
+        seed: u64,
+        /// Sends invalid calls to an outside backend too
+        #[arg(long)]
+        invalid: bool,
+        #[command(flatten)]
+        judge: JudgeArgs,
+        #[command(flatten)]
+        reports: ReportArgs,
+    },
+    /// Writes fuzz's cases as folders of raw files, with the right answers
+    #[command(after_help = "Example:\n  opdiff export --op pool3d --cases 500 --out cases\n  (the device leaves output0.bin in each folder)\n  opdiff replay cases")]
+    Export {
+        /// An empty or new folder; it gets 100 cases unless --cases says otherwise
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+        #[command(flatten)]
+        draw: DrawArgs,
+    },
+    /// Runs one call on tensors from files, and writes output0.npy and so on
+    #[command(after_help = "Example:\n  opdiff run adaptive_max_pool3d x.npy --set 'output_size=[5,12,12]' --out results")]
+    Run(RunArgs),
+    /// Shows each case's output shapes, route, path and workspace, or its refusal; runs nothing
+    #[command(after_help = "Example:\n  opdiff plan model.jsonl --profile ascend910b")]
+    Plan {
+        /// Case files, folders of them, or - for standard input
+        #[arg(required = true)]
+        paths: Vec<PathBuf>,
+        /// A built-in profile or a file, in place of each case's own
+        #[arg(long)]
+        profile: Option<String>,
+    },
+    /// Checks backends and then times them side by side
+    #[command(after_help = "\
+Examples:
+  opdiff bench --against torch,onnxruntime --html speed.html
+  opdiff bench --baseline pinned.json
+  opdiff bench model.jsonl --backend lib:./new.so --against lib:./old.so --max-slowdown 5%")]
+    Bench(BenchArgs),
+    /// Measures how many planted faults the harness catches, and how fast
+    #[command(after_help = "Example:\n  opdiff selftest --seeds 20 --markdown selftest.md")]
+    Selftest(SelftestArgs),
+    /// Merges the JSON reports of shards, or renders one again
+    #[command(after_help = "Example:\n  opdiff report part*.json --html all.html")]
+    Report {
+        /// JSON reports of fuzz or replay, or one of bench
+        #[arg(required = true)]
+        paths: Vec<PathBuf>,
+        #[command(flatten)]
+        reports: ReportArgs,
+    },
+    /// Lists the operators, profiles, backends, allowances and SIMD levels
+    List,
+    /// Prints opdiff.h, for C kernels
+    #[command(after_help = "Example:\n  opdiff header > opdiff.h")]
+    Header,
+    /// Serves a backend on standard input and output, for cmd:
+    #[command(after_help = "Example:\n  opdiff fuzz --backend 'cmd:ssh board opdiff worker'")]
+    Worker {
+        #[command(flatten)]
+        backend: BackendArgs,
+    },
+}
+
+#[derive(Args)]
+pub struct BackendArgs {
+    /// reference, optimized[:LEVEL], torch[:DEVICE], onnxruntime, numpy, py:FILE, lib:FILE.so, cmd:COMMAND,
+    /// exec:PROGRAM or fault:NAME
+    #[arg(long, default_value = "optimized")]
+    pub backend: String,
+    /// The longest that an outside backend may take over one call
+    #[arg(long, default_value = "10s", value_parser = parse_duration)]
+    pub timeout: Duration,
+}
+
+#[derive(Args)]
+pub struct DrawArgs {
+    /// Only these operators [default: all that the backend implements]
+    #[arg(long, value_name = "NAME,..", value_delimiter = ',', value_parser = Operator::named)]
+    pub op: Vec<Operator>,
+    /// The same seed gives the same cases [default: a fresh one]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+    /// How many cases, over all operators and shards
+    #[arg(long, value_name = "N")]
+    pub cases: Option<u64>,
+    /// Only part I of N of the seed's cases, from 1/N to N/N
+    #[arg(long, value_name = "I/N", value_parser = shard)]
+    pub shard: Option<Shard>,
+    /// Only the calls that a built-in profile, or one in a file, accepts
+    #[arg(long)]
+    pub profile: Option<String>,
+    /// Only inputs of these dtypes
+    #[arg(long, value_name = "T,..", value_delimiter = ',', value_parser = names::dtype)]
+    pub dtype: Vec<DType>,
+    /// Only these formats: ND, NCDHW, NCHW, NDHWC
+    #[arg(long, value_name = "F,..", value_delimiter = ',', value_parser = names::format)]
+    pub format: Vec<Format>,
+    /// packed, pitched (padded outer strides, packed innermost axis) or any
+    #[arg(long, default_value = "any", value_parser = Layouts::parse)]
+    pub layout: Layouts,
+    /// all, no-nan or finite
+    #[arg(long, default_value = "all", value_parser = Values::parse)]
+    pub values: Values,
+    /// Draws invalid calls for an outside backend too, and expects refusals
+    #[arg(long)]
+    pub invalid: bool,
+}
+
+#[derive(Args)]
+pub struct JudgeArgs {
+    /// Grants allowances: rounding, narrow-accumulator, ties, nan-payload, flush-subnormals
+    #[arg(long, value_name = "A,..", value_delimiter = ',', value_parser = Allowance::parse)]
+    pub allow: Vec<Allowance>,
+    /// Withdraws the allowances that the backend declares
+    #[arg(long, conflicts_with = "allow")]
+    pub exact: bool,
+    /// Accepted findings, which are counted but do not fail the run
+    #[arg(long, value_name = "FILE")]
+    pub known: Option<PathBuf>,
+    /// Saves each finding as a case file
+    #[arg(long, value_name = "DIR")]
+    pub save: Option<PathBuf>,
+    /// The longest that shrinking one finding may take
+    #[arg(long, value_name = "TIME", default_value = "20s", value_parser = parse_duration)]
+    pub shrink_time: Duration,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Reports")]
+pub struct ReportArgs {
+    /// Writes everything as JSON
+    #[arg(long, value_name = "FILE")]
+    pub json: Option<PathBuf>,
+    /// Writes JUnit XML
+    #[arg(long, value_name = "FILE")]
+    pub junit: Option<PathBuf>,
+    /// Writes a Markdown summary
+    #[arg(long, value_name = "FILE")]
+    pub markdown: Option<PathBuf>,
+    /// Writes one self-contained HTML page
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    /// The operator
+    #[arg(value_parser = Operator::named)]
+    pub op: Operator,
+    /// .npy files, or NAME.safetensors#key
+    #[arg(required = true)]
+    pub inputs: Vec<PathBuf>,
+    /// An attribute, such as kind=avg or 'kernel=[2,3,3]'
+    #[arg(long, value_name = "NAME=JSON")]
+    pub set: Vec<String>,
+    /// What the inputs' axes mean
+    #[arg(long, default_value = "ND", value_parser = names::format)]
+    pub format: Format,
+    /// The inputs' dtype, where .npy has no name for it
+    #[arg(long, value_parser = names::dtype)]
+    pub dtype: Option<DType>,
+    #[command(flatten)]
+    pub backend: BackendArgs,
+    /// The folder for the outputs
+    #[arg(long, value_name = "DIR")]
+    pub out: PathBuf,
+}
+
+#[derive(Args)]
+pub struct BenchArgs {
+    /// Case files or folders [default: the built-in workloads]
+    pub paths: Vec<PathBuf>,
+    #[command(flatten)]
+    pub backend: BackendArgs,
+    /// Backends to time beside it
+    #[arg(long, value_name = "B,..", value_delimiter = ',')]
+    pub against: Vec<String>,
+    /// Only workloads whose names start with one of these
+    #[arg(long, value_name = "PREFIX,..", value_delimiter = ',')]
+    pub only: Vec<String>,
+    /// The threads that every backend gets
+    #[arg(long, value_name = "N", default_value = "1")]
+    pub threads: NonZeroU16,
+    /// Empties the processor's caches before each call
+    #[arg(long)]
+    pub cold: bool,
+    /// Grants allowances for the check that comes first
+    #[arg(long, value_name = "A,..", value_delimiter = ',', value_parser = Allowance::parse)]
+    pub allow: Vec<Allowance>,
+    /// An earlier --json report from this hardware; a regression against it exits with 1
+    #[arg(long, value_name = "FILE")]
+    pub baseline: Option<PathBuf>,
+    /// The slowdown that counts as a regression against --baseline [default: 20%], or else against --against
+    #[arg(long, value_name = "PERCENT", value_parser = percentage)]
+    pub max_slowdown: Option<f64>,
+    #[command(flatten)]
+    pub reports: ReportArgs,
+}
+
+#[derive(Args)]
+pub struct SelftestArgs {
+    /// How many seeds each fault is tried on
+    #[arg(long, value_name = "N", default_value = "3")]
+    pub seeds: NonZeroU64,
+    /// The first of those seeds
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
+    /// The most cases to spend on one fault and seed
+    #[arg(long, value_name = "N", default_value_t = 30_000)]
+    pub cases: u64,
+    /// How many cases each lawful kernel, and the usual practice on each fault, gets
+    #[arg(long, value_name = "N", default_value_t = 3000)]
+    pub side_cases: u64,
+    /// Only faults whose names contain this
+    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+    pub only: String,
+    /// Writes the results as JSON
+    #[arg(long, value_name = "FILE")]
+    pub json: Option<PathBuf>,
+    /// Writes the table as Markdown
+    #[arg(long, value_name = "FILE")]
+    pub markdown: Option<PathBuf>,
+}
+
+impl SelftestArgs {
+    pub fn options(self) -> selftest::Options {
+        let Self { seed, cases, side_cases, only, json, markdown, .. } = self;
+        selftest::Options { seeds: seed..seed.saturating_add(self.seeds.get()), cases, side_cases, only, json, markdown }
+    }
+}
+
+fn shard(text: &str) -> Result<Shard> {
+    let (index, count) = text.split_once('/').context("expected I/N, such as 1/4")?;
+    let shard = Shard { index: index.parse()?, count: count.parse()? };
+    ensure!((1..=shard.count).contains(&shard.index), "shards count from 1/N to N/N");
+    Ok(shard)
+}
+
+/// Without its sign, 0.5 could mean a half or a two-hundredth.
+fn percentage(text: &str) -> Result<f64> {
+    let percent: f64 = text.strip_suffix('%').context("expected a percentage, such as 10%")?.trim().parse()?;
+    ensure!(percent.is_finite() && percent >= 0.0, "expected a percentage of 0% or more");
+    Ok(percent / 100.0)
+}

@@ -1,0 +1,156 @@
+//! The command line.
+
+mod args;
+mod inspect;
+mod reports;
+mod tensors;
+
+use std::fmt::Display;
+use std::io::Write;
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use indicatif::{ProgressBar, ProgressStyle};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use self::args::{BackendArgs, Cli, Command, DrawArgs, JudgeArgs};
+use crate::backend::open::Opening;
+use crate::backend::serve::serve_backend;
+use crate::case::profile;
+use crate::check::Known;
+use crate::generate::Scope;
+use crate::names::{listed, quoted};
+use crate::run::{self, Fuzz, Replay, Settings};
+use crate::{disk, faults, limits};
+
+/// How long `fuzz` runs unless told otherwise.
+const DEFAULT_TIME: Duration = Duration::from_secs(10);
+
+/// Runs the `opdiff` command with the process's arguments.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    limits::set_tensor_bytes(cli.max_tensor_bytes);
+    if let Command::Worker { backend } = &cli.command {
+        let threads = std::env::var("OPDIFF_THREADS").ok().and_then(|threads| threads.parse().ok());
+        return serve_backend(|| Opening { threads, is_worker: true, ..backend.opening() }.open(&backend.backend));
+    }
+    ExitCode::from(catch_signals().and_then(|()| execute(cli.command)).unwrap_or_else(|error| {
+        complain(format_args!("{error:#}"));
+        2
+    }))
+}
+
+/// The first signal ends the run in good order, and a second one at once.
+fn catch_signals() -> Result<()> {
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_default(signal, Arc::clone(&run::INTERRUPTED))?;
+        signal_hook::flag::register(signal, Arc::clone(&run::INTERRUPTED))?;
+    }
+    Ok(())
+}
+
+/// Prints to standard output, which `| head` may have closed.
+pub fn say(text: impl Display) {
+    let _ = writeln!(std::io::stdout(), "{}", text.to_string().trim_end_matches('\n'));
+}
+
+pub fn complain(problem: impl Display) {
+    let _ = writeln!(std::io::stderr(), "error: {problem}");
+}
+
+fn execute(command: Command) -> Result<u8> {
+    match command {
+        Command::Fuzz { backend, draw, time, jobs, judge, reports } => {
+            reports.check_writable()?;
+            let mut fuzz = Fuzz { jobs: jobs.map(usize::from), settings: judge.settings(&backend, draw.invalid)?, ..draw.fuzz()? };
+            fuzz.time = time.or(fuzz.cases.is_none().then_some(DEFAULT_TIME));
+            let backend = backend.open()?;
+            // The seed comes first, in case the run does not come to an end.
+            let _ = writeln!(std::io::stderr(), "fuzzing {} from seed {}", backend.about().name, fuzz.seed);
+            let bar = progress_bar(&fuzz)?;
+            let report = fuzz.run_on(&*backend, &|started| bar.set_position(started));
+            bar.finish_and_clear();
+            reports.publish(&report?)
+        }
+        Command::Replay { paths, backend, shrink, seed, invalid, judge, reports } => {
+            reports.check_writable()?;
+            let replay = Replay { seed, shrink, settings: judge.settings(&backend, invalid)? };
+            reports.publish(&replay.run(&paths, &*backend.open()?)?)
+        }
+        Command::Export { out, draw } => tensors::export(&draw, &out),
+        Command::Run(args) => tensors::run(&args),
+        Command::Plan { paths, profile } => inspect::plan(&paths, profile.as_deref()),
+        Command::Bench(args) => reports::bench(&args),
+        Command::Selftest(args) => faults::selftest::run(&args.options()),
+        Command::Report { paths, reports } => reports.merge(&paths),
+        Command::List => Ok(inspect::list()),
+        Command::Header => {
+            say(include_str!("../../include/opdiff.h"));
+            Ok(0)
+        }
+        Command::Worker { .. } => unreachable!("a worker leaves signals alone, and has been started already"),
+    }
+}
+
+/// It shows only on a terminal.
+fn progress_bar(fuzz: &Fuzz) -> Result<ProgressBar> {
+    let own_cases = fuzz.cases.map(|cases| cases.div_ceil(fuzz.shard.map_or(1, |shard| shard.count)));
+    let style = match fuzz.time {
+        Some(time) => format!("{{spinner}} {{elapsed}} of {}, {{human_pos}} cases", humantime::format_duration(time)),
+        None => "{wide_bar} {human_pos} of {human_len} cases, {eta} left".into(),
+    };
+    Ok(ProgressBar::new(own_cases.unwrap_or(u64::MAX)).with_style(ProgressStyle::with_template(&style)?))
+}
+
+impl BackendArgs {
+    fn opening(&self) -> Opening {
+        Opening { timeout: self.timeout, threads: None, is_worker: false }
+    }
+
+    fn open(&self) -> Result<Box<dyn crate::backend::Backend>> {
+        self.opening().open(&self.backend)
+    }
+}
+
+impl DrawArgs {
+    fn fuzz(&self) -> Result<Fuzz> {
+        ensure!(self.shard.is_none() || self.seed.is_some(), "--shard needs --seed: shards of different seeds overlap and leave gaps");
+        let scope = Scope {
+            dtypes: self.dtype.clone(),
+            formats: self.format.clone(),
+            layouts: self.layout,
+            values: self.values,
+            profile: self.profile.as_deref().map(|name| profile::find(name, Path::new(""))).transpose()?,
+            invalid: self.invalid,
+        };
+        // Small enough for any JSON reader to keep whole.
+        let fresh = || std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()) >> 24;
+        Ok(Fuzz { seed: self.seed.unwrap_or_else(fresh), cases: self.cases, ops: self.op.clone(), shard: self.shard, scope, ..Fuzz::new() })
+    }
+}
+
+impl JudgeArgs {
+    fn settings(&self, backend: &BackendArgs, invalid: bool) -> Result<Settings> {
+        self.save.iter().try_for_each(|folder| disk::check_writable(&folder.join("case.json")))?;
+        let repeat_flags = [
+            (!self.allow.is_empty()).then(|| format!("--allow {}", listed(&self.allow).replace(' ', ""))),
+            self.exact.then(|| "--exact".into()),
+            invalid.then(|| "--invalid".into()),
+            self.known.as_ref().map(|path| format!("--known {}", quoted(&path.to_string_lossy()))),
+            (backend.timeout != args::DEFAULT_TIMEOUT).then(|| format!("--timeout {}ms", backend.timeout.as_millis())),
+        ];
+        Ok(Settings {
+            allow: self.allow.clone(),
+            exact: self.exact,
+            invalid,
+            known: Arc::new(self.known.as_deref().map(Known::read_all).transpose()?.unwrap_or_default()),
+            shrink_time: self.shrink_time,
+            save: self.save.clone(),
+            repeat_flags: repeat_flags.into_iter().flatten().collect(),
+        })
+    }
+}

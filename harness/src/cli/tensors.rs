@@ -1,0 +1,70 @@
+//! The commands that write tensors: `run` and `export`.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::args::{DrawArgs, RunArgs};
+use super::{complain, say};
+use crate::backend::memory::job;
+use crate::backend::{About, Outcome, folder};
+use crate::case::json::Json;
+use crate::case::{Case, files, read};
+use crate::check::{check_size, gather, lay_out, reference_outputs};
+use crate::generate::Scope;
+use crate::{Layouts, disk, run};
+
+pub fn run(args: &RunArgs) -> Result<u8> {
+    let setting = |text: &String| {
+        let (name, value) = text.split_once('=').with_context(|| format!("{text:?} should be NAME=JSON"))?;
+        // The shell takes the quotes off a word, and a list is often typed without its brackets.
+        let parsed = Json::parse(value).or_else(|_| Json::parse(&format!("[{value}]")));
+        Ok((name.to_owned(), parsed.unwrap_or(Json::Text(value.into()))))
+    };
+    let attrs = args.set.iter().map(setting).collect::<Result<_>>().and_then(|set| read::attrs(args.op, &Json::Object(set))).context("--set")?;
+    let mut inputs = args.inputs.iter().map(|path| files::read_input(path, args.dtype, None)).collect::<Result<Vec<_>>>()?;
+    inputs.iter_mut().for_each(|input| input.spec.format = args.format);
+    let case = Case::new(args.op, attrs, inputs);
+    let request = case.request();
+    request.valid().with_context(|| format!("{} is refused", case.summary()))?;
+    check_size(&request)?;
+    let path = |n: usize| args.out.join(format!("output{n}.npy"));
+    disk::check_writable(&path(0))?;
+
+    let (backend, mut buffers) = (args.backend.open()?, lay_out(&case, &request));
+    let outcome = backend.session().run(backend.about().variants.len() - 1, &mut job(&request, &mut buffers))?;
+    match outcome {
+        Outcome::Done { .. } => {}
+        Outcome::Unsupported(reason) => bail!("{} does not support this call: {reason}", args.backend.backend),
+        Outcome::Refused(_, message) | Outcome::Fault(_, message) => {
+            complain(format_args!("{} failed on a valid call: {message}", args.backend.backend));
+            return Ok(1);
+        }
+    }
+    for (n, output) in gather(&request, &buffers).iter().enumerate() {
+        disk::write(&path(n), files::npy(output))?;
+        say(format_args!("{}: {}", path(n).display(), output.spec));
+    }
+    Ok(0)
+}
+
+pub fn export(draw: &DrawArgs, out: &Path) -> Result<u8> {
+    // A dump left by an earlier export would be judged against another case.
+    ensure!(out.read_dir().map_or(true, |mut entries| entries.next().is_none()), "{} is not empty", out.display());
+    let mut fuzz = draw.fuzz()?;
+    fuzz.cases.get_or_insert(100);
+    let (ops, scope) = (fuzz.operators(&About::default())?, Scope { layouts: Layouts::Packed, ..fuzz.scope.clone() });
+    let mut written = 0;
+    for (number, case) in (0..).map_while(|own| fuzz.case(&scope, &ops, own)) {
+        run::check_interrupt()?;
+        let mut case = Case { earlier: Vec::new(), concurrent: false, ..case? };
+        case.tensors_mut().for_each(|tensor| tensor.offset = 0);
+        if case.expect_error.is_none() {
+            case.expect = Some(reference_outputs(&case)?);
+        }
+        folder::write(&case, &out.join(format!("{number:06}-{}", case.op.name)))?;
+        written += 1;
+    }
+    say(format_args!("wrote {written} cases from seed {} to {}", fuzz.seed, out.display()));
+    Ok(0)
+}

@@ -1,0 +1,98 @@
+//! Draws where a case's tensors lie in memory.
+
+use opdiff_contract::Spec;
+
+use super::Draw;
+use crate::case::layout::Layout;
+use crate::case::{Case, Tensor};
+use crate::names::named;
+
+named! {
+    /// Which strides the generator may draw.
+    #[non_exhaustive]
+    pub enum Layouts as "layout" {
+        /// Row-major with no gaps.
+        Packed = "packed",
+        /// Row-major with padded outer strides and a packed innermost axis.
+        Pitched = "pitched",
+        /// Also permuted, stepped, reversed, and on inputs broadcast and overlapping.
+        Any = "any",
+    }
+}
+
+impl Layouts {
+    pub(crate) fn admits(self, spec: &Spec) -> bool {
+        match self {
+            Self::Packed => *spec == spec.packed(),
+            Self::Pitched => spec.strides.last().is_none_or(|&inner| inner == 1) && Layout::of(spec).is_pitched(),
+            Self::Any => true,
+        }
+    }
+}
+
+/// Places the inputs of a case, which have no values yet, and supplies its `outputs`.
+pub fn place(draw: &mut Draw, case: &mut Case, outputs: &[Spec], layouts: Layouts) {
+    let mut order = None;
+    for input in &mut case.inputs {
+        let layout = draw_layout(draw, input.spec.rank(), layouts, true);
+        *input = placed(draw, &input.spec, &layout, layouts);
+        order = Some(layout);
+    }
+    // Outputs often follow their input's order of axes, as PyTorch's do.
+    let following = order.filter(|order| order.0.len() == outputs[0].rank() && draw.chance(50)).map(|mut order| {
+        order.0.iter_mut().for_each(|place| (place.gap, place.direction) = (0, 1));
+        order
+    });
+    let supplied = outputs.iter().map(|spec| {
+        let layout = following.clone().unwrap_or_else(|| draw_layout(draw, spec.rank(), layouts, false));
+        placed(draw, spec, &layout, layouts)
+    });
+    case.outputs = Some(supplied.collect());
+}
+
+fn draw_layout(draw: &mut Draw, rank: usize, layouts: Layouts, is_input: bool) -> Layout {
+    let mut layout = Layout::packed(rank);
+    if rank == 0 || layouts == Layouts::Packed || draw.chance(if layouts == Layouts::Any { 40 } else { 15 }) {
+        return layout;
+    }
+    if layouts == Layouts::Pitched {
+        for _ in 0..rank.min(3) - 1 {
+            layout.0[draw.range(1..=rank - 1)].gap = draw.pick(&[1, 2, 3, 8, 15]);
+        }
+        return layout;
+    }
+    // Each trait is drawn by itself, so that rare ones meet.
+    let (anywhere, channels) = (|draw: &mut Draw| draw.range(0..=rank - 1), rank.min(4) - 1);
+    match draw.weighted(&[8, 5, 2, 5]) {
+        0 => {}
+        1 => layout.0[..=channels].rotate_right(1),
+        2 => layout.0[..=channels].rotate_left(1),
+        _ => layout.0 = draw.shuffled(layout.0),
+    }
+    for _ in 0..draw.pick(&[0, 0, 0, 1, 1, 2]) {
+        let at = anywhere(draw);
+        layout.0[at].gap = draw.pick(if at == 0 { &[1, 1, 2] } else { &[1, 3, 16] });
+    }
+    for _ in 0..draw.pick(&[0, 0, 0, 0, 1, 3]) {
+        layout.0[anywhere(draw)].direction = -1;
+    }
+    if is_input && draw.chance(12) {
+        layout.0[anywhere(draw)].direction = 0;
+    }
+    if is_input && draw.chance(4) {
+        layout.0[anywhere(draw)].gap = -draw.range(1..=4isize);
+    }
+    layout
+}
+
+fn placed(draw: &mut Draw, spec: &Spec, layout: &Layout, layouts: Layouts) -> Tensor {
+    let mut spec = layout.apply(spec);
+    if layouts == Layouts::Any && draw.chance(12) {
+        // The stride of a one-long axis means nothing.
+        for axis in (0..spec.rank()).filter(|&axis| spec.shape[axis] == 1) {
+            spec.strides[axis] = draw.pick(&[0, 1, -1, 7, 1000]);
+        }
+    }
+    let offset = if draw.chance(50) { 0 } else { draw.range(1..=64 / spec.dtype.size() - 1) };
+    Tensor { spec, offset, data: None }
+}

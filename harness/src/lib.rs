@@ -1,0 +1,110 @@
+//! Differential verification of tensor kernels. opdiff draws hard calls, runs them on a readable
+//! reference and on your kernel, compares bit for bit, and shrinks any difference.
+//!
+//! ```
+//! use opdiff::{Bool, Error, Operands, ndarray::Zip, ops::LessEqual};
+//!
+//! fn less_equal(_: &LessEqual, mut operands: Operands) -> Result<(), Error> {
+//!     // Any dtype but `f32` is answered with `Error::Unsupported`.
+//!     let (a, b) = (operands.inputs[0].array::<f32>()?, operands.inputs[1].array::<f32>()?);
+//!     let out = operands.outputs[0].array::<Bool>()?;
+//!     Zip::from(out).and_broadcast(a).and_broadcast(b).for_each(|out, a, b| *out = (a <= b).into());
+//!     Ok(())
+//! }
+//!
+//! opdiff::check(less_equal); // in a #[test]
+//! ```
+//!
+//! [`Fuzz`] narrows or lengthens the run, [`replay`] runs case files, and [`serve`] turns kernels into a
+//! worker for the `opdiff` command.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, reason = "the command uses more of the stages than a test does"))]
+
+mod backend;
+#[cfg(feature = "cli")]
+mod bench;
+mod case;
+mod check;
+#[cfg(feature = "cli")]
+mod cli;
+mod disk;
+#[cfg(feature = "cli")]
+mod faults;
+mod generate;
+mod limits;
+mod names;
+mod operators;
+mod report;
+mod run;
+mod scalar;
+mod shrink;
+
+use std::fmt;
+use std::path::Path;
+
+pub use backend::Kernels;
+pub use backend::serve::serve;
+pub use check::Allowance;
+pub use generate::{Layouts, Values};
+pub use opdiff_contract::{Bool, Call, DType, Element, Error, Format, Kernel, Op, Operands, Plan, Spec, Status, View, ViewMut};
+pub use opdiff_contract::{half, ndarray, num_complex};
+#[cfg(feature = "optimized")]
+pub use opdiff_optimized::{Level, Optimized};
+pub use opdiff_reference::Reference;
+pub use report::{Finding, Report};
+pub use run::Fuzz;
+
+/// The operators, as their attributes.
+pub mod ops {
+    pub use opdiff_contract::ops::{AdaptiveMaxPool3d, LessEqual, MaxPool3dWithArgmax, Pool3d, PoolKind, Quant, ReduceProd, ReplicationPad};
+}
+
+/// Fuzzes one kernel as [`Fuzz::new`] says.
+///
+/// # Panics
+/// With the shrunk findings, if there are any, or if nothing could be checked.
+#[track_caller]
+pub fn check<O: Op>(kernel: impl Kernel<O> + Send + 'static) {
+    match Fuzz::new().run(&Kernels::new().with(kernel)) {
+        Ok(report) => report.assert_passed(),
+        Err(error) => panic!("{error}"),
+    }
+}
+
+/// Checks `kernels` on a case file, or on a folder of them. Cases of other operators count as unsupported.
+pub fn replay(path: impl AsRef<Path>, kernels: &Kernels) -> Result<Report, RunError> {
+    let replay = run::Replay { seed: 0, shrink: false, settings: run::Settings::default() };
+    replay.run(&[path.as_ref().into()], &kernels.backend()).map_err(RunError)
+}
+
+/// Why a run could not be made, such as limits that leave no call to draw.
+#[derive(Debug)]
+pub struct RunError(anyhow::Error);
+
+impl fmt::Display for RunError {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:#}", self.0)
+    }
+}
+
+impl std::error::Error for RunError {}
+
+/// What this package's own binary, benchmarks and fuzz targets need. It may change in any release.
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::bench::Workload;
+    pub use crate::cli::main;
+
+    /// Reads `text` as a case file, and says how many cases are sound.
+    pub fn read_cases(text: &str) -> usize {
+        let cases = crate::case::read::in_text(text, false, "text", std::path::Path::new("/nonexistent"));
+        cases.into_iter().flatten().filter(|found| found.case.admit(&found.case.request()).is_ok()).count()
+    }
+
+    /// Reads `bytes` as each kind of message of the worker protocol, and says whether they are one.
+    pub fn decode_message(bytes: &[u8]) -> bool {
+        use crate::backend::protocol::{Hello, Order, Reply, receive};
+        let order = receive::<Order>(&mut &*bytes).is_ok_and(|order| order.request().is_ok());
+        order | receive::<Hello>(&mut &*bytes).is_ok() | receive::<Reply>(&mut &*bytes).is_ok()
+    }
+}

@@ -1,0 +1,5 @@
+//! The `opdiff` command.
+
+fn main() -> std::process::ExitCode {
+    opdiff::internal::main()
+}

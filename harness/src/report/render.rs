@@ -1,0 +1,152 @@
+//! Reports as tables, JUnit XML, Markdown and HTML. Users' text stays text in each.
+
+use std::fmt::{self, Write};
+
+use anyhow::Result;
+use minijinja::{Environment, Value, context};
+use opdiff_contract::DType;
+use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
+use serde::Serialize;
+
+use super::Report;
+
+/// A report in each of its forms; serialised, it is the JSON one.
+pub trait Render: Serialize {
+    fn terminal(&self) -> String;
+    /// For standard error.
+    fn complaints(&self) -> Vec<String>;
+    fn status(&self) -> u8;
+    fn markdown(&self) -> String;
+    fn html(&self) -> Result<String>;
+    /// Each test's name, with its failure's title and text if it failed.
+    fn tests(&self) -> Vec<(String, Option<(String, String)>)>;
+
+    fn junit(&self) -> Result<String> {
+        let problems = self.complaints().into_iter().map(|problem| (NonSuccessKind::Error, "run".into(), Some((problem.clone(), problem))));
+        let tests = self.tests().into_iter().map(|(name, failure)| (NonSuccessKind::Failure, name, failure));
+        let mut suite = TestSuite::new("opdiff");
+        for (kind, name, failure) in tests.chain(problems) {
+            let status = failure.map_or_else(TestCaseStatus::success, |(title, text)| {
+                let mut status = TestCaseStatus::non_success(kind);
+                status.set_message(title).set_description(text);
+                status
+            });
+            let mut test = TestCase::new(name, status);
+            test.set_classname("opdiff");
+            suite.add_test_case(test);
+        }
+        let mut report = quick_junit::Report::new("opdiff");
+        Ok(report.add_test_suite(suite).to_string()?)
+    }
+}
+
+/// Fills the template `body`, which extends the shared page, escaping every value.
+pub fn page(body: &str, values: Value) -> Result<String> {
+    let mut templates = Environment::new();
+    templates.add_template("page.html", include_str!("page.html"))?;
+    Ok(templates.render_named_str("body.html", body, values)?)
+}
+
+/// `text` with nothing in it that Markdown would act on.
+pub fn plain_markdown(text: &str) -> String {
+    let escape = |c: char| if r"\`*_[]<>|&#~$!".contains(c) { format!("\\{c}") } else { c.to_string() };
+    text.replace(['\n', '\r'], " ").chars().map(escape).collect()
+}
+
+/// Rows of cells under a header. It displays as aligned columns.
+pub struct Table {
+    rows: Vec<Vec<String>>,
+    /// The columns from here on hold numbers.
+    numbers_from: usize,
+}
+
+impl Table {
+    pub fn new(header: impl IntoIterator<Item: ToString>, numbers_from: usize) -> Self {
+        let mut table = Self { rows: Vec::new(), numbers_from };
+        table.push(header);
+        table
+    }
+
+    pub fn push(&mut self, cells: impl IntoIterator<Item: ToString>) {
+        self.rows.push(cells.into_iter().map(|cell| cell.to_string()).collect());
+    }
+
+    pub fn markdown(&self) -> String {
+        let mut lines: Vec<Vec<_>> = self.rows.iter().map(|row| row.iter().map(|cell| plain_markdown(cell)).collect()).collect();
+        lines.insert(1, (0..lines[0].len()).map(|column| if column < self.numbers_from { "---" } else { "--:" }.into()).collect());
+        lines.iter().map(|cells| format!("| {} |\n", cells.join(" | "))).collect()
+    }
+}
+
+impl fmt::Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let widths: Vec<_> = (0..self.rows[0].len()).map(|column| self.rows.iter().filter_map(|row| Some(row.get(column)?.chars().count())).max().unwrap_or(0)).collect();
+        for row in &self.rows {
+            let mut line = String::new();
+            for (column, (cell, &width)) in row.iter().zip(&widths).enumerate() {
+                if column < self.numbers_from { write!(line, "{cell:<width$}  ") } else { write!(line, "{cell:>width$}  ") }?;
+            }
+            writeln!(f, "{}", line.trim_end())?;
+        }
+        Ok(())
+    }
+}
+
+/// A heading, then (label, text) as a list.
+pub fn markdown_head(title: &str, summary: &[(&str, String)], problems: &[String]) -> String {
+    let lines = summary.iter().map(|(label, text)| (*label, text)).chain(problems.iter().map(|problem| ("error", problem)));
+    lines.fold(format!("## {title}\n\n"), |head, (label, text)| head + &format!("- **{label}**: {}\n", plain_markdown(text)))
+}
+
+impl Render for Report {
+    fn terminal(&self) -> String {
+        self.body().to_string()
+    }
+
+    fn complaints(&self) -> Vec<String> {
+        self.problems()
+    }
+
+    fn status(&self) -> u8 {
+        self.exit_code()
+    }
+
+    fn markdown(&self) -> String {
+        let mut table = Table::new(["operator", "checked", "unsupported", "failed"], 1);
+        for (op, row) in &self.matrix {
+            let sums = row.values().fold([0; 3], |sums, cell| [sums[0] + cell.checked, sums[1] + cell.unsupported, sums[2] + cell.failed]);
+            table.push([op.clone()].into_iter().chain(sums.map(|sum| sum.to_string())));
+        }
+        let head = markdown_head(&format!("opdiff {}: {}", plain_markdown(&self.command), self.conclusion()), &self.summary(), &self.problems());
+        // An indented block cannot be closed from inside, as a fenced one can.
+        let findings = self.findings.iter().map(|finding| {
+            let details = finding.to_string().replace('\r', "\n").lines().skip(1).map(|line| format!("    {line}\n")).collect::<String>();
+            format!("\n### {}\n\n{details}", plain_markdown(&finding.title()))
+        });
+        format!("{head}\n{}{}", table.markdown(), findings.collect::<String>())
+    }
+
+    fn html(&self) -> Result<String> {
+        let dtypes = DType::ALL.iter().map(|dtype| dtype.name()).filter(|&dtype| self.matrix.values().any(|row| row.contains_key(dtype)));
+        let values = context! {
+            title => format!("opdiff {}: {}", self.command, self.conclusion()),
+            passed => self.passed(),
+            summary => self.summary(),
+            problems => self.problems(),
+            dtypes => dtypes.collect::<Vec<_>>(),
+            cases => self.findings.iter().map(|finding| finding.case()).collect::<Vec<_>>(),
+            report => self,
+        };
+        page(include_str!("findings.html"), values)
+    }
+
+    fn tests(&self) -> Vec<(String, Option<(String, String)>)> {
+        let cells = self.matrix.iter().flat_map(|(op, row)| row.iter().map(move |(dtype, cell)| (format!("{op} {dtype}"), cell)));
+        let passed = cells.filter(|(_, cell)| cell.checked > 0 && cell.failed == 0).map(|(name, _)| (name, None));
+        let failed = self.findings.iter().map(|finding| {
+            let name = format!("{} {} {} {}", finding.op, finding.group, finding.kind, finding.symptom.map_or("", |symptom| symptom.name()));
+            (name.trim_end().into(), Some((finding.title(), finding.to_string())))
+        });
+        failed.chain(passed).collect()
+    }
+}

@@ -1,0 +1,59 @@
+//! Runs many cases and keeps the tally: `fuzz` draws them, `replay` reads them.
+
+mod coverage;
+mod fuzz;
+mod inspector;
+mod replay;
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+pub use fuzz::{Fuzz, Shard};
+pub use replay::Replay;
+
+use crate::check::{Allowance, Known};
+
+/// Set by Ctrl-C and SIGTERM. Runs then stop, and report what they have done.
+pub static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+
+pub fn is_interrupted() -> bool {
+    INTERRUPTED.load(Ordering::Relaxed)
+}
+
+pub fn check_interrupt() -> anyhow::Result<()> {
+    anyhow::ensure!(!is_interrupted(), "interrupted");
+    Ok(())
+}
+
+/// How cases are judged and findings kept, whatever their source.
+#[derive(Clone)]
+pub struct Settings {
+    /// Granted on top of the backend's own allowances.
+    pub allow: Vec<Allowance>,
+    /// Whether to withdraw the backend's own.
+    pub exact: bool,
+    /// Whether outside backends get invalid calls.
+    pub invalid: bool,
+    pub known: Arc<Vec<Known>>,
+    /// The longest that shrinking one finding may take.
+    pub shrink_time: Duration,
+    pub save: Option<PathBuf>,
+    /// The flags that a repeat command needs besides `--backend`, each quoted for the shell.
+    pub repeat_flags: Vec<String>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            allow: Vec::new(),
+            exact: false,
+            invalid: false,
+            known: Arc::default(),
+            shrink_time: Duration::from_secs(20),
+            save: None,
+            repeat_flags: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! Single elements as raw bits, and what those bits mean in each dtype.
+
+use opdiff_contract::DType;
+use opdiff_contract::half::{bf16, f16};
+
+/// An element's bits, in the low end. A complex number has its real part lowest.
+pub type Bits = u128;
+
+pub fn get(bytes: &[u8], dtype: DType, flat: usize) -> Bits {
+    let (mut wide, size) = ([0; 16], dtype.size());
+    wide[..size].copy_from_slice(&bytes[flat * size..][..size]);
+    Bits::from_le_bytes(wide)
+}
+
+pub fn set(bytes: &mut [u8], dtype: DType, flat: usize, bits: Bits) {
+    let size = dtype.size();
+    bytes[flat * size..][..size].copy_from_slice(&bits.to_le_bytes()[..size]);
+}
+
+pub fn width(dtype: DType) -> u32 {
+    8 * dtype.size() as u32
+}
+
+pub fn all_ones(dtype: DType) -> Bits {
+    Bits::MAX >> (128 - width(dtype))
+}
+
+pub fn top_bit(dtype: DType) -> Bits {
+    1 << (width(dtype) - 1)
+}
+
+/// The two parts of a complex number, or the element itself.
+pub fn parts(dtype: DType, bits: Bits) -> impl Iterator<Item = Bits> + Clone {
+    let part = dtype.part();
+    (0..width(dtype) / width(part)).map(move |n| (bits >> (n * width(part))) & all_ones(part))
+}
+
+/// The reverse of [`parts`]: `part(0)` is the real part.
+pub fn from_parts(dtype: DType, mut part: impl FnMut(u32) -> Bits) -> Bits {
+    let each = width(dtype.part());
+    (0..width(dtype) / each).fold(0, |bits, n| bits | part(n) << (n * each))
+}
+
+pub fn integer(dtype: DType, bits: Bits) -> i128 {
+    let unused = 128 - width(dtype);
+    if dtype.is_signed() { (bits << unused) as i128 >> unused } else { bits as i128 }
+}
+
+/// The least and the greatest value of an integer or `bool`.
+pub fn integer_range(dtype: DType) -> [i128; 2] {
+    match dtype {
+        DType::Bool => [0, 1],
+        _ if dtype.is_signed() => [-(top_bit(dtype) as i128), top_bit(dtype) as i128 - 1],
+        _ => [0, all_ones(dtype) as i128],
+    }
+}
+
+/// The value of a real element.
+pub fn real(dtype: DType, bits: Bits) -> f64 {
+    match dtype {
+        DType::F64 => f64::from_bits(bits as u64),
+        DType::F32 => f32::from_bits(bits as u32).into(),
+        DType::F16 => f16::from_bits(bits as u16).into(),
+        DType::BF16 => bf16::from_bits(bits as u16).into(),
+        _ => integer(dtype, bits) as f64,
+    }
+}
+
+/// The element nearest to `value`; a NaN is the canonical one. 16-bit floats are rounded by way of `f32`,
+/// since half's direct conversion differs between processors.
+pub fn nearest(dtype: DType, value: f64) -> Bits {
+    match dtype.part() {
+        part if value.is_nan() && part.is_float() => Float::of(part).quiet_nan(),
+        DType::F64 => value.to_bits().into(),
+        DType::F32 => (value as f32).to_bits().into(),
+        DType::F16 => f16::from_f32(value as f32).to_bits().into(),
+        DType::BF16 => bf16::from_f32(value as f32).to_bits().into(),
+        _ => {
+            let [least, most] = integer_range(dtype);
+            (value.round() as i128).clamp(least, most) as Bits & all_ones(dtype)
+        }
+    }
+}
+
+/// The layout of a real float's bits.
+#[derive(Clone, Copy)]
+pub struct Float {
+    pub dtype: DType,
+    pub fraction_bits: u32,
+}
+
+impl Float {
+    pub fn of(dtype: DType) -> Self {
+        let fraction_bits = match dtype {
+            DType::F64 => 52,
+            DType::F32 => 23,
+            DType::F16 => 10,
+            _ => 7,
+        };
+        Self { dtype, fraction_bits }
+    }
+
+    pub fn least_normal(self) -> Bits {
+        1 << self.fraction_bits
+    }
+
+    pub fn infinity(self) -> Bits {
+        top_bit(self.dtype) - self.least_normal()
+    }
+
+    pub fn quiet_nan(self) -> Bits {
+        self.infinity() + self.least_normal() / 2
+    }
+
+    pub fn magnitude(self, bits: Bits) -> Bits {
+        bits % top_bit(self.dtype)
+    }
+
+    /// The most that rounding to nearest changes a normal number, relative to it.
+    pub fn unit_roundoff(self) -> f64 {
+        0.5f64.powi(self.fraction_bits as i32 + 1)
+    }
+
+    /// How many representable numbers lie between two, plus one.
+    pub fn ulps(self, a: Bits, b: Bits) -> u128 {
+        let rank = |bits| if bits == self.magnitude(bits) { bits as i128 } else { -(self.magnitude(bits) as i128) };
+        rank(a).abs_diff(rank(b))
+    }
+}
+
+/// The kinds of value that kernels treat specially.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    Nan,
+    Infinity,
+    Subnormal,
+    Zero,
+    Ordinary,
+}
+
+impl Class {
+    /// The class of a real element, or of one part of a complex one.
+    pub fn of(dtype: DType, bits: Bits) -> Self {
+        if !dtype.is_float() {
+            return if bits == 0 { Self::Zero } else { Self::Ordinary };
+        }
+        let float = Float::of(dtype);
+        match float.magnitude(bits) {
+            0 => Self::Zero,
+            magnitude if magnitude < float.least_normal() => Self::Subnormal,
+            magnitude if magnitude < float.infinity() => Self::Ordinary,
+            magnitude if magnitude == float.infinity() => Self::Infinity,
+            _ => Self::Nan,
+        }
+    }
+
+    /// Whether the element, or either part of it, is of this class.
+    pub fn is_in(self, dtype: DType, bits: Bits) -> bool {
+        parts(dtype, bits).any(|part| Self::of(dtype.part(), part) == self)
+    }
+}
+
+/// The element with each part of `class` replaced.
+pub fn replace(dtype: DType, bits: Bits, class: Class, mut with: impl FnMut(Bits) -> Bits) -> Bits {
+    let mut own = parts(dtype, bits);
+    from_parts(dtype, |_| own.next().map_or(0, |part| if Class::of(dtype.part(), part) == class { with(part) } else { part }))
+}
+
+/// The element with subnormals read as zeros of their sign.
+pub fn flushed(dtype: DType, bits: Bits) -> Bits {
+    replace(dtype, bits, Class::Subnormal, |part| part & top_bit(dtype.part()))
+}
+
+pub fn hex(dtype: DType, bits: Bits) -> String {
+    format!("0x{bits:0digits$x}", digits = 2 * dtype.size())
+}
+
+/// The value for people to read.
+pub fn show(dtype: DType, bits: Bits) -> String {
+    match dtype {
+        DType::F64 => format!("{:?}", real(dtype, bits)),
+        DType::C64 | DType::C128 => format!("({})", parts(dtype, bits).map(|part| show(dtype.part(), part)).collect::<Vec<_>>().join(", ")),
+        DType::Bool if bits <= 1 => (bits == 1).to_string(),
+        _ if dtype.is_float() => format!("{:?}", real(dtype, bits) as f32),
+        _ if dtype.is_integer() => integer(dtype, bits).to_string(),
+        _ => hex(dtype, bits),
+    }
+}

@@ -1,0 +1,152 @@
+//! Makes a failing case smaller for as long as it fails in the same way. It works on the case itself,
+//! so it serves cases from files as well as drawn ones.
+
+pub mod diagnose;
+pub mod edit;
+
+use std::time::Instant;
+
+use anyhow::Result;
+use opdiff_contract::Format;
+
+use self::edit::Edit;
+use crate::case::layout::Layout;
+use crate::case::{Case, Tensor};
+use crate::check::{Checker, Failure};
+use crate::generate::Scope;
+use crate::operators::Arithmetic;
+use crate::scalar::{self, Bits};
+
+/// Values are simplified one by one only in inputs this small; larger ones get this many ranges.
+const MOST_VALUES: usize = 256;
+
+pub struct Shrinker<'a, 'b> {
+    pub checker: &'a mut Checker<'b>,
+    pub scope: &'a Scope,
+    pub deadline: Instant,
+    pub case: Case,
+    pub failure: Failure,
+}
+
+/// Every accepted edit lowers this, so shrinking ends.
+fn complexity(case: &Case) -> [u128; 4] {
+    let attrs = case.attrs.values().map(|value| match value.as_array() {
+        // One value often stands for three.
+        Some(list) => 1 + list.len() as u128 + list.iter().filter_map(|n| n.as_i64()).map(|n| u128::from(n.unsigned_abs())).sum::<u128>() * if list.len() == 1 { 9 } else { 3 },
+        None => 1,
+    });
+    let oddities = case.tensors().map(|Tensor { spec, offset, .. }| {
+        let traits = Layout::of(spec).traits().map(|(_, has)| has);
+        traits.into_iter().chain([*spec != spec.packed(), *offset != 0, spec.format != Format::ND]).filter(|&has| has).count() as u128
+    });
+    [case.input_elements() as u128, case.inputs.iter().map(|input| input.spec.rank() as u128).sum(), attrs.sum(), oddities.sum()]
+}
+
+impl Shrinker<'_, '_> {
+    pub fn shrink(&mut self) -> Result<()> {
+        // An invalid call has no values, and any edit would break a second rule.
+        if self.case.expect_error.is_some() {
+            return Ok(());
+        }
+        while self.drop_earlier()? | self.edit_while_simpler(Edit::of_structure)? || self.simplify_values()? || self.edit_while_simpler(Edit::of_pairs)? {}
+        Ok(())
+    }
+
+    fn has_time(&self) -> bool {
+        Instant::now() < self.deadline && !crate::run::is_interrupted()
+    }
+
+    /// Runs a neighbour of the case as the case itself was run; `None` if it is out of bounds or unsupported.
+    fn outcome(&mut self, case: &Case, variant: Option<usize>) -> Result<Option<Option<Failure>>> {
+        if !self.has_time() || !case.earlier.iter().chain([case]).all(|case| self.scope.admits(case)) {
+            return Ok(None);
+        }
+        // An edit of an attribute can make the output much larger.
+        if case.request().outputs[0].len() > 4 * (self.case.request().outputs[0].len() + self.case.input_elements()) + 1000 {
+            return Ok(None);
+        }
+        if !self.case.earlier.is_empty() || self.checker.session.resets_quickly() && !self.checker.about.is_outside {
+            self.checker.session.reset();
+        }
+        let verdict = self.checker.check(case, variant)?;
+        Ok((verdict.unsupported.is_none() && (verdict.failure.is_some() || verdict.known.is_empty())).then_some(verdict.failure))
+    }
+
+    /// Takes `case` in place of the current one if it fails alike.
+    fn attempt(&mut self, case: Case) -> Result<bool> {
+        let failure = self.outcome(&case, self.failure.variant)?.flatten().filter(|failure| failure.is_like(&self.failure));
+        Ok(failure.map(|failure| (self.case, self.failure) = (case, failure)).is_some())
+    }
+
+    fn drop_earlier(&mut self) -> Result<bool> {
+        let before = self.case.earlier.len();
+        for at in (0..before).rev() {
+            let mut fewer = self.case.clone();
+            fewer.earlier.remove(at);
+            fewer.concurrent &= !fewer.earlier.is_empty();
+            self.attempt(fewer)?;
+        }
+        if self.case.concurrent {
+            self.attempt(Case { concurrent: false, ..self.case.clone() })?;
+        }
+        Ok(self.case.earlier.len() < before)
+    }
+
+    fn edit_while_simpler(&mut self, edits_of: fn(&Case) -> Vec<Edit>) -> Result<bool> {
+        let (mut edits, mut next, mut has_shrunk) = (edits_of(&self.case), 0, false);
+        while next < edits.len() && self.has_time() {
+            if self.try_edit(&edits[next])? {
+                // Going on from about the same place spares the edits that have just failed.
+                (edits, next, has_shrunk) = (edits_of(&self.case), next.saturating_sub(2), true);
+            } else {
+                next += 1;
+            }
+        }
+        Ok(has_shrunk)
+    }
+
+    fn try_edit(&mut self, edit: &Edit) -> Result<bool> {
+        let Some(alone) = edit.apply(&self.case).filter(|edited| complexity(edited) < complexity(&self.case)) else { return Ok(false) };
+        // A fault of state often needs the earlier calls to stay like this one.
+        if !alone.earlier.is_empty() {
+            let earlier = alone.earlier.iter().map(|earlier| edit.apply(earlier).unwrap_or_else(|| earlier.clone())).collect();
+            if self.attempt(Case { earlier, ..alone.clone() })? {
+                return Ok(true);
+            }
+        }
+        self.attempt(alone)
+    }
+
+    /// Fills ranges with a neutral value, halving them, and then swaps the values that are left for plain ones.
+    fn simplify_values(&mut self) -> Result<bool> {
+        let (start, dtype) = (self.case.inputs.clone(), self.case.inputs[0].dtype());
+        let is_product = self.case.request().valid().is_ok_and(|call| call.arithmetic() == Arithmetic::Product);
+        let plain = if is_product { [1.0, -1.0, 2.0, 3.0, 0.0, f64::NAN] } else { [0.0, 1.0, -1.0, 2.0, 3.0, f64::NAN] };
+        let plain: Vec<Bits> = plain.map(|value| scalar::nearest(dtype, value)).into();
+        for (n, len) in start.iter().map(|input| input.spec.len()).enumerate() {
+            let widths = std::iter::successors(Some(len.next_power_of_two()), |width| Some(width / 2));
+            for width in widths.take_while(|&width| width > 0 && len / width <= MOST_VALUES / if len > MOST_VALUES { 16 } else { 1 }) {
+                for first in (0..len).step_by(width) {
+                    self.try_values(&Edit::Fill(n, first..first + width, plain[0]), &plain)?;
+                }
+            }
+        }
+        let mut left: Vec<_> = self.case.inputs.iter().flat_map(Tensor::elements).collect();
+        left.sort_unstable();
+        left.dedup();
+        for &old in left.iter().filter(|_| left.len() <= 32) {
+            for &new in &plain {
+                self.try_values(&Edit::Replace(old, new), &plain)?;
+            }
+        }
+        Ok(self.case.inputs != start)
+    }
+
+    fn try_values(&mut self, edit: &Edit, plain: &[Bits]) -> Result<()> {
+        let weight = |case: &Case| case.inputs.iter().flat_map(Tensor::elements).map(|bits| plain.iter().take_while(|&&own| own != bits).count()).sum::<usize>();
+        if let Some(edited) = self.has_time().then(|| edit.apply(&self.case)).flatten().filter(|edited| weight(edited) < weight(&self.case)) {
+            self.attempt(edited)?;
+        }
+        Ok(())
+    }
+}
