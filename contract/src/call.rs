@@ -39,9 +39,19 @@ impl<O: Op> Call<O> {
         for (n, (given, wanted)) in self.outputs.iter().zip(&inferred).enumerate() {
             require!(given.dtype == wanted.dtype, "output dtype", "output {n} must be {wanted}, got {given}");
             require!(given.shape == wanted.shape, "output shape", "output {n} must be {wanted}, got {given}");
-            require!(given.format == wanted.format, "output format", "output {n} must be {}, got {}", wanted.format, given.format);
+            require!(
+                given.format == wanted.format,
+                "output format",
+                "output {n} must be {}, got {}",
+                wanted.format,
+                given.format
+            );
             given.check()?;
-            require!(given.is_disjoint(), "output strides", "output {n} overlaps or interleaves itself: {given}");
+            require!(
+                given.is_disjoint(),
+                "output strides",
+                "output {n} overlaps or interleaves itself: {given}"
+            );
         }
         Ok(())
     }

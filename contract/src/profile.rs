@@ -119,10 +119,18 @@ impl Condition {
 impl fmt::Display for Condition {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let (parts, joint): (Vec<_>, _) = match self {
-            Self::OneOf(values) => (values.iter().map(|value| value.to_string().replace('"', "")).collect(), "|"),
+            Self::OneOf(values) => {
+                (values.iter().map(|value| value.to_string().replace('"', "")).collect(), "|")
+            }
             Self::Within(Bounds { min, max, multiple_of }) => {
                 let limits = [("at least", min), ("at most", max), ("a multiple of", multiple_of)];
-                (limits.iter().filter_map(|&(words, &limit)| Some(format!("{words} {}", limit?))).collect(), " and ")
+                (
+                    limits
+                        .iter()
+                        .filter_map(|&(words, &limit)| Some(format!("{words} {}", limit?)))
+                        .collect(),
+                    " and ",
+                )
             }
         };
         f.write_str(&parts.join(joint))
@@ -186,7 +194,9 @@ impl Profile {
 
     /// The built-in profile with this name or alias.
     pub fn named(name: &str) -> Option<&'static Self> {
-        Self::built_in().iter().find(|profile| profile.name == name || profile.aliases.iter().any(|alias| alias == name))
+        Self::built_in()
+            .iter()
+            .find(|profile| profile.name == name || profile.aliases.iter().any(|alias| alias == name))
     }
 
     /// The rows of which a call of `op` must meet one.
@@ -201,12 +211,20 @@ impl Profile {
             return Err(Error::invalid("profile", format!("{} has no {op}", self.name)));
         };
         broken(closest, facts).next().map_or(Ok(()), |(name, condition)| {
-            Err(Error::invalid("profile", format!("{} needs {name} to be {condition}, got {}", self.name, facts.get(name))))
+            Err(Error::invalid(
+                "profile",
+                format!("{} needs {name} to be {condition}, got {}", self.name, facts.get(name)),
+            ))
         })
     }
 
     /// The route that the target takes for a call it admits, if one is stated.
     pub fn route(&self, op: &str, facts: &Facts) -> Option<&str> {
-        self.routes.get(op)?.iter().find(|route| broken(&route.when, facts).next().is_none())?.route.as_deref()
+        self.routes
+            .get(op)?
+            .iter()
+            .find(|route| broken(&route.when, facts).next().is_none())?
+            .route
+            .as_deref()
     }
 }

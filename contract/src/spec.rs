@@ -130,8 +130,11 @@ impl Spec {
     /// Whether each of the sorted |strides| exceeds the span of the smaller ones, so that no two
     /// elements share an address. Outputs must be like this.
     pub fn is_disjoint(&self) -> bool {
-        let mut axes: Vec<_> =
-            self.axes().filter(|&(len, _)| len > 1).map(|(len, stride)| (stride.unsigned_abs(), len)).collect();
+        let mut axes: Vec<_> = self
+            .axes()
+            .filter(|&(len, _)| len > 1)
+            .map(|(len, stride)| (stride.unsigned_abs(), len))
+            .collect();
         axes.sort_unstable();
         let span = axes.into_iter().try_fold(0usize, |span, (stride, len)| {
             (stride > span).then(|| span.saturating_add(stride.saturating_mul(len - 1)))
@@ -141,7 +144,8 @@ impl Spec {
 
     /// Whether the elements lie in row-major order with no gaps.
     pub fn is_packed(&self) -> bool {
-        self.is_empty() || self.axes().zip(self.packed().strides).all(|((len, own), packed)| len == 1 || own == packed)
+        self.is_empty()
+            || self.axes().zip(self.packed().strides).all(|((len, own), packed)| len == 1 || own == packed)
     }
 
     /// Length and stride of each axis.

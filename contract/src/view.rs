@@ -9,7 +9,9 @@ use std::borrow::Cow;
 use std::marker::PhantomData;
 
 use bytemuck::Pod;
-use ndarray::{ArrayView, ArrayViewD, ArrayViewMut, ArrayViewMutD, Axis, Dimension, IxDyn, RawArrayViewMut, ShapeBuilder};
+use ndarray::{
+    ArrayView, ArrayViewD, ArrayViewMut, ArrayViewMutD, Axis, Dimension, IxDyn, RawArrayViewMut, ShapeBuilder,
+};
 
 use crate::error::require;
 use crate::{Element, Error, Format, Spec};
@@ -82,7 +84,11 @@ impl<'a> ViewMut<'a> {
     pub fn from_bytes(spec: &'a Spec, bytes: &'a mut [u8]) -> Result<Self, Error> {
         let offset = first_byte(spec, bytes)?;
         require!(spec.is_disjoint(), "output strides", "elements must not share addresses, got {spec}");
-        Ok(Self { first: bytes.as_mut_ptr().wrapping_add(offset), spec: Cow::Borrowed(spec), borrow: PhantomData })
+        Ok(Self {
+            first: bytes.as_mut_ptr().wrapping_add(offset),
+            spec: Cow::Borrowed(spec),
+            borrow: PhantomData,
+        })
     }
 
     /// The same view with another format.
@@ -157,7 +163,11 @@ fn has_dtype<T: Element>(spec: &Spec) -> Result<(), Error> {
 
 fn raw_array<T>(first: *mut u8, spec: &Spec) -> Result<RawArrayViewMut<T, IxDyn>, Error> {
     if size_of::<T>() != spec.dtype.size() || align_of::<T>() > spec.dtype.part().size() {
-        return Err(Error::Unsupported(format!("{} cannot be viewed as {}", spec.dtype, std::any::type_name::<T>())));
+        return Err(Error::Unsupported(format!(
+            "{} cannot be viewed as {}",
+            spec.dtype,
+            std::any::type_name::<T>()
+        )));
     }
     if spec.is_empty() {
         // SAFETY: ndarray gives an empty shape strides of zero, so the pointer is never moved or read.

@@ -9,13 +9,21 @@ use opdiff::internal::Workload;
 fn workloads(criterion: &mut Criterion) {
     for workload in Workload::all(&[], |_| true) {
         let mut workload = workload.expect("the built-in workloads are valid");
-        let (family, name) = workload.name.split_once('/').map(|(family, name)| (family.to_owned(), name.to_owned())).expect("family/name");
+        let (family, name) = workload
+            .name
+            .split_once('/')
+            .map(|(family, name)| (family.to_owned(), name.to_owned()))
+            .expect("family/name");
         let mut group = criterion.benchmark_group(family);
-        group.throughput(Throughput::Bytes(workload.bytes() as u64)).sampling_mode(SamplingMode::Flat).sample_size(10);
+        group
+            .throughput(Throughput::Bytes(workload.bytes() as u64))
+            .sampling_mode(SamplingMode::Flat)
+            .sample_size(10);
         group.warm_up_time(Duration::from_millis(100)).measurement_time(Duration::from_millis(500));
         for (kernel, is_optimized) in [("reference", false), ("optimized", true)] {
             let mut run = workload.runner(is_optimized).expect("both kernels take every valid call");
-            group.bench_function(criterion::BenchmarkId::new(&name, kernel), |bencher| bencher.iter(&mut run));
+            group
+                .bench_function(criterion::BenchmarkId::new(&name, kernel), |bencher| bencher.iter(&mut run));
         }
     }
 }

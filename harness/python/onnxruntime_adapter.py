@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from onnx import helper
 
 VERSION = f"ONNX Runtime {ort.__version__}"
-ALLOW = ["rounding", "nan-payload"]
+ALLOW = ["rounding", "nan-payload", "ties"]  # ONNX does not say which of equal maxima wins.
 
 Array = NDArray[Any]
 ERRORS = ort.capi.onnxruntime_pybind11_state
@@ -43,8 +43,9 @@ def session(kind: str, attributes: str, dtypes: tuple[np.dtype[Any], ...], outpu
 
 def run(kind: str, inputs: list[Array], outputs: int = 1, **attributes: Any) -> list[Array]:
     dtypes = tuple(x.dtype for x in inputs)
-    # Its Python interface takes none of ml_dtypes' arrays.
-    model = session(kind, json.dumps(attributes), dtypes, outputs) if dtypes[0].isbuiltin == 1 else None
+    # The runtime has no complex numbers, and its Python interface takes none of ml_dtypes' arrays.
+    is_known = dtypes[0].isbuiltin == 1 and dtypes[0].kind != "c"
+    model = session(kind, json.dumps(attributes), dtypes, outputs) if is_known else None
     if model is None:
         raise NotImplementedError(f"no {kind} for {dtypes[0]}")
     try:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 TENSORS = f"torch:{sys.argv[1]}"
 VERSION = f"PyTorch {torch.__version__}, {torch.backends.cpu.get_cpu_capability()}"
-ALLOW = ["rounding", "nan-payload"]
+ALLOW = ["narrow-accumulator", "nan-payload"]  # torch.prod multiplies 16-bit floats in 16 bits.
 
 torch.set_num_threads(int(os.environ.get("OPDIFF_THREADS", "1")))
 warnings.simplefilter("ignore")
@@ -29,14 +29,16 @@ def offered(call: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
 
 
 def into(outputs: list[Tensor], call: Callable[..., Any], x: Tensor, *arguments: Any) -> None:
-    """Lets PyTorch write in place where the outputs are what it would have allocated, and copies otherwise."""
+    """Lets PyTorch write in place where all tensors share one of its memory formats, and copies otherwise."""
     layouts = [torch.contiguous_format] + [torch.channels_last_3d] * (x.ndim == 5)
     is_usual = any(all(each.is_contiguous(memory_format=layout) for each in (x, *outputs)) for layout in layouts)
     if is_usual and x.numel() and all(indices.dtype == torch.int64 for indices in outputs[1:]):
-        shapes = [output.shape for output in outputs]
-        offered(call, x, *arguments, out=outputs[0] if len(outputs) == 1 else tuple(outputs))
-        if shapes != [output.shape for output in outputs]:
-            raise TypeError(f"resized its output from {list(shapes[0])} to {list(outputs[0].shape)}")
+        given = [output.detach() for output in outputs]
+        offered(call, x, *arguments, out=given[0] if len(given) == 1 else tuple(given))
+        # PyTorch may give an `out` tensor other strides, and its values then lie by those.
+        for output, result in zip(outputs, given):
+            if (output.shape, output.stride()) != (result.shape, result.stride()):
+                put(output, result.clone())
         return
     results = offered(call, x, *arguments)
     for output, result in zip(outputs, results if isinstance(results, tuple) else [results]):
@@ -95,6 +97,8 @@ def pool3d(x: Tensor, kind: str, ceil_mode: bool, format: str, out: Tensor, **at
         return put(out, offered(F.max_pool3d, x, kernel, stride, padding, 1, ceil_mode))
     if not x.is_floating_point():
         quant = attrs["input_quant"] or {"scale": 1.0, "zero_point": 0}
+        if x.ndim == 4:
+            x, out = x[None], out[None]
         x = torch._make_per_tensor_quantized_tensor(x, quant["scale"], quant["zero_point"])
     elif any(length < k for length, k in zip(x.shape[-3:], kernel)):
         raise NotImplementedError("avg_pool3d takes no input smaller than its kernel, padded or not")

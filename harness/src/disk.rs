@@ -13,12 +13,16 @@ fn draft(path: &Path) -> Result<NamedTempFile> {
     ensure!(!path.is_dir(), "it is a folder");
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     fs::create_dir_all(folder)?;
-    Ok(tempfile::Builder::new().prefix(".opdiff-").permissions(fs::Permissions::from_mode(0o666)).tempfile_in(folder)?)
+    Ok(tempfile::Builder::new()
+        .prefix(".opdiff-")
+        .permissions(fs::Permissions::from_mode(0o666))
+        .tempfile_in(folder)?)
 }
 
 /// Renaming over `/dev/stdout` or a pipe would replace it.
 fn is_stream(path: &Path) -> bool {
-    path.starts_with("/dev") && path.exists() || path.metadata().is_ok_and(|kind| !kind.is_file() && !kind.is_dir())
+    path.starts_with("/dev") && path.exists()
+        || path.metadata().is_ok_and(|kind| !kind.is_file() && !kind.is_dir())
 }
 
 /// Fails now if [`write`] would fail for want of a folder or of permission.

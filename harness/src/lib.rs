@@ -17,7 +17,10 @@
 //!
 //! [`Fuzz`] narrows or lengthens the run, [`replay`] runs case files, and [`serve`] turns kernels into a
 //! worker for the `opdiff` command.
-#![cfg_attr(not(feature = "cli"), allow(dead_code, reason = "the command uses more of the stages than a test does"))]
+#![cfg_attr(
+    not(feature = "cli"),
+    allow(dead_code, reason = "the command uses more of the stages than a test does")
+)]
 
 mod backend;
 #[cfg(feature = "cli")]
@@ -45,7 +48,9 @@ pub use backend::Kernels;
 pub use backend::serve::serve;
 pub use check::Allowance;
 pub use generate::{Layouts, Values};
-pub use opdiff_contract::{Bool, Call, DType, Element, Error, Format, Kernel, Op, Operands, Plan, Spec, Status, View, ViewMut};
+pub use opdiff_contract::{
+    Bool, Call, DType, Element, Error, Format, Kernel, Op, Operands, Plan, Spec, Status, View, ViewMut,
+};
 pub use opdiff_contract::{half, ndarray, num_complex};
 #[cfg(feature = "optimized")]
 pub use opdiff_optimized::{Level, Optimized};
@@ -55,7 +60,10 @@ pub use run::Fuzz;
 
 /// The operators, as their attributes.
 pub mod ops {
-    pub use opdiff_contract::ops::{AdaptiveMaxPool3d, LessEqual, MaxPool3dWithArgmax, Pool3d, PoolKind, Quant, ReduceProd, ReplicationPad};
+    pub use opdiff_contract::ops::{
+        AdaptiveMaxPool3d, LessEqual, MaxPool3dWithArgmax, Pool3d, PoolKind, Quant, ReduceProd,
+        ReplicationPad,
+    };
 }
 
 /// Fuzzes one kernel as [`Fuzz::new`] says.

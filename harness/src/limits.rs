@@ -23,8 +23,14 @@ pub fn set_tensor_bytes(bytes: usize) {
 /// The bytes of a tensor, packed or as laid out, whichever is more.
 pub fn tensor_bytes(spec: &Spec) -> Result<usize> {
     spec.check()?;
-    let (bytes, limit) = (spec.len().max(spec.extent().len()).saturating_mul(spec.dtype.size()), TENSOR_BYTES.load(Ordering::Relaxed));
-    ensure!(bytes <= limit, "{spec} takes {bytes} bytes, over the limit of {limit}; --max-tensor-bytes raises it");
+    let (bytes, limit) = (
+        spec.len().max(spec.extent().len()).saturating_mul(spec.dtype.size()),
+        TENSOR_BYTES.load(Ordering::Relaxed),
+    );
+    ensure!(
+        bytes <= limit,
+        "{spec} takes {bytes} bytes, over the limit of {limit}; --max-tensor-bytes raises it"
+    );
     Ok(bytes)
 }
 

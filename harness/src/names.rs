@@ -4,7 +4,11 @@ use anyhow::{Result, bail};
 use opdiff_contract::{DType, Format};
 
 /// The choice called `given`, in any letter case. `what` says what is being named.
-pub fn pick<T, N: AsRef<str>>(what: &str, given: &str, choices: impl IntoIterator<Item = (N, T)>) -> Result<T> {
+pub fn pick<T, N: AsRef<str>>(
+    what: &str,
+    given: &str,
+    choices: impl IntoIterator<Item = (N, T)>,
+) -> Result<T> {
     let (wanted, mut names) = (given.trim().to_lowercase(), Vec::new());
     for (name, choice) in choices {
         if name.as_ref().eq_ignore_ascii_case(&wanted) {
@@ -33,7 +37,9 @@ pub fn dtype(given: &str) -> Result<DType> {
     match (lower.as_str(), name) {
         ("torch.float", _) => return Ok(DType::F32),
         ("torch.int", _) => return Ok(DType::I32),
-        (_, "float" | "int") => bail!("dtype {given:?} is 32 bits in PyTorch and 64 in NumPy; give the width"),
+        (_, "float" | "int") => {
+            bail!("dtype {given:?} is 32 bits in PyTorch and 64 in NumPy; give the width")
+        }
         _ => {}
     }
     let spelt_out = DType::ALL.iter().flat_map(|&dtype| {
@@ -99,6 +105,7 @@ pub fn listed(items: impl IntoIterator<Item: ToString>) -> String {
 
 /// `text` as one word of a POSIX shell command.
 pub fn quoted(text: &str) -> String {
-    let is_plain = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:,=+@%".contains(c));
+    let is_plain =
+        !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:,=+@%".contains(c));
     if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }

@@ -123,7 +123,8 @@ impl Float {
 
     /// How many representable numbers lie between two, plus one.
     pub fn ulps(self, a: Bits, b: Bits) -> u128 {
-        let rank = |bits| if bits == self.magnitude(bits) { bits as i128 } else { -(self.magnitude(bits) as i128) };
+        let rank =
+            |bits| if bits == self.magnitude(bits) { bits as i128 } else { -(self.magnitude(bits) as i128) };
         rank(a).abs_diff(rank(b))
     }
 }
@@ -163,7 +164,9 @@ impl Class {
 /// The element with each part of `class` replaced.
 pub fn replace(dtype: DType, bits: Bits, class: Class, mut with: impl FnMut(Bits) -> Bits) -> Bits {
     let mut own = parts(dtype, bits);
-    from_parts(dtype, |_| own.next().map_or(0, |part| if Class::of(dtype.part(), part) == class { with(part) } else { part }))
+    from_parts(dtype, |_| {
+        own.next().map_or(0, |part| if Class::of(dtype.part(), part) == class { with(part) } else { part })
+    })
 }
 
 /// The element with subnormals read as zeros of their sign.
@@ -179,7 +182,10 @@ pub fn hex(dtype: DType, bits: Bits) -> String {
 pub fn show(dtype: DType, bits: Bits) -> String {
     match dtype {
         DType::F64 => format!("{:?}", real(dtype, bits)),
-        DType::C64 | DType::C128 => format!("({})", parts(dtype, bits).map(|part| show(dtype.part(), part)).collect::<Vec<_>>().join(", ")),
+        DType::C64 | DType::C128 => format!(
+            "({})",
+            parts(dtype, bits).map(|part| show(dtype.part(), part)).collect::<Vec<_>>().join(", ")
+        ),
         DType::Bool if bits <= 1 => (bits == 1).to_string(),
         _ if dtype.is_float() => format!("{:?}", real(dtype, bits) as f32),
         _ if dtype.is_integer() => integer(dtype, bits).to_string(),

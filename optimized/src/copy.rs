@@ -7,7 +7,8 @@ use std::ptr;
 use fearless_simd::prelude::*;
 use fearless_simd::{u8x16, u16x8, u32x4, u64x2};
 
-use crate::memory::{Sink, Source};
+use crate::memory::{AHEAD, Sink, Source, prefetch};
+use crate::parallel::LINE;
 use crate::simd::baseline;
 use crate::tiles::{Axis, Dims, Odometer, merged, packed_strides};
 
@@ -27,17 +28,28 @@ pub fn unpack(buffer: &[u8], lens: &[usize], size: usize, to: Place<Sink>) {
 /// Roughly the cycles that [`pack`] or [`unpack`] takes for each element of such a box.
 pub fn cost(lens: &[usize], strides: &[isize], size: usize) -> f64 {
     let packed = packed_strides(lens, size);
-    let axes = merged(lens.iter().zip(strides).zip(packed).map(|((&len, &from), to)| Axis { len, strides: [from, to] }));
+    let axes = merged(
+        lens.iter().zip(strides).zip(packed).map(|((&len, &from), to)| Axis { len, strides: [from, to] }),
+    );
     let wide = |axis: &Axis<2>| axis.len * size >= 16;
     match axes.last() {
         Some(inner) if inner.strides[0] == size as isize => size as f64 / 24.0 + 12.0 / inner.len as f64,
-        Some(inner) if wide(inner) && axes.iter().any(|axis| wide(axis) && axis.strides[0] == size as isize) => size as f64 / 8.0,
+        Some(inner)
+            if wide(inner) && axes.iter().any(|axis| wide(axis) && axis.strides[0] == size as isize) =>
+        {
+            size as f64 / 8.0
+        }
         _ => 1.5,
     }
 }
 
 /// Copies a non-empty box of elements of `size` bytes.
-pub fn copy((source, from, from_strides): Place<Source>, (sink, to, to_strides): Place<Sink>, lens: &[usize], size: usize) {
+pub fn copy(
+    (source, from, from_strides): Place<Source>,
+    (sink, to, to_strides): Place<Sink>,
+    lens: &[usize],
+    size: usize,
+) {
     let reach = |strides: &[isize]| {
         let spans = lens.iter().zip(strides).map(|(&len, &stride)| (len as isize - 1) * stride);
         spans.fold((0, size), |(low, len), span| (low + span.min(0), len + span.unsigned_abs()))
@@ -52,12 +64,18 @@ pub fn copy((source, from, from_strides): Place<Source>, (sink, to, to_strides):
         if to_stride < 0 {
             from = from.wrapping_offset((len as isize - 1) * from_stride);
         }
-        axes.push(Axis { len, strides: [if to_stride < 0 { -from_stride } else { from_stride }, to_stride.abs()] });
+        axes.push(Axis {
+            len,
+            strides: [if to_stride < 0 { -from_stride } else { from_stride }, to_stride.abs()],
+        });
     }
     axes.sort_unstable_by_key(|axis| Reverse(axis.strides[1]));
     let mut axes = merged(axes);
     // Elements that follow each other on both sides move as one.
-    let unit = axes.last().filter(|inner| inner.strides == [size as isize; 2]).map_or(size, |inner| inner.len * size);
+    let unit = axes
+        .last()
+        .filter(|inner| inner.strides == [size as isize; 2])
+        .map_or(size, |inner| inner.len * size);
     if unit != size {
         axes.pop();
     }
@@ -78,7 +96,12 @@ const NO_AXIS: Axis<2> = Axis { len: 1, strides: [0; 2] };
 
 /// Calls `visit` with the addresses of each element of the box.
 #[inline(always)]
-fn for_each(from: *const u8, to: *mut u8, mut axes: Dims<Axis<2>>, mut visit: impl FnMut(*const u8, *mut u8)) {
+fn for_each(
+    from: *const u8,
+    to: *mut u8,
+    mut axes: Dims<Axis<2>>,
+    mut visit: impl FnMut(*const u8, *mut u8),
+) {
     let inner = axes.pop().unwrap_or(NO_AXIS);
     let lens: Dims<_> = axes.iter().map(|axis| axis.len).collect();
     let strides = [0, 1].map(|side| axes.iter().map(|axis| axis.strides[side]).collect::<Dims<_>>());
@@ -119,7 +142,8 @@ unsafe fn runs(from: *const u8, to: *mut u8, axes: Dims<Axis<2>>, unit: usize) {
 /// Each element of the box must be `SIZE` bytes that can be read at `from` and written at `to`.
 unsafe fn elements<const SIZE: usize>(from: *const u8, to: *mut u8, mut axes: Dims<Axis<2>>) {
     let inner = axes.pop().unwrap_or(NO_AXIS);
-    let fills_vectors = |axis: &Axis<2>, side: usize| axis.strides[side] == SIZE as isize && axis.len * SIZE >= 16;
+    let fills_vectors =
+        |axis: &Axis<2>, side: usize| axis.strides[side] == SIZE as isize && axis.len * SIZE >= 16;
     if fills_vectors(&inner, 1) && inner.strides[0] == 0 {
         // SAFETY: `inner` is a run of the sink, and `from` an element of the source.
         return for_each(from, to, axes, |from, to| unsafe {
@@ -136,7 +160,14 @@ unsafe fn elements<const SIZE: usize>(from: *const u8, to: *mut u8, mut axes: Di
     }
     // The innermost loop should not be a very short one.
     let second = axes.len().saturating_sub(1);
-    axes.insert(if inner.len < 8 && axes.last().is_some_and(|axis| axis.len > inner.len) { second } else { axes.len() }, inner);
+    axes.insert(
+        if inner.len < 8 && axes.last().is_some_and(|axis| axis.len > inner.len) {
+            second
+        } else {
+            axes.len()
+        },
+        inner,
+    );
     // SAFETY: the caller's promise.
     for_each(from, to, axes, |from, to| unsafe { ptr::copy_nonoverlapping(from, to, SIZE) });
 }
@@ -149,21 +180,30 @@ unsafe fn elements<const SIZE: usize>(from: *const u8, to: *mut u8, mut axes: Di
 /// As for [`elements`]; both axes must be at least 16 bytes long.
 unsafe fn transpose<const SIZE: usize>(from: *const u8, to: *mut u8, written: Axis<2>, read: Axis<2>) {
     let side = 16 / SIZE;
-    // Four squares each way use up whole cache lines on both sides. A last square overlaps the one before.
-    let squares = |first: usize, len: usize| (first..len.min(first + 4 * side)).step_by(side).map(move |at| at.min(len - side) as isize);
+    // Four squares at a time fill whole cache lines of the sink. A last square overlaps the one before.
+    let ahead = (4 * side as isize * written.strides[0].abs()).max(AHEAD) * written.strides[0].signum();
     for rows in (0..written.len).step_by(4 * side) {
-        for columns in (0..read.len).step_by(4 * side) {
-            for row in squares(rows, written.len) {
-                for column in squares(columns, read.len) {
-                    let mut square = [[0; 16]; 16];
-                    for (line, at) in square[..side].iter_mut().zip(row..) {
-                        // SAFETY: `side` elements from (at, column) are inside the plane.
-                        *line = unsafe { from.offset(at * written.strides[0] + column * SIZE as isize).cast::<[u8; 16]>().read() };
+        for column in (0..read.len).step_by(side) {
+            let starts_line = (column * SIZE).is_multiple_of(LINE);
+            let column = column.min(read.len - side) as isize;
+            for row in (0..4).map(|square| (rows + square * side).min(written.len - side) as isize) {
+                let mut square = [[0; 16]; 16];
+                for (line, at) in square[..side].iter_mut().zip(row..) {
+                    let address = from.wrapping_offset(at * written.strides[0] + column * SIZE as isize);
+                    if starts_line && (at == row || written.strides[0].unsigned_abs() * side > LINE) {
+                        prefetch(address.wrapping_offset(ahead));
                     }
-                    for (line, at) in transposed::<_, SIZE>(baseline(), square)[..side].iter().zip(column..) {
-                        // SAFETY: `side` elements from (row, at) are inside the plane.
-                        unsafe { to.offset(at * read.strides[1] + row * SIZE as isize).cast::<[u8; 16]>().write(*line) };
-                    }
+                    // SAFETY: `side` elements from (at, column) are inside the plane.
+                    *line = unsafe { address.cast::<[u8; 16]>().read() };
+                }
+                for (line, at) in transposed::<_, SIZE>(baseline(), square)[..side].iter().zip(column..) {
+                    // SAFETY: `side` elements from (row, at) are inside the plane.
+                    unsafe {
+                        to.offset(at * read.strides[1] + row * SIZE as isize).cast::<[u8; 16]>().write(*line)
+                    };
+                }
+                if row as usize + side == written.len {
+                    break;
                 }
             }
         }

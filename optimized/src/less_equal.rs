@@ -39,9 +39,15 @@ pub fn plan(call: &Call<LessEqual>, config: Optimized) -> Box<dyn Job> {
     let (output, dtype) = (&call.outputs[0], call.inputs[0].dtype);
     let size = dtype.size();
     let strides = [&call.inputs[0], &call.inputs[1], output].map(byte_strides);
-    let along = |axis: usize, own: &Dims<isize>| (axis + own.len()).checked_sub(output.rank()).map_or(0, |axis| own[axis]);
-    let mut axes: Dims<_> =
-        output.shape.iter().enumerate().map(|(axis, &len)| Axis { len, strides: strides.each_ref().map(|own| along(axis, own)) }).collect();
+    let along = |axis: usize, own: &Dims<isize>| {
+        (axis + own.len()).checked_sub(output.rank()).map_or(0, |axis| own[axis])
+    };
+    let mut axes: Dims<_> = output
+        .shape
+        .iter()
+        .enumerate()
+        .map(|(axis, &len)| Axis { len, strides: strides.each_ref().map(|own| along(axis, own)) })
+        .collect();
     axes.sort_by_key(|axis| Reverse(axis.strides[2].abs()));
     let mut axes = merged(axes);
     while axes.len() < 2 {
@@ -52,7 +58,8 @@ pub fn plan(call: &Call<LessEqual>, config: Optimized) -> Box<dyn Job> {
     let flat = axes[last].len < BLOCK.min(elements);
     // An operand that is contiguous along another axis is read in squares.
     let is_across = |axis: &Axis<3>| {
-        (0..2).any(|side| axis.strides[side] == size as isize && axes[last].strides[side].unsigned_abs() > size)
+        (0..2)
+            .any(|side| axis.strides[side] == size as isize && axes[last].strides[side].unsigned_abs() > size)
     };
     let across = axes.iter().position(is_across);
     if let Some(across) = across {
@@ -62,17 +69,32 @@ pub fn plan(call: &Call<LessEqual>, config: Optimized) -> Box<dyn Job> {
     let (path, tiles) = if flat {
         ("short-rows", Tiles::of_at_most(&lens, elements))
     } else {
-        let packs = axes[last].strides.iter().zip([size, size, 1]).any(|(&stride, size)| stride != 0 && stride != size as isize);
+        let packs = axes[last]
+            .strides
+            .iter()
+            .zip([size, size, 1])
+            .any(|(&stride, size)| stride != 0 && stride != size as isize);
         let elements = if packs && across.is_none() { elements } else { 8 * elements };
         let mut shape: Dims<_> = lens.iter().map(|_| 1).collect();
-        shape[last] = lens[last].min(if across.is_some() { elements.isqrt().next_power_of_two() } else { elements });
+        shape[last] =
+            lens[last].min(if across.is_some() { elements.isqrt().next_power_of_two() } else { elements });
         shape[last - 1] = lens[last - 1].min(elements / shape[last]);
         (if across.is_some() { "transposed" } else { "rows" }, Tiles::new(&lens, &shape))
     };
     let buffers = [size, size, 1].map(|size| size * tiles.elements());
     let team = Team::new(config.threads_for(output.len().saturating_mul(size + 1)), tiles.count(), &buffers);
     let strides = [0, 1, 2].map(|tensor| axes.iter().map(|axis| axis.strides[tensor]).collect());
-    Box::new(Comparison { level: config.level, compare: kernel(dtype), size, strides, tiles, flat, path, buffers, team })
+    Box::new(Comparison {
+        level: config.level,
+        compare: kernel(dtype),
+        size,
+        strides,
+        tiles,
+        flat,
+        path,
+        buffers,
+        team,
+    })
 }
 
 /// A buffer, and which box of its operand it holds.
@@ -102,7 +124,14 @@ impl Comparison {
         Some(Rows { memory, first: offset(&tile.start, strides), pitch: strides[strides.len() - 2], bytes })
     }
 
-    fn operand<'a>(&self, source: Source<'a>, side: usize, tile: &Tile, len: usize, packed: &'a mut Packed) -> Rows<Source<'a>> {
+    fn operand<'a>(
+        &self,
+        source: Source<'a>,
+        side: usize,
+        tile: &Tile,
+        len: usize,
+        packed: &'a mut Packed,
+    ) -> Rows<Source<'a>> {
         self.in_place(source, side, tile, len).unwrap_or_else(|| {
             let strides = &self.strides[side];
             let wanted = (offset(&tile.start, strides), tile.lens.clone());
@@ -110,7 +139,12 @@ impl Comparison {
                 pack((source, wanted.0, strides), &tile.lens, self.size, packed.buffer);
                 packed.holds = Some(wanted);
             }
-            Rows { memory: Source::buffer(packed.buffer), first: 0, pitch: (len * self.size) as isize, bytes: len * self.size }
+            Rows {
+                memory: Source::buffer(packed.buffer),
+                first: 0,
+                pitch: (len * self.size) as isize,
+                bytes: len * self.size,
+            }
         })
     }
 
@@ -123,15 +157,26 @@ impl Comparison {
             let b = self.operand(inputs[1], 1, &tile, len, &mut packed_b);
             let compare_into = |out: Rows<Sink>| {
                 for row in 0..(tile.elements() / len) as isize {
-                    let [a, b] = [&a, &b].map(|rows| rows.memory.run(rows.first + row * rows.pitch, rows.bytes));
+                    let [a, b] =
+                        [&a, &b].map(|rows| rows.memory.run(rows.first + row * rows.pitch, rows.bytes));
                     (self.compare)(self.level, a, b, out.memory.run(out.first + row * out.pitch, len));
                 }
             };
             if let Some(out) = self.in_place(output, 2, &tile, len) {
                 compare_into(out);
             } else {
-                compare_into(Rows { memory: Sink::buffer(results), first: 0, pitch: len as isize, bytes: len });
-                unpack(results, &tile.lens, 1, (output, offset(&tile.start, &self.strides[2]), &self.strides[2]));
+                compare_into(Rows {
+                    memory: Sink::buffer(results),
+                    first: 0,
+                    pitch: len as isize,
+                    bytes: len,
+                });
+                unpack(
+                    results,
+                    &tile.lens,
+                    1,
+                    (output, offset(&tile.start, &self.strides[2]), &self.strides[2]),
+                );
             }
         }
     }
@@ -215,7 +260,12 @@ fn compare<T: Pod>(a: &[T], b: &[T], out: &mut [u8], le: impl Fn(T, T) -> bool) 
 #[inline(always)]
 fn block<T: Pod>(row: &[T], at: usize) -> [T; BLOCK] {
     for line in 0..BLOCK * size_of::<T>() / LINE {
-        prefetch(row.as_ptr().wrapping_add(at).cast::<u8>().wrapping_add(line * LINE + crate::memory::AHEAD as usize));
+        prefetch(
+            row.as_ptr()
+                .wrapping_add(at)
+                .cast::<u8>()
+                .wrapping_add(line * LINE + crate::memory::AHEAD as usize),
+        );
     }
     *row[at..].first_chunk().expect("blocks lie inside the row")
 }

@@ -28,8 +28,12 @@ mod product;
 mod simd;
 mod tiles;
 
-use opdiff_contract::ops::{AdaptiveMaxPool3d, LessEqual, MaxPool3dWithArgmax, Pool3d, ReduceProd, ReplicationPad};
-pub use opdiff_contract::{Bool, Call, DType, Element, Error, Format, Kernel, Op, Operands, Plan, Spec, Status, View, ViewMut};
+use opdiff_contract::ops::{
+    AdaptiveMaxPool3d, LessEqual, MaxPool3dWithArgmax, Pool3d, ReduceProd, ReplicationPad,
+};
+pub use opdiff_contract::{
+    Bool, Call, DType, Element, Error, Format, Kernel, Op, Operands, Plan, Spec, Status, View, ViewMut,
+};
 pub use opdiff_contract::{half, ndarray, num_complex, ops};
 pub use simd::Level;
 

@@ -40,10 +40,14 @@ impl Extent {
     }
 
     #[inline(always)]
+    fn holds(self, at: isize, len: usize) -> bool {
+        ((self.origin + at) as usize) < (self.len + 1).saturating_sub(len)
+    }
+
+    #[inline(always)]
     fn address(self, at: isize, len: usize) -> *mut u8 {
-        let start = (self.origin + at) as usize;
-        assert!(start <= self.len && len <= self.len - start, "access outside a tensor");
-        self.lowest.wrapping_add(start)
+        assert!(self.holds(at, len), "access outside a tensor");
+        self.lowest.wrapping_offset(self.origin + at)
     }
 }
 
@@ -72,15 +76,36 @@ impl<'a> Source<'a> {
         unsafe { slice::from_raw_parts(self.address(at, len), len) }
     }
 
+    #[inline(always)]
+    pub fn holds(self, at: isize, len: usize) -> bool {
+        self.0.holds(at, len)
+    }
+
+    /// `count` runs of `len` bytes, `step` apart, for the price of checking the first and the last.
+    #[inline(always)]
+    pub fn runs(self, at: isize, step: isize, count: usize, len: usize) -> impl Iterator<Item = &'a [u8]> {
+        let mut next = self.address(at, len);
+        self.address(at + (count as isize - 1) * step, len);
+        (0..count).map(
+            #[inline(always)]
+            move |_| {
+                // SAFETY: the run lies between two that are inside the extent.
+                let run = unsafe { slice::from_raw_parts(next, len) };
+                next = next.wrapping_offset(step);
+                run
+            },
+        )
+    }
+
     /// For a dense tensor or a buffer: fills `into` from `at` on. Bytes outside the extent read as zero.
     #[inline(always)]
     pub fn read(self, at: isize, into: &mut [u8]) {
-        let start = (self.0.origin + at) as usize;
-        if start < (self.0.len + 1).saturating_sub(into.len()) {
-            // SAFETY: the comparison keeps the whole run inside the extent.
-            into.copy_from_slice(unsafe { slice::from_raw_parts(self.0.lowest.add(start), into.len()) });
+        if self.holds(at, into.len()) {
+            into.copy_from_slice(self.run(at, into.len()));
         } else {
-            into.copy_from_slice(&read_edge(self.run(-self.0.origin, self.0.len), start as isize)[..into.len()]);
+            into.copy_from_slice(
+                &read_edge(self.run(-self.0.origin, self.0.len), self.0.origin + at)[..into.len()],
+            );
         }
     }
 
@@ -108,7 +133,8 @@ fn read_edge(bytes: &[u8], start: isize) -> [u8; 64] {
     let mut line = [0; 64];
     let (from, to) = (start.max(0), (start + 64).min(bytes.len() as isize));
     if from < to {
-        line[(from - start) as usize..(to - start) as usize].copy_from_slice(&bytes[from as usize..to as usize]);
+        line[(from - start) as usize..(to - start) as usize]
+            .copy_from_slice(&bytes[from as usize..to as usize]);
     }
     line
 }

@@ -38,7 +38,13 @@ impl Axis {
         let (before, last_input, last_output) = (i128::from(before), input as i128 - 1, len as i128 - 1);
         let start = before.clamp(0, last_output);
         let last = (before + last_input).clamp(0, last_output);
-        Self { copied: (start as usize, last as usize + 1), first: (start - before).clamp(0, last_input) as usize, len, from, to }
+        Self {
+            copied: (start as usize, last as usize + 1),
+            first: (start - before).clamp(0, last_input) as usize,
+            len,
+            from,
+            to,
+        }
     }
 
     fn is_plain(&self) -> bool {
@@ -68,12 +74,16 @@ pub fn plan(call: &Call<ReplicationPad>, config: Optimized) -> Box<dyn Job> {
 pub fn pad(padding: &[i64], input: &Spec, output: &Spec, config: Optimized) -> Box<dyn Job> {
     let (size, from, to) = (input.dtype.size(), byte_strides(input), byte_strides(output));
     let before = |axis: usize| padding.get(2 * (input.rank() - 1 - axis)).copied().unwrap_or(0);
-    let mut sorted: Dims<_> =
-        (0..input.rank()).map(|axis| Axis::new(input.shape[axis], output.shape[axis], before(axis), from[axis], to[axis])).collect();
+    let mut sorted: Dims<_> = (0..input.rank())
+        .map(|axis| Axis::new(input.shape[axis], output.shape[axis], before(axis), from[axis], to[axis]))
+        .collect();
     sorted.sort_by_key(|axis| Reverse(if axis.len == 1 { usize::MAX } else { axis.to.unsigned_abs() }));
     let mut axes = Dims::<Axis>::new();
     for axis in sorted {
-        let follows = |outer: &Axis| [outer.from, outer.to] == [axis.from, axis.to].map(|stride| stride.wrapping_mul(axis.len as isize));
+        let follows = |outer: &Axis| {
+            [outer.from, outer.to]
+                == [axis.from, axis.to].map(|stride| stride.wrapping_mul(axis.len as isize))
+        };
         match axes.last_mut() {
             Some(outer) if outer.is_plain() && axis.is_plain() && follows(outer) => {
                 let len = outer.len * axis.len;
@@ -90,7 +100,13 @@ pub fn pad(padding: &[i64], input: &Spec, output: &Spec, config: Optimized) -> B
         return Box::new(table);
     }
     let tiles = Tiles::of_at_most(&lens(&axes), 4 * config.tile_bytes / size);
-    Box::new(Regions { team: Team::new(threads, tiles.count(), &[]), to: axes.iter().map(|axis| axis.to).collect(), axes, size, tiles })
+    Box::new(Regions {
+        team: Team::new(threads, tiles.count(), &[]),
+        to: axes.iter().map(|axis| axis.to).collect(),
+        axes,
+        size,
+        tiles,
+    })
 }
 
 struct Regions {
@@ -127,7 +143,9 @@ impl Regions {
 impl Job for Regions {
     fn run(&self, inputs: &[Source], outputs: &[Sink], workspace: &mut [u8]) {
         self.team.run(workspace, &|numbers, _| {
-            numbers.for_each(|number| self.copy_tile(inputs[0], outputs[0], &mut self.tiles.get(number), &mut Dims::new()));
+            numbers.for_each(|number| {
+                self.copy_tile(inputs[0], outputs[0], &mut self.tiles.get(number), &mut Dims::new())
+            });
         });
     }
 
@@ -170,7 +188,8 @@ impl Table {
             return None;
         }
         let block_bytes = bytes_from(split);
-        let elements = (0..block_bytes / size).map(|flat| source(&axes[split..], &unravel(flat, &lens[split..])));
+        let elements =
+            (0..block_bytes / size).map(|flat| source(&axes[split..], &unravel(flat, &lens[split..])));
         let sources: Vec<_> = elements.flat_map(|start| start..start + size as isize).collect();
 
         let (mut pieces, mut to) = (Vec::new(), 0);
@@ -208,7 +227,12 @@ impl Table {
                     input.prefetch(from + piece.from + AHEAD);
                     prefetch(out.as_ptr().wrapping_add(to + piece.to + AHEAD as usize));
                     let vector = load(simd, input, from + piece.from, bytes::<S>());
-                    store::<S>(vector.swizzle_dyn(get(simd, &piece.picks, 0)), bytes::<S>(), out, to + piece.to);
+                    store::<S>(
+                        vector.swizzle_dyn(get(simd, &piece.picks, 0)),
+                        bytes::<S>(),
+                        out,
+                        to + piece.to,
+                    );
                 }
                 to += self.block_bytes;
             }
@@ -218,7 +242,10 @@ impl Table {
 
 impl Job for Table {
     fn run(&self, inputs: &[Source], outputs: &[Sink], workspace: &mut [u8]) {
-        self.team.run(workspace, &|blocks, _| dispatch!(self.level, simd => self.build(simd, inputs[0], outputs[0], blocks)));
+        self.team.run(
+            workspace,
+            &|blocks, _| dispatch!(self.level, simd => self.build(simd, inputs[0], outputs[0], blocks)),
+        );
     }
 
     fn workspace_bytes(&self) -> usize {

@@ -24,7 +24,9 @@ pub fn merged<const N: usize>(axes: impl IntoIterator<Item = Axis<N>>) -> Dims<A
     let mut merged = Dims::<Axis<N>>::new();
     for axis in axes.into_iter().filter(|axis| axis.len != 1) {
         match merged.last_mut() {
-            Some(outer) if outer.strides == axis.strides.map(|stride| stride.wrapping_mul(axis.len as isize)) => {
+            Some(outer)
+                if outer.strides == axis.strides.map(|stride| stride.wrapping_mul(axis.len as isize)) =>
+            {
                 *outer = Axis { len: outer.len * axis.len, ..axis };
             }
             _ => merged.push(axis),

@@ -11,7 +11,9 @@ mod reduce_prod;
 mod replication_pad;
 mod volume;
 
-use opdiff_contract::ops::{AdaptiveMaxPool3d, LessEqual, MaxPool3dWithArgmax, Pool3d, ReduceProd, ReplicationPad};
+use opdiff_contract::ops::{
+    AdaptiveMaxPool3d, LessEqual, MaxPool3dWithArgmax, Pool3d, ReduceProd, ReplicationPad,
+};
 use opdiff_contract::{Call, DType, Error, Kernel, Plan};
 
 /// The kernel whose answers are right by definition. It implements [`Kernel`] for every operator.

@@ -11,7 +11,8 @@ use crate::volume::{Taps, ncdhw, scan};
 /// and the last NaN. The value keeps its own bits.
 pub fn maximum<T: Float>(taps: impl Iterator<Item = (T, usize)>) -> (T, usize) {
     let wins = |later: f32, best: f32| later > best || later.is_nan();
-    taps.reduce(|best, tap| if wins(tap.0.widen(), best.0.widen()) { tap } else { best }).expect("every window has a tap")
+    taps.reduce(|best, tap| if wins(tap.0.widen(), best.0.widen()) { tap } else { best })
+        .expect("every window has a tap")
 }
 
 /// Writes the maximum of each window and its index. `window(axis, o)` gives the taps of output `o`.
@@ -30,16 +31,23 @@ fn pool<T: Float>(mut operands: Operands, window: impl Fn(usize, i128) -> Taps) 
 
     let mut found = Vec::new();
     for ((n, c, d, h, w), value) in ncdhw(operands.outputs[0].array::<T>()?, format).indexed_iter_mut() {
-        let (best, index) = maximum(scan(&input, n, c, [window(0, d as i128), window(1, h as i128), window(2, w as i128)]));
+        let (best, index) =
+            maximum(scan(&input, n, c, [window(0, d as i128), window(1, h as i128), window(2, w as i128)]));
         *value = best;
         found.push(index);
     }
 
     let indices = &mut operands.outputs[1];
     if indices.spec().dtype == DType::I32 {
-        ncdhw(indices.array::<i32>()?, format).iter_mut().zip(found).for_each(|(out, index)| *out = index as i32);
+        ncdhw(indices.array::<i32>()?, format)
+            .iter_mut()
+            .zip(found)
+            .for_each(|(out, index)| *out = index as i32);
     } else {
-        ncdhw(indices.array::<i64>()?, format).iter_mut().zip(found).for_each(|(out, index)| *out = index as i64);
+        ncdhw(indices.array::<i64>()?, format)
+            .iter_mut()
+            .zip(found)
+            .for_each(|(out, index)| *out = index as i64);
     }
     Ok(())
 }

@@ -24,7 +24,9 @@ pub fn run(op: &Pool3d, operands: Operands) -> Result<(), Error> {
 type Window<'a, T> = &'a mut dyn Iterator<Item = (T, usize)>;
 
 fn of_floats<T: Float>(op: &Pool3d, taps: Window<T>, divisor: f32) -> T {
-    let mean = |taps: Window<T>, term: fn(f32) -> f32| taps.fold(0.0, |sum, (x, _)| sum + term(x.widen())) * (1.0 / divisor);
+    let mean = |taps: Window<T>, term: fn(f32) -> f32| {
+        taps.fold(0.0, |sum, (x, _)| sum + term(x.widen())) * (1.0 / divisor)
+    };
     match op.kind {
         PoolKind::Avg => T::round(mean(taps, |x| x)),
         PoolKind::L2 => T::round(mean(taps, |x| x * x).sqrt()),
@@ -44,7 +46,11 @@ fn of_codes<T: Into<i64>>(op: &Pool3d, taps: Window<T>, divisor: f32) -> f32 {
     scaled.round_ties_even() + output.zero_point as f32
 }
 
-fn pool<T: Element>(op: &Pool3d, mut operands: Operands, reduce: fn(&Pool3d, Window<T>, f32) -> T) -> Result<(), Error> {
+fn pool<T: Element>(
+    op: &Pool3d,
+    mut operands: Operands,
+    reduce: fn(&Pool3d, Window<T>, f32) -> T,
+) -> Result<(), Error> {
     let spec = operands.inputs[0].spec();
     let (format, size) = (spec.format, size(spec));
     let input = ncdhw(operands.inputs[0].array::<T>()?, format);
@@ -60,10 +66,12 @@ fn pool<T: Element>(op: &Pool3d, mut operands: Operands, reduce: fn(&Pool3d, Win
 fn window(op: &Pool3d, axis: usize, len: i128, o: i128) -> (Taps, i128) {
     let kernel = along(&op.kernel, axis).unwrap_or(len);
     let stride = along(&op.stride, axis).unwrap_or(kernel);
-    let [before, after] = [&op.pad_before, &op.pad_after].map(|list| along(list, axis).expect("1 or 3 values"));
+    let [before, after] =
+        [&op.pad_before, &op.pad_after].map(|list| along(list, axis).expect("1 or 3 values"));
     let first = o * stride - before;
     let taps = Taps { start: first.max(0), end: (first + kernel).min(len), step: 1 };
     // What ceil mode hangs over the padding never counts.
-    let counted = if op.exclude_padding { taps.end - taps.start } else { (first + kernel).min(len + after) - first };
+    let counted =
+        if op.exclude_padding { taps.end - taps.start } else { (first + kernel).min(len + after) - first };
     (taps, counted)
 }

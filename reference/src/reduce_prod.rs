@@ -18,7 +18,9 @@ pub fn run(op: &ReduceProd, operands: Operands) -> Result<(), Error> {
     }
     macro_rules! complex {
         ($part:ty, $canonical:ident) => {{
-            let times = |x: Complex<$part>, y: Complex<$part>| Complex::new(x.re * y.re - x.im * y.im, x.re * y.im + x.im * y.re);
+            let times = |x: Complex<$part>, y: Complex<$part>| {
+                Complex::new(x.re * y.re - x.im * y.im, x.re * y.im + x.im * y.re)
+            };
             let canonical = |z: Complex<$part>| Complex::new($canonical(z.re), $canonical(z.im));
             reduce(op, operands, Complex::new(1.0, 0.0), identity, times, canonical)
         }};
@@ -62,7 +64,9 @@ where
     let mut output = operands.outputs[0].array::<T>()?;
     let rank = input.ndim();
     let is_reduced = |axis: &usize| {
-        op.axes.as_ref().is_none_or(|axes| axes.iter().any(|listed| listed.rem_euclid(rank as i64) == *axis as i64))
+        op.axes
+            .as_ref()
+            .is_none_or(|axes| axes.iter().any(|listed| listed.rem_euclid(rank as i64) == *axis as i64))
     };
     let (reduced, kept): (Vec<_>, Vec<_>) = (0..rank).partition(is_reduced);
     if reduced.is_empty() {

@@ -36,8 +36,15 @@ impl Taps {
 }
 
 /// The elements of a window of volume (n, c), D outermost and W innermost, each with its index.
-pub fn scan<T: Copy>(input: &ArrayView5<T>, n: usize, c: usize, window: [Taps; 3]) -> impl Iterator<Item = (T, usize)> {
+pub fn scan<T: Copy>(
+    input: &ArrayView5<T>,
+    n: usize,
+    c: usize,
+    window: [Taps; 3],
+) -> impl Iterator<Item = (T, usize)> {
     let (_, _, _, height, width) = input.dim();
     let rows = window[0].positions().flat_map(move |d| window[1].positions().map(move |h| (d, h)));
-    rows.flat_map(move |(d, h)| window[2].positions().map(move |w| (input[[n, c, d, h, w]], (d * height + h) * width + w)))
+    rows.flat_map(move |(d, h)| {
+        window[2].positions().map(move |w| (input[[n, c, d, h, w]], (d * height + h) * width + w))
+    })
 }

@@ -41,7 +41,8 @@ impl Op for AdaptiveMaxPool3d {
     const DTYPES: &'static [DType] = &[DType::F32, DType::F16, DType::BF16];
     const ATTRIBUTES: &'static [Attribute] =
         &[Attribute::required("output_size", Form::Ints), Attribute::optional("index_dtype", Form::DType)];
-    const FACTS: &'static [&'static str] = &["channels", "depth", "height", "width", "divides_evenly"];
+    const FACTS: &'static [&'static str] =
+        &["channels", "channels_innermost", "depth", "height", "width", "divides_evenly"];
 
     fn infer(&self, inputs: &[Spec]) -> Result<Vec<Spec>, Error> {
         let (volumes, size) = self.resolve(inputs)?;

@@ -28,11 +28,23 @@ impl Op for LessEqual {
 
     fn infer(&self, inputs: &[Spec]) -> Result<Vec<Spec>, Error> {
         let [a, b] = checked_inputs::<Self, 2>(inputs)?;
-        require!(a.dtype == b.dtype, "dtype", "both inputs need one dtype, got {} and {}; cast one first", a.dtype, b.dtype);
+        require!(
+            a.dtype == b.dtype,
+            "dtype",
+            "both inputs need one dtype, got {} and {}; cast one first",
+            a.dtype,
+            b.dtype
+        );
         let (longer, shorter) = if a.rank() < b.rank() { (b, a) } else { (a, b) };
         let mut shape = longer.shape.clone();
         for (len, &other) in shape.iter_mut().rev().zip(shorter.shape.iter().rev()) {
-            require!(*len == other || *len == 1 || other == 1, "shape", "{:?} and {:?} do not broadcast", a.shape, b.shape);
+            require!(
+                *len == other || *len == 1 || other == 1,
+                "shape",
+                "{:?} and {:?} do not broadcast",
+                a.shape,
+                b.shape
+            );
             if *len == 1 {
                 *len = other;
             }

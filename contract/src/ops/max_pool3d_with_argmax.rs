@@ -61,7 +61,7 @@ impl Op for MaxPool3dWithArgmax {
         Attribute::optional("ceil_mode", Form::Flag),
         Attribute::optional("index_dtype", Form::DType),
     ];
-    const FACTS: &'static [&'static str] = &["channels", "depth", "height", "width"];
+    const FACTS: &'static [&'static str] = &["channels", "channels_innermost", "depth", "height", "width"];
 
     fn infer(&self, inputs: &[Spec]) -> Result<Vec<Spec>, Error> {
         let [input] = checked_inputs::<Self, 1>(inputs)?;
@@ -77,7 +77,14 @@ impl Op for MaxPool3dWithArgmax {
             let (k, pad, step) = (kernel[axis], padding[axis], dilation[axis]);
             require!(pad <= k / 2, "padding", "at most half the kernel of {k}, got {pad}");
             let reach = step * (k - 1) + 1;
-            let slide = Slide { len, before: pad, after: pad, reach, stride: stride[axis], ceil_mode: self.ceil_mode };
+            let slide = Slide {
+                len,
+                before: pad,
+                after: pad,
+                reach,
+                stride: stride[axis],
+                ceil_mode: self.ceil_mode,
+            };
             size[axis] = slide.windows()?;
             // Taps can step over the input only if they are further apart than it is long, and
             // then there is room for just one window.

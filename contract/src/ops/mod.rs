@@ -95,7 +95,14 @@ fn checked_inputs<O: Op, const N: usize>(inputs: &[Spec]) -> Result<&[Spec; N], 
     for input in inputs {
         input.check()?;
         let names = || O::DTYPES.iter().map(|dtype| dtype.name()).collect::<Vec<_>>().join(", ");
-        require!(O::DTYPES.contains(&input.dtype), "dtype", "{} takes {}; got {}", O::NAME, names(), input.dtype);
+        require!(
+            O::DTYPES.contains(&input.dtype),
+            "dtype",
+            "{} takes {}; got {}",
+            O::NAME,
+            names(),
+            input.dtype
+        );
     }
     Ok(inputs)
 }

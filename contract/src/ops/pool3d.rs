@@ -45,7 +45,9 @@ impl Quant {
 fn number_or_word<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f32, D::Error> {
     let value = Value::deserialize(deserializer)?;
     let number = value.as_f64().or_else(|| value.as_str()?.parse().ok());
-    number.map(|number| number as f32).ok_or_else(|| serde::de::Error::custom(format!("{value} is not a number")))
+    number
+        .map(|number| number as f32)
+        .ok_or_else(|| serde::de::Error::custom(format!("{value} is not a number")))
 }
 
 /// Max, average or L2 pooling over sliding windows. Lists hold one value, or three for D, H, W.
@@ -105,11 +107,23 @@ impl Pool3d {
         for (name, quant) in [("input_quant", self.input_quant), ("output_quant", self.output_quant)] {
             let Some(Quant { scale, zero_point }) = quant else { continue };
             require!(!dtype.is_float(), name, "only for u8 and i8, got {dtype}");
-            require!(scale.is_normal() && scale.is_sign_positive(), name, "the scale must be positive and normal, got {scale:?}");
-            require!(codes.contains(&zero_point), name, "the zero point must be in {codes:?}, got {zero_point}");
+            require!(
+                scale.is_normal() && scale.is_sign_positive(),
+                name,
+                "the scale must be positive and normal, got {scale:?}"
+            );
+            require!(
+                codes.contains(&zero_point),
+                name,
+                "the zero point must be in {codes:?}, got {zero_point}"
+            );
         }
         let [input, output] = self.quants().map(|quant| quant.scale);
-        require!((input / output).is_finite(), "output_quant", "the ratio {input:?} / {output:?} of the scales overflows");
+        require!(
+            (input / output).is_finite(),
+            "output_quant",
+            "the ratio {input:?} / {output:?} of the scales overflows"
+        );
         Ok(())
     }
 
@@ -155,7 +169,8 @@ impl Op for Pool3d {
         Attribute::optional("input_quant", Form::Quant),
         Attribute::optional("output_quant", Form::Quant),
     ];
-    const FACTS: &'static [&'static str] = &["channels", "depth", "height", "width", "drops_last_window", "requantizes"];
+    const FACTS: &'static [&'static str] =
+        &["channels", "channels_innermost", "depth", "height", "width", "drops_last_window", "requantizes"];
 
     fn infer(&self, inputs: &[Spec]) -> Result<Vec<Spec>, Error> {
         let (volumes, [d, h, w]) = self.resolve(inputs)?;

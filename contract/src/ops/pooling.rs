@@ -38,7 +38,11 @@ impl<'a> Volumes<'a> {
     }
 
     pub fn values_and_indices(&self, index_dtype: DType, size: Triple) -> Result<Vec<Spec>, Error> {
-        require!(matches!(index_dtype, DType::I32 | DType::I64), "index_dtype", "i32 or i64, got {index_dtype}");
+        require!(
+            matches!(index_dtype, DType::I32 | DType::I64),
+            "index_dtype",
+            "i32 or i64, got {index_dtype}"
+        );
         let volume: i128 = self.size().iter().product();
         let reaches = index_dtype == DType::I64 || volume <= i32::MAX.into();
         require!(reaches, "index_dtype", "i32 needs D*H*W <= {}, got {volume}", i32::MAX);
@@ -46,10 +50,12 @@ impl<'a> Volumes<'a> {
     }
 
     pub fn facts(&self) -> Facts {
-        let channel_axis = if self.spec.format == Format::NDHWC { self.depth_axis + 3 } else { self.depth_axis - 1 };
+        let channel_axis =
+            if self.spec.format == Format::NDHWC { self.depth_axis + 3 } else { self.depth_axis - 1 };
         let [depth, height, width] = self.size();
         Facts::default()
             .with("channels", self.spec.shape[channel_axis])
+            .with("channels_innermost", self.spec.strides[channel_axis] == 1)
             .with("depth", depth)
             .with("height", height)
             .with("width", width)
@@ -58,7 +64,11 @@ impl<'a> Volumes<'a> {
 
 /// Reads a list of 1 or 3 values, each at least `least`. It may be empty if there is a `default`.
 pub fn triple(name: &str, list: &[i64], least: i64, default: Option<Triple>) -> Result<Triple, Error> {
-    require!(list.iter().all(|&value| value >= least), name, "each value must be at least {least}, got {list:?}");
+    require!(
+        list.iter().all(|&value| value >= least),
+        name,
+        "each value must be at least {least}, got {list:?}"
+    );
     match (list, default) {
         ([], Some(default)) => Ok(default),
         (&[all], _) => Ok([all.into(); 3]),
@@ -70,7 +80,11 @@ pub fn triple(name: &str, list: &[i64], least: i64, default: Option<Triple>) -> 
 
 pub fn check_window_size(kernel: Triple) -> Result<(), Error> {
     let taps = kernel.iter().fold(1i128, |taps, &len| taps.saturating_mul(len));
-    require!(i64::try_from(taps).is_ok(), "kernel", "a window of {kernel:?} has more taps than fit in an i64");
+    require!(
+        i64::try_from(taps).is_ok(),
+        "kernel",
+        "a window of {kernel:?} has more taps than fit in an i64"
+    );
     Ok(())
 }
 
@@ -90,7 +104,12 @@ impl Slide {
     pub fn windows(&self) -> Result<i128, Error> {
         let windows = self.last_window() + 1 - i128::from(self.drops_last_window());
         let padded = self.len + self.before + self.after;
-        require!(windows >= 1, "kernel", "a window reaching {} does not fit a padded axis of {padded}", self.reach);
+        require!(
+            windows >= 1,
+            "kernel",
+            "a window reaching {} does not fit a padded axis of {padded}",
+            self.reach
+        );
         Ok(windows)
     }
 

@@ -27,7 +27,8 @@ impl sealed::Sealed for ReduceProd {}
 
 impl Op for ReduceProd {
     const NAME: &'static str = "reduce_prod";
-    const DTYPES: &'static [DType] = &[F64, F32, F16, BF16, I8, I16, I32, I64, U8, U16, U32, U64, Bool, C64, C128];
+    const DTYPES: &'static [DType] =
+        &[F64, F32, F16, BF16, I8, I16, I32, I64, U8, U16, U32, U64, Bool, C64, C128];
     const ATTRIBUTES: &'static [Attribute] =
         &[Attribute::optional("axes", Form::Ints), Attribute::optional("keep_dims", Form::Flag)];
 
@@ -41,7 +42,8 @@ impl Op for ReduceProd {
             let repeated = std::mem::replace(&mut reduced[axis.rem_euclid(rank) as usize], true);
             require!(!repeated, "axes", "{axis} names an axis for the second time");
         }
-        let kept = |(&len, reduced): (&usize, bool)| if reduced { self.keep_dims.then_some(1) } else { Some(len) };
+        let kept =
+            |(&len, reduced): (&usize, bool)| if reduced { self.keep_dims.then_some(1) } else { Some(len) };
         let shape: Vec<_> = input.shape.iter().zip(reduced).filter_map(kept).collect();
         checked_outputs(vec![Spec::new(input.dtype, shape)])
     }

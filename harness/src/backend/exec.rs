@@ -20,7 +20,13 @@ pub struct Program {
 
 impl Program {
     pub fn new(name: &str, command: &str, timeout: Duration) -> Self {
-        let about = About { name: name.into(), variants: vec![String::new()], is_outside: true, is_packed: true, ..About::default() };
+        let about = About {
+            name: name.into(),
+            variants: vec![String::new()],
+            is_outside: true,
+            is_packed: true,
+            ..About::default()
+        };
         Self { about, command: command.into(), timeout }
     }
 }
@@ -41,7 +47,10 @@ impl Session for &Program {
             return Ok(Outcome::Unsupported("a program on files can neither be timed nor only plan".into()));
         };
         let inputs = regions.iter_mut().zip(&job.request.inputs);
-        let inputs = inputs.map(|(region, spec)| Tensor { spec: spec.packed(), ..Tensor::gather(spec.clone(), region.tensor()) });
+        let inputs = inputs.map(|(region, spec)| Tensor {
+            spec: spec.packed(),
+            ..Tensor::gather(spec.clone(), region.tensor())
+        });
         let mut case = Case::new(job.request.op, job.request.attrs(), inputs.collect());
         case.outputs = Some(job.request.outputs.iter().map(|spec| Tensor::blank(spec.clone())).collect());
         let scratch = tempfile::Builder::new().prefix("opdiff-").tempdir()?;
@@ -53,7 +62,12 @@ impl Session for &Program {
         run::check_interrupt()?;
         // The shell's own codes for "not executable" and "not found".
         let could_start = !matches!(ending.status.and_then(|status| status.code()), Some(126 | 127));
-        ensure!(could_start, "backend {} cannot start; give the path of an executable file:{}", self.about.name, ending.printed);
+        ensure!(
+            could_start,
+            "backend {} cannot start; give the path of an executable file:{}",
+            self.about.name,
+            ending.printed
+        );
         match ending.status {
             Some(status) if status.success() => Dumps(scratch.path()).run(variant, job),
             Some(_) => Ok(Outcome::Fault(Kind::Crash, ending.describe())),

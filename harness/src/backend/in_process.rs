@@ -65,7 +65,9 @@ impl Kernels {
     }
 
     pub(crate) fn plan(&self, request: &Request) -> Result<Box<dyn Plan>, Error> {
-        self.planners.get(request.op.name).ok_or_else(|| Error::Unsupported(format!("no kernel for {}", request.op.name)))?(request)
+        self.planners
+            .get(request.op.name)
+            .ok_or_else(|| Error::Unsupported(format!("no kernel for {}", request.op.name)))?(request)
     }
 
     /// Plans and runs one job.
@@ -87,14 +89,20 @@ pub struct InProcess {
 }
 
 impl InProcess {
-    pub fn new(name: &str, variants: Vec<String>, make: impl Fn(usize) -> Kernels + Send + Sync + 'static) -> Self {
+    pub fn new(
+        name: &str,
+        variants: Vec<String>,
+        make: impl Fn(usize) -> Kernels + Send + Sync + 'static,
+    ) -> Self {
         let kernels = make(0);
         let about = About {
             name: name.into(),
             variants,
             ops: kernels.planners.keys().map(|&op| (op.into(), Vec::new())).collect(),
             allow: kernels.allow,
-            memory_checks: ["inputs unchanged", "outputs written in full", "gaps and guard zones"].map(String::from).into(),
+            memory_checks: ["inputs unchanged", "outputs written in full", "gaps and guard zones"]
+                .map(String::from)
+                .into(),
             ..About::default()
         };
         Self { about, make: Box::new(make) }
@@ -122,7 +130,12 @@ impl InProcessSession<'_> {
     }
 
     /// Gives `run` a way to carry out any of the jobs. Calls that are all the same share one plan.
-    fn with_runner(&mut self, variant: usize, jobs: &mut [Job], run: fn(&mut [Job], &Runner) -> Outcome) -> Outcome {
+    fn with_runner(
+        &mut self,
+        variant: usize,
+        jobs: &mut [Job],
+        run: fn(&mut [Job], &Runner) -> Outcome,
+    ) -> Outcome {
         let kernels = self.kernels(variant);
         if jobs.iter().all(|job| job.request.is_same(jobs[0].request)) {
             return caught(|| {
@@ -142,7 +155,8 @@ impl Session for InProcessSession<'_> {
     }
 
     fn run_in_turn(&mut self, variant: usize, jobs: &mut [Job]) -> Result<Outcome> {
-        Ok(self.with_runner(variant, jobs, |jobs, run| jobs.iter_mut().fold(Outcome::done(), |_, job| run(job))))
+        Ok(self
+            .with_runner(variant, jobs, |jobs, run| jobs.iter_mut().fold(Outcome::done(), |_, job| run(job))))
     }
 
     fn run_together(&mut self, variant: usize, jobs: &mut [Job]) -> Result<Outcome> {
@@ -167,9 +181,19 @@ impl Session for InProcessSession<'_> {
 impl Job<'_> {
     pub fn run(&mut self, plan: &dyn Plan, workspace: &mut [u8]) -> Result<(), Error> {
         let mut regions = self.regions.iter_mut().flatten();
-        let inputs = self.request.inputs.iter().zip(&mut regions).map(|(spec, region)| View::from_bytes(spec, region.tensor()));
+        let inputs = self
+            .request
+            .inputs
+            .iter()
+            .zip(&mut regions)
+            .map(|(spec, region)| View::from_bytes(spec, region.tensor()));
         let inputs = inputs.collect::<Result<_, _>>()?;
-        let outputs = self.request.outputs.iter().zip(regions).map(|(spec, region)| ViewMut::from_bytes(spec, region.tensor()));
+        let outputs = self
+            .request
+            .outputs
+            .iter()
+            .zip(regions)
+            .map(|(spec, region)| ViewMut::from_bytes(spec, region.tensor()));
         plan.run(Operands::new(inputs, outputs.collect::<Result<_, _>>()?, workspace))
     }
 }
@@ -216,7 +240,10 @@ fn caught(work: impl FnOnce() -> Result<Outcome, Error>) -> Outcome {
     match result {
         Ok(outcome) => outcome.unwrap_or_else(Outcome::from),
         Err(payload) => {
-            let message = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
+            let message = payload
+                .downcast_ref::<String>()
+                .map(String::as_str)
+                .or(payload.downcast_ref::<&str>().copied());
             Outcome::Fault(Kind::Panic, format!("panicked{place}: {}", message.unwrap_or("no message")))
         }
     }

@@ -58,21 +58,35 @@ struct Functions {
 pub fn load(path: &Path) -> Result<InProcess> {
     // SAFETY: running the user's code is the point, and the worker is there to contain it. The library is
     // never unloaded, so its symbols stay valid.
-    let library = unsafe { Library::new(path::absolute(path)?) }.context("build it with `cc -shared -fPIC`, and give its path")?;
+    let library = unsafe { Library::new(path::absolute(path)?) }
+        .context("build it with `cc -shared -fPIC`, and give its path")?;
     let library = &*Box::leak(Box::new(library));
     fn symbol<T: Copy>(library: &Library, name: &str) -> Option<T> {
         // SAFETY: the header gives each of these names the type that it is read as.
         unsafe { library.get::<T>(name) }.ok().map(|symbol| *symbol)
     }
     // SAFETY: the header declares these as strings.
-    let text = |name: &str| symbol(library, name).map(|text| unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned());
-    let words = |name: &str| text(name).unwrap_or_default().replace(',', " ").split_whitespace().map(str::to_owned).collect::<Vec<_>>();
+    let text = |name: &str| {
+        symbol(library, name).map(|text| unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned())
+    };
+    let words = |name: &str| {
+        text(name)
+            .unwrap_or_default()
+            .replace(',', " ")
+            .split_whitespace()
+            .map(str::to_owned)
+            .collect::<Vec<_>>()
+    };
 
     let mut kernels = Kernels::new();
     for op in Operator::ALL {
         let name = format!("opdiff_{}", op.name);
         let Some(run) = symbol(library, &name) else { continue };
-        let functions = Functions { plan: symbol(library, &format!("{name}_plan")), run, release: symbol(library, &format!("{name}_release")) };
+        let functions = Functions {
+            plan: symbol(library, &format!("{name}_plan")),
+            run,
+            release: symbol(library, &format!("{name}_release")),
+        };
         kernels = kernels.with_planner(op.name, move |request| CPlan::plan(functions, request));
     }
     for word in words("opdiff_allow") {
@@ -80,8 +94,15 @@ pub fn load(path: &Path) -> Result<InProcess> {
     }
     let mut backend = kernels.backend();
     let expected = names::listed(Operator::ALL.iter().map(|op| format!("opdiff_{}", op.name)));
-    ensure!(!backend.about.ops.is_empty(), anyhow!("it exports none of {expected}; include opdiff.h, which `opdiff header` prints"));
-    let dtypes = words("opdiff_dtypes").iter().map(|word| names::dtype(word)).collect::<Result<Vec<_>>>().context("opdiff_dtypes")?;
+    ensure!(
+        !backend.about.ops.is_empty(),
+        anyhow!("it exports none of {expected}; include opdiff.h, which `opdiff header` prints")
+    );
+    let dtypes = words("opdiff_dtypes")
+        .iter()
+        .map(|word| names::dtype(word))
+        .collect::<Result<Vec<_>>>()
+        .context("opdiff_dtypes")?;
     backend.about.ops.values_mut().for_each(|declared| declared.clone_from(&dtypes));
     backend.about.version = text("opdiff_version");
     Ok(backend)
@@ -113,7 +134,12 @@ impl OwnedCall {
         let attr = |(name, value)| {
             let blank = CAttr { name: text(name), count: 0, ints: null(), real: 0.0, text: null() };
             match value {
-                Flat::Ints(ints) => CAttr { count: ints.len() as i64, real: ints.first().map_or(0.0, |&n| n as f64), ints: list(ints), ..blank },
+                Flat::Ints(ints) => CAttr {
+                    count: ints.len() as i64,
+                    real: ints.first().map_or(0.0, |&n| n as f64),
+                    ints: list(ints),
+                    ..blank
+                },
                 Flat::Real(real) => CAttr { real, ..blank },
                 Flat::Text(word) => CAttr { text: text(word), ..blank },
             }
@@ -145,7 +171,8 @@ impl OwnedCall {
 
     fn result(&self, status: i32) -> Result<(), Error> {
         // SAFETY: the header asks for a string that outlives the function which sets it.
-        let message = (!self.call.message.is_null()).then(|| unsafe { CStr::from_ptr(self.call.message) }.to_string_lossy());
+        let message = (!self.call.message.is_null())
+            .then(|| unsafe { CStr::from_ptr(self.call.message) }.to_string_lossy());
         status_error(status.into(), message.as_deref().unwrap_or("no message"))
     }
 }
@@ -176,10 +203,16 @@ impl Plan for CPlan {
         let inputs = operands.inputs.iter().map(|view| view.as_ptr().cast_mut());
         // SAFETY: the harness runs a plan only on the operands of its request, one for each tensor of the call.
         let status = unsafe {
-            for (n, data) in inputs.chain(operands.outputs.iter_mut().map(|view| view.as_mut_ptr())).enumerate() {
+            for (n, data) in
+                inputs.chain(operands.outputs.iter_mut().map(|view| view.as_mut_ptr())).enumerate()
+            {
                 (*owned.call.inputs.add(n)).data = data.cast();
             }
-            (self.functions.run)(&mut owned.call, operands.workspace.as_mut_ptr().cast(), self.workspace_bytes)
+            (self.functions.run)(
+                &mut owned.call,
+                operands.workspace.as_mut_ptr().cast(),
+                self.workspace_bytes,
+            )
         };
         owned.result(status)
     }

@@ -34,7 +34,8 @@ pub fn surrounding(input: &Tensor) -> Bits {
     }
     // Infinity beats every number, even in a kernel that drops NaN. It takes a NaN to beat infinity.
     let infinity = scalar::nearest(part, f64::INFINITY);
-    let needs_nan = input.elements().take(1 << 20).any(|bits| bits == infinity || Class::Nan.is_in(dtype, bits));
+    let needs_nan =
+        input.elements().take(1 << 20).any(|bits| bits == infinity || Class::Nan.is_in(dtype, bits));
     scalar::from_parts(dtype, |_| if needs_nan { scalar::nearest(part, f64::NAN) | 0x15 } else { infinity })
 }
 
@@ -83,7 +84,11 @@ impl Buffer {
         if self.bytes() == other.bytes() {
             return None;
         }
-        self.bytes().iter().zip(other.bytes()).position(|(a, b)| a != b).map(|at| at as isize - self.tensor.start as isize)
+        self.bytes()
+            .iter()
+            .zip(other.bytes())
+            .position(|(a, b)| a != b)
+            .map(|at| at as isize - self.tensor.start as isize)
     }
 }
 

@@ -42,9 +42,12 @@ impl Guarded {
 /// Takes standard input and output for the protocol. From here on a kernel reads nothing, and what it
 /// prints goes to standard error.
 pub fn take_streams() -> io::Result<[File; 2]> {
-    let streams = [io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?].map(File::from);
+    let streams = [io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?]
+        .map(File::from);
     let nothing = File::open("/dev/null")?;
-    for (new, standard) in [(nothing.as_raw_fd(), libc::STDIN_FILENO), (libc::STDERR_FILENO, libc::STDOUT_FILENO)] {
+    for (new, standard) in
+        [(nothing.as_raw_fd(), libc::STDIN_FILENO), (libc::STDERR_FILENO, libc::STDOUT_FILENO)]
+    {
         // SAFETY: both descriptors are open, and the standard one stays open.
         succeeded(unsafe { libc::dup2(new, standard) })?;
     }

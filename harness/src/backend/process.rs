@@ -64,9 +64,13 @@ impl Process {
             sender.send(Ok((child.stdin.take()?, child.stdout.take()?))).ok()?;
             let born = Instant::now();
             let status = loop {
-                let is_late = own_deadline.lock().is_ok_and(|deadline| deadline.is_some_and(|deadline| Instant::now() >= deadline));
+                let is_late = own_deadline
+                    .lock()
+                    .is_ok_and(|deadline| deadline.is_some_and(|deadline| Instant::now() >= deadline));
                 match child.try_wait() {
-                    Ok(None) if !is_late && !is_interrupted() => thread::park_timeout(pause_after(born.elapsed())),
+                    Ok(None) if !is_late && !is_interrupted() => {
+                        thread::park_timeout(pause_after(born.elapsed()))
+                    }
                     other => break other.ok().flatten(),
                 }
             };
@@ -102,7 +106,8 @@ impl Process {
             watchdog.thread().unpark();
             watchdog.join().ok()?
         });
-        let tail = self.tail.lock().map(|tail| String::from_utf8_lossy(&tail).trim().to_owned()).unwrap_or_default();
+        let tail =
+            self.tail.lock().map(|tail| String::from_utf8_lossy(&tail).trim().to_owned()).unwrap_or_default();
         Ending { status, printed: if tail.is_empty() { tail } else { format!("\n{tail}") } }
     }
 }

@@ -65,7 +65,9 @@ impl Slot {
         let (most, size) = (limits::tensor_bytes(&spec)? + 4096, self.dtype.size());
         let start = self.first.checked_sub(spec.extent().start.unsigned_abs() * size);
         let range = start.map(|start| start..start.saturating_add(spec.extent().len() * size));
-        range.filter(|range| range.end <= self.bytes && self.bytes <= most).with_context(|| format!("a buffer does not fit {spec}"))
+        range
+            .filter(|range| range.end <= self.bytes && self.bytes <= most)
+            .with_context(|| format!("a buffer does not fit {spec}"))
     }
 }
 
@@ -87,7 +89,12 @@ pub struct Order {
 impl Order {
     pub fn request(&self) -> Result<Request> {
         let specs = |slots: &[Slot]| slots.iter().map(Slot::spec).collect();
-        Ok(Request::new(Operator::named(&self.op)?, &self.attrs, specs(&self.inputs), Some(specs(&self.outputs))))
+        Ok(Request::new(
+            Operator::named(&self.op)?,
+            &self.attrs,
+            specs(&self.inputs),
+            Some(specs(&self.outputs)),
+        ))
     }
 }
 

@@ -48,13 +48,19 @@ pub fn serve_backend(open: impl FnOnce() -> Result<Box<dyn Backend>>) -> ExitCod
 fn hello(backend: &Result<Box<dyn Backend>>) -> Hello {
     let about = match backend {
         Ok(backend) => backend.about().clone(),
-        Err(error) => return Hello { protocol: VERSION, error: Some(format!("{error:#}")), ..Hello::default() },
+        Err(error) => {
+            return Hello { protocol: VERSION, error: Some(format!("{error:#}")), ..Hello::default() };
+        }
     };
     Hello {
         protocol: VERSION,
         error: None,
         version: about.version,
-        ops: about.ops.into_iter().map(|(op, dtypes)| (op, dtypes.iter().map(ToString::to_string).collect())).collect(),
+        ops: about
+            .ops
+            .into_iter()
+            .map(|(op, dtypes)| (op, dtypes.iter().map(ToString::to_string).collect()))
+            .collect(),
         allow: about.allow.iter().map(ToString::to_string).collect(),
         variants: about.variants,
         guard_pages: !about.is_outside,
@@ -74,11 +80,20 @@ fn answer_orders(backend: &dyn Backend, input: &mut impl BufRead, output: &mut i
             Read::read_exact(input, buffer.bytes())?;
             buffers.push((buffer, tensor));
         }
-        let regions = buffers.iter_mut().map(|(buffer, tensor)| Region { bytes: buffer.bytes(), tensor: tensor.clone() });
-        let mut job = Job { request: &order.request()?, regions: (!order.plan_only).then(|| regions.collect()), timing: order.time };
+        let regions = buffers
+            .iter_mut()
+            .map(|(buffer, tensor)| Region { bytes: buffer.bytes(), tensor: tensor.clone() });
+        let mut job = Job {
+            request: &order.request()?,
+            regions: (!order.plan_only).then(|| regions.collect()),
+            timing: order.time,
+        };
         let reply = reply(session.run(order.variant, &mut job)?, order.time.is_none());
         send(output, &reply)?;
-        buffers.iter_mut().filter(|_| reply.buffers).try_for_each(|(buffer, _)| output.write_all(buffer.bytes()))?;
+        buffers
+            .iter_mut()
+            .filter(|_| reply.buffers)
+            .try_for_each(|(buffer, _)| output.write_all(buffer.bytes()))?;
         output.flush()?;
     }
     Ok(())
@@ -86,7 +101,9 @@ fn answer_orders(backend: &dyn Backend, input: &mut impl BufRead, output: &mut i
 
 fn reply(outcome: Outcome, buffers: bool) -> Reply {
     let (status, message) = match outcome {
-        Outcome::Done { path, times_ns } => return Reply { status: Answer::Ok, message: String::new(), buffers, path, times_ns },
+        Outcome::Done { path, times_ns } => {
+            return Reply { status: Answer::Ok, message: String::new(), buffers, path, times_ns };
+        }
         Outcome::Refused(Status::ParamNullptr, message) => (Answer::ParamNullptr, message),
         Outcome::Refused(_, message) => (Answer::ParamInvalid, message),
         Outcome::Unsupported(message) => (Answer::Unsupported, message),

@@ -25,9 +25,13 @@ impl Timing {
         static OTHER_DATA: LazyLock<Vec<u8>> = LazyLock::new(|| vec![1; EVICT_BYTES]);
         call()?;
         let (start, mut times) = (Instant::now(), Vec::new());
-        while times.is_empty() || (start.elapsed() < Duration::from_nanos(self.ns) && times.len() < MOST_SAMPLES) {
+        while times.is_empty()
+            || (start.elapsed() < Duration::from_nanos(self.ns) && times.len() < MOST_SAMPLES)
+        {
             if self.evict_bytes > 0 {
-                black_box(OTHER_DATA.iter().take(self.evict_bytes).step_by(64).fold(0, |all, byte| all ^ byte));
+                black_box(
+                    OTHER_DATA.iter().take(self.evict_bytes).step_by(64).fold(0, |all, byte| all ^ byte),
+                );
             }
             let before = Instant::now();
             call()?;

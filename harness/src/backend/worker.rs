@@ -38,15 +38,27 @@ struct Connection {
 impl Connection {
     fn start(command: Command, timeout: Duration) -> Result<(Self, Hello)> {
         let program = command.get_program().display().to_string();
-        let (process, input, output) = Process::spawn(command).with_context(|| format!("cannot run {program}"))?;
-        let mut worker = Self { input: BufWriter::with_capacity(1 << 16, input), output: BufReader::with_capacity(1 << 16, output), process };
+        let (process, input, output) =
+            Process::spawn(command).with_context(|| format!("cannot run {program}"))?;
+        let mut worker = Self {
+            input: BufWriter::with_capacity(1 << 16, input),
+            output: BufReader::with_capacity(1 << 16, output),
+            process,
+        };
         worker.process.allow(Some(timeout.max(START_TIME)));
-        let hello = worker.greeting().map_err(|error| anyhow!("{}", worker.last_words(&error).1)).context("the worker did not say hello")?;
+        let hello = worker
+            .greeting()
+            .map_err(|error| anyhow!("{}", worker.last_words(&error).1))
+            .context("the worker did not say hello")?;
         worker.process.allow(None);
         if let Some(error) = hello.error {
             bail!("{error}");
         }
-        ensure!(hello.protocol == VERSION, "the worker speaks protocol {}, and this opdiff {VERSION}", hello.protocol);
+        ensure!(
+            hello.protocol == VERSION,
+            "the worker speaks protocol {}, and this opdiff {VERSION}",
+            hello.protocol
+        );
         Ok((worker, hello))
     }
 
@@ -64,7 +76,10 @@ impl Connection {
     /// Ends the worker, and says what `error` in talking to it came from.
     fn last_words(&mut self, error: &anyhow::Error) -> (Kind, String) {
         if !error.is::<io::Error>() {
-            return (Kind::Garbled, format!("sent a garbled message: {error:#}{}", self.process.finish(Duration::ZERO).printed));
+            return (
+                Kind::Garbled,
+                format!("sent a garbled message: {error:#}{}", self.process.finish(Duration::ZERO).printed),
+            );
         }
         let ending = self.process.finish(Duration::from_secs(2));
         (if ending.status.is_some() { Kind::Crash } else { Kind::Hang }, ending.describe())
@@ -72,16 +87,30 @@ impl Connection {
 
     fn call(&mut self, job: &mut Job, (variant, guard): (usize, Option<Side>)) -> Result<Outcome> {
         // A guard page takes the place of the guard zone on its side.
-        let mut buffers: Vec<_> = job.regions.iter_mut().flatten().map(|Region { bytes, tensor }| match guard {
-            Some(Side::After) => (&mut bytes[..tensor.end], tensor.start),
-            Some(Side::Before) => (&mut bytes[tensor.start..], 0),
-            None => (&mut bytes[..], tensor.start),
-        }).collect();
+        let mut buffers: Vec<_> = job
+            .regions
+            .iter_mut()
+            .flatten()
+            .map(|Region { bytes, tensor }| match guard {
+                Some(Side::After) => (&mut bytes[..tensor.end], tensor.start),
+                Some(Side::Before) => (&mut bytes[tensor.start..], 0),
+                None => (&mut bytes[..], tensor.start),
+            })
+            .collect();
         let mut places = buffers.iter().map(|(bytes, lowest)| (bytes.len(), *lowest));
         let mut slot = |spec: &Spec| {
-            let place = places.next().map(|(bytes, lowest)| (bytes, lowest + spec.extent().start.unsigned_abs() * spec.dtype.size()));
+            let place = places.next().map(|(bytes, lowest)| {
+                (bytes, lowest + spec.extent().start.unsigned_abs() * spec.dtype.size())
+            });
             let (bytes, first) = place.unwrap_or_default();
-            Slot { dtype: spec.dtype, shape: spec.shape.clone(), strides: spec.strides.clone(), format: spec.format, bytes, first }
+            Slot {
+                dtype: spec.dtype,
+                shape: spec.shape.clone(),
+                strides: spec.strides.clone(),
+                format: spec.format,
+                bytes,
+                first,
+            }
         };
         let order = Order {
             op: job.request.op.name.into(),
@@ -89,7 +118,10 @@ impl Connection {
             inputs: job.request.inputs.iter().map(&mut slot).collect(),
             outputs: job.request.outputs.iter().map(&mut slot).collect(),
             plan_only: buffers.is_empty(),
-            incomplete: matches!(job.request.valid(), Err(Error::Refused { status: Status::ParamNullptr, .. })),
+            incomplete: matches!(
+                job.request.valid(),
+                Err(Error::Refused { status: Status::ParamNullptr, .. })
+            ),
             time: job.timing,
             variant,
             guard,
@@ -101,8 +133,12 @@ impl Connection {
         let Reply { status, message, buffers: are_back, path, times_ns } = receive(&mut self.output)?;
         buffers.iter_mut().filter(|_| are_back).try_for_each(|(bytes, _)| self.output.read_exact(bytes))?;
         Ok(match status {
-            Answer::Ok if order.time.is_some() && times_ns.is_empty() => bail!("no times_ns in the reply to a timed call"),
-            Answer::Ok if order.time.is_none() && !order.plan_only && !are_back => bail!("no buffers after an ok"),
+            Answer::Ok if order.time.is_some() && times_ns.is_empty() => {
+                bail!("no times_ns in the reply to a timed call")
+            }
+            Answer::Ok if order.time.is_none() && !order.plan_only && !are_back => {
+                bail!("no buffers after an ok")
+            }
             Answer::Ok => Outcome::Done { path, times_ns },
             Answer::ParamNullptr => Outcome::Refused(Status::ParamNullptr, message),
             Answer::ParamInvalid => Outcome::Refused(Status::ParamInvalid, message),
@@ -116,7 +152,11 @@ impl Connection {
 }
 
 impl Workers {
-    pub fn start(name: &str, timeout: Duration, command: impl Fn() -> Command + Sync + 'static) -> Result<Self> {
+    pub fn start(
+        name: &str,
+        timeout: Duration,
+        command: impl Fn() -> Command + Sync + 'static,
+    ) -> Result<Self> {
         let start = Instant::now();
         let (first, mut hello) = Connection::start(command(), timeout)?;
         let starts_quickly = start.elapsed() < Duration::from_millis(30);
@@ -124,8 +164,11 @@ impl Workers {
         if hello.variants.is_empty() {
             hello.variants.push(String::new());
         }
-        let sides: &[_] = if hello.guard_pages { &[Some(Side::After), Some(Side::Before), None] } else { &[None] };
-        let settings: Vec<_> = (0..hello.variants.len()).flat_map(|variant| sides.iter().map(move |&side| (variant, side))).collect();
+        let sides: &[_] =
+            if hello.guard_pages { &[Some(Side::After), Some(Side::Before), None] } else { &[None] };
+        let settings: Vec<_> = (0..hello.variants.len())
+            .flat_map(|variant| sides.iter().map(move |&side| (variant, side)))
+            .collect();
         let describe = |&(variant, side): &(usize, Option<Side>)| {
             let own = Some(hello.variants[variant].clone()).filter(|own| !own.is_empty());
             names::listed(own.into_iter().chain(side.map(|side| format!("guard page {side}"))))
@@ -134,20 +177,37 @@ impl Workers {
             // A newer worker may know operators that this opdiff does not.
             let op = Operator::named(op).ok()?;
             let dtypes = dtypes.iter().map(|dtype| names::dtype(dtype)).collect::<Result<Vec<_>>>();
-            Some(dtypes.map(|dtypes| (op.name.to_owned(), dtypes.into_iter().filter(|dtype| op.dtypes.contains(dtype)).collect())))
+            Some(dtypes.map(|dtypes| {
+                (op.name.to_owned(), dtypes.into_iter().filter(|dtype| op.dtypes.contains(dtype)).collect())
+            }))
         };
         let about = About {
             name: name.into(),
             variants: settings.iter().map(describe).collect(),
             ops: hello.ops.iter().filter_map(declared).collect::<Result<_>>()?,
             allow: hello.allow.iter().map(|name| Allowance::parse(name)).collect::<Result<_>>()?,
-            memory_checks: hello.memory_checks.into_iter().chain(hello.guard_pages.then(|| "guard pages".into())).collect(),
+            memory_checks: hello
+                .memory_checks
+                .into_iter()
+                .chain(hello.guard_pages.then(|| "guard pages".into()))
+                .collect(),
             version: hello.version,
             is_outside: true,
             ..About::default()
         };
-        ensure!(!about.ops.is_empty(), "it implements none of {}", names::listed(Operator::ALL.iter().map(|op| op.name)));
-        Ok(Self { about, command: Box::new(command), timeout, settings, starts_quickly, first: Mutex::new(Some(first)) })
+        ensure!(
+            !about.ops.is_empty(),
+            "it implements none of {}",
+            names::listed(Operator::ALL.iter().map(|op| op.name))
+        );
+        Ok(Self {
+            about,
+            command: Box::new(command),
+            timeout,
+            settings,
+            starts_quickly,
+            first: Mutex::new(Some(first)),
+        })
     }
 }
 
@@ -157,7 +217,10 @@ impl Backend for Workers {
     }
 
     fn session(&self) -> Box<dyn Session + '_> {
-        Box::new(WorkerSession { workers: self, connection: self.first.lock().ok().and_then(|mut first| first.take()) })
+        Box::new(WorkerSession {
+            workers: self,
+            connection: self.first.lock().ok().and_then(|mut first| first.take()),
+        })
     }
 }
 
@@ -175,7 +238,9 @@ impl Session for WorkerSession<'_> {
         };
         worker.process.forget_printed();
         // Timing makes at least two calls.
-        worker.process.allow(Some(job.timing.map_or(*timeout, |timing| timeout.saturating_mul(3).saturating_add(Duration::from_nanos(timing.ns)))));
+        worker.process.allow(Some(job.timing.map_or(*timeout, |timing| {
+            timeout.saturating_mul(3).saturating_add(Duration::from_nanos(timing.ns))
+        })));
         let outcome = worker.call(job, settings[variant]);
         worker.process.allow(None);
         run::check_interrupt()?;

@@ -49,13 +49,23 @@ impl Bench {
         let mut report = BenchReport::new(self);
         let mut checkers: Vec<_> = self.backends.iter().map(|backend| Checker::new(&**backend)).collect();
         checkers.iter_mut().for_each(|checker| checker.allow.extend(&self.allow));
-        let workloads = || Workload::all(paths, |name| only.is_empty() || only.iter().any(|prefix| name.starts_with(prefix))).take_while(|_| !is_interrupted());
+        let workloads = || {
+            Workload::all(paths, |name| only.is_empty() || only.iter().any(|prefix| name.starts_with(prefix)))
+                .take_while(|_| !is_interrupted())
+        };
         let progress = indicatif::ProgressBar::new_spinner();
         for workload in workloads() {
             let rows = workload.and_then(|mut workload| {
                 progress.set_message(workload.name.clone());
-                ensure!(report.rows.iter().all(|row| row.name != workload.name), "two workloads are named {:?}", workload.name);
-                let rows = checkers.iter_mut().map(|checker| self.checked_row(checker, &workload)).collect::<Result<Vec<_>>>()?;
+                ensure!(
+                    report.rows.iter().all(|row| row.name != workload.name),
+                    "two workloads are named {:?}",
+                    workload.name
+                );
+                let rows = checkers
+                    .iter_mut()
+                    .map(|checker| self.checked_row(checker, &workload))
+                    .collect::<Result<Vec<_>>>()?;
                 self.measure(&mut checkers, &mut workload, rows)
             });
             match rows {
@@ -66,8 +76,12 @@ impl Bench {
 
         // A suspect is measured again later, in fresh memory, since noise comes in spells.
         for _ in 0..RECHECKS {
-            let suspects: Vec<_> = report.rows.iter().filter(|row| row.regressed).map(|row| row.name.clone()).collect();
-            for mut workload in Workload::all(paths, |name| suspects.iter().any(|suspect| suspect == name)).flatten().take_while(|_| !is_interrupted()) {
+            let suspects: Vec<_> =
+                report.rows.iter().filter(|row| row.regressed).map(|row| row.name.clone()).collect();
+            for mut workload in Workload::all(paths, |name| suspects.iter().any(|suspect| suspect == name))
+                .flatten()
+                .take_while(|_| !is_interrupted())
+            {
                 progress.set_message(format!("{} again", workload.name));
                 let first = report.rows.iter().take_while(|row| row.name != workload.name).count();
                 let old = &mut report.rows[first..first + checkers.len()];
@@ -89,7 +103,10 @@ impl Bench {
     fn checked_row(&self, checker: &mut Checker, workload: &Workload) -> Result<Row> {
         let verdict = checker.check(&workload.case, Some(checker.about.variants.len() - 1))?;
         let wrong = verdict.failure.map(|failure| match failure.difference {
-            Some(at) => format!("wrong: {}: at {:?}, expected {}, got {}", failure.message, at.at, at.expected, at.actual),
+            Some(at) => format!(
+                "wrong: {}: at {:?}, expected {}, got {}",
+                failure.message, at.at, at.expected, at.actual
+            ),
             None => format!("wrong: {}", failure.message),
         });
         Ok(Row {
@@ -103,17 +120,26 @@ impl Bench {
         })
     }
 
-    fn measure(&self, checkers: &mut [Checker], workload: &mut Workload, mut rows: Vec<Row>) -> Result<Vec<Row>> {
+    fn measure(
+        &self,
+        checkers: &mut [Checker],
+        workload: &mut Workload,
+        mut rows: Vec<Row>,
+    ) -> Result<Vec<Row>> {
         let timing = Timing { ns: ROUND_NS, evict_bytes: if self.cold { EVICT_BYTES } else { 0 } };
         let of_round = |times: Vec<u64>| median(times.into_iter().map(|ns| ns.max(1) as f64).collect());
         let (mut streams, mut rounds) = (Vec::new(), vec![Vec::new(); rows.len()]);
         for _ in 0..ROUNDS {
             streams.push(of_round(workload.stream(self.threads, timing)));
-            for ((checker, row), rounds) in checkers.iter_mut().zip(&mut rows).zip(&mut rounds).filter(|((_, row), _)| row.note.is_none()) {
+            for ((checker, row), rounds) in
+                checkers.iter_mut().zip(&mut rows).zip(&mut rounds).filter(|((_, row), _)| row.note.is_none())
+            {
                 match workload.time(&mut *checker.session, checker.about.variants.len() - 1, timing)? {
                     Outcome::Done { times_ns, .. } => rounds.push(of_round(times_ns)),
                     Outcome::Unsupported(reason) => row.note = Some(format!("unsupported: {reason}")),
-                    Outcome::Refused(_, message) | Outcome::Fault(_, message) => (row.wrong, row.note) = (true, Some(format!("wrong: {message}"))),
+                    Outcome::Refused(_, message) | Outcome::Fault(_, message) => {
+                        (row.wrong, row.note) = (true, Some(format!("wrong: {message}")))
+                    }
                 }
             }
         }
@@ -132,10 +158,25 @@ impl Bench {
         let (slowdown, most) = match &self.gate {
             Gate::None => return Ok(rows),
             Gate::Baseline(old, most) => {
-                let old = old.rows.iter().find(|row| row.name == workload.name && row.bytes == workload.bytes()).and_then(|row| row.timed.as_ref());
-                (old.zip(rows[0].timed.as_ref()).map(|(old, new)| old.share_of_limit / new.share_of_limit - 1.0), most)
+                let old = old
+                    .rows
+                    .iter()
+                    .find(|row| row.name == workload.name && row.bytes == workload.bytes())
+                    .and_then(|row| row.timed.as_ref());
+                (
+                    old.zip(rows[0].timed.as_ref())
+                        .map(|(old, new)| old.share_of_limit / new.share_of_limit - 1.0),
+                    most,
+                )
             }
-            Gate::Peers(most) => (rows[1..].iter().filter_map(|row| row.timed.as_ref()?.ratio).reduce(f64::min).map(|ratio| 1.0 / ratio - 1.0), most),
+            Gate::Peers(most) => (
+                rows[1..]
+                    .iter()
+                    .filter_map(|row| row.timed.as_ref()?.ratio)
+                    .reduce(f64::min)
+                    .map(|ratio| 1.0 / ratio - 1.0),
+                most,
+            ),
         };
         (rows[0].slowdown, rows[0].regressed) = (slowdown, slowdown.is_some_and(|slowdown| slowdown > *most));
         Ok(rows)

@@ -67,11 +67,20 @@ pub struct Timed {
 impl Hardware {
     fn here() -> Self {
         let cpuinfo = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-        let field = |key| cpuinfo.lines().filter_map(|line| line.split_once(':')).find(|(own, _)| own.trim() == key).map(|(_, value)| value.trim());
+        let field = |key| {
+            cpuinfo
+                .lines()
+                .filter_map(|line| line.split_once(':'))
+                .find(|(own, _)| own.trim() == key)
+                .map(|(_, value)| value.trim())
+        };
         // Clouds give different generations one name, so the model number goes with it. Arm has only numbers.
-        let numbers = ["model", "CPU implementer", "CPU part"].into_iter().filter_map(|key| Some(format!(", {key} {}", field(key)?)));
+        let numbers = ["model", "CPU implementer", "CPU part"]
+            .into_iter()
+            .filter_map(|key| Some(format!(", {key} {}", field(key)?)));
         Self {
-            processor: field("model name").unwrap_or(std::env::consts::ARCH).to_owned() + &numbers.collect::<String>(),
+            processor: field("model name").unwrap_or(std::env::consts::ARCH).to_owned()
+                + &numbers.collect::<String>(),
             cores: std::thread::available_parallelism().map_or(1, usize::from),
             simd: Level::best().to_string(),
         }
@@ -97,20 +106,32 @@ impl Row {
             return cells;
         };
         let [low, high] = timed.interval_ns.map(|end| 100.0 * (end / median - 1.0));
-        cells.extend([duration(median), format!("{low:+.0}% {high:+.0}%"), format!("{:.1}", timed.gb_per_s), format!("{:.0}%", 100.0 * timed.share_of_limit)]);
+        cells.extend([
+            duration(median),
+            format!("{low:+.0}% {high:+.0}%"),
+            format!("{:.1}", timed.gb_per_s),
+            format!("{:.0}%", 100.0 * timed.share_of_limit),
+        ]);
         cells.push(timed.ratio.map(|ratio| format!("{ratio:.2}")).unwrap_or_default());
         cells
     }
 
     fn failure(&self) -> Option<String> {
-        let regression = self.slowdown.filter(|_| self.regressed).map(|slowdown| format!("{:.0}% slower, each time it was measured", 100.0 * slowdown));
+        let regression = self
+            .slowdown
+            .filter(|_| self.regressed)
+            .map(|slowdown| format!("{:.0}% slower, each time it was measured", 100.0 * slowdown));
         regression.or(self.note.clone().filter(|_| self.wrong))
     }
 }
 
 impl BenchReport {
     pub fn new(bench: &Bench) -> Self {
-        let backends = bench.backends.iter().map(|backend| backend.about()).map(|about| Contestant { name: about.name.clone(), version: about.version.clone() });
+        let backends = bench
+            .backends
+            .iter()
+            .map(|backend| backend.about())
+            .map(|about| Contestant { name: about.name.clone(), version: about.version.clone() });
         Self {
             version: VERSION,
             command: "bench".into(),
@@ -127,7 +148,12 @@ impl BenchReport {
     /// Refuses a baseline that was measured on other terms.
     pub fn check_comparable(&self, threads: usize, cold: bool) -> Result<()> {
         let here = Hardware::here();
-        ensure!(self.hardware == here, "hardware: measured on \"{}\", but this is \"{}\"", self.hardware.describe(), here.describe());
+        ensure!(
+            self.hardware == here,
+            "hardware: measured on \"{}\", but this is \"{}\"",
+            self.hardware.describe(),
+            here.describe()
+        );
         ensure!(self.threads == threads, "threads: measured with {}, not {threads}", self.threads);
         ensure!(self.cold == cold, "cold: measured {} --cold", if self.cold { "with" } else { "without" });
         Ok(())
@@ -138,20 +164,42 @@ impl BenchReport {
     }
 
     fn title(&self) -> String {
-        format!("opdiff bench{}{}", if self.status() == 0 { "" } else { ": FAILED" }, if self.interrupted { " (interrupted)" } else { "" })
+        format!(
+            "opdiff bench{}{}",
+            if self.status() == 0 { "" } else { ": FAILED" },
+            if self.interrupted { " (interrupted)" } else { "" }
+        )
     }
 
     fn summary(&self) -> Vec<(&'static str, String)> {
         let caches = if self.cold { "cold" } else { "warm" };
-        let mut lines = vec![("machine", self.hardware.describe()), ("terms", format!("threads: {}; {caches} caches", self.threads))];
-        lines.extend(self.backends.iter().map(|backend| ("backend", format!("{}: {}", backend.name, backend.version.as_deref().unwrap_or("no version given")))));
-        let fastest_peers = self.workloads().filter_map(|rows| rows[1..].iter().filter_map(|row| row.timed.as_ref()?.ratio).reduce(f64::min));
+        let mut lines = vec![
+            ("machine", self.hardware.describe()),
+            ("terms", format!("threads: {}; {caches} caches", self.threads)),
+        ];
+        lines.extend(self.backends.iter().map(|backend| {
+            (
+                "backend",
+                format!("{}: {}", backend.name, backend.version.as_deref().unwrap_or("no version given")),
+            )
+        }));
+        let fastest_peers = self
+            .workloads()
+            .filter_map(|rows| rows[1..].iter().filter_map(|row| row.timed.as_ref()?.ratio).reduce(f64::min));
         let ratios: Vec<_> = fastest_peers.collect();
         if let Some(least) = ratios.iter().copied().reduce(f64::min) {
             let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
-            lines.push(("speed", format!("{mean:.2} times the fastest peer (geometric mean of {} workloads); at worst {least:.2}", ratios.len())));
+            lines.push((
+                "speed",
+                format!(
+                    "{mean:.2} times the fastest peer (geometric mean of {} workloads); at worst {least:.2}",
+                    ratios.len()
+                ),
+            ));
         }
-        lines.extend(self.rows.iter().filter_map(|row| Some(("failed", format!("{} on {}: {}", row.backend, row.name, row.failure()?)))));
+        lines.extend(self.rows.iter().filter_map(|row| {
+            Some(("failed", format!("{} on {}: {}", row.backend, row.name, row.failure()?)))
+        }));
         lines
     }
 
@@ -164,7 +212,9 @@ impl BenchReport {
 
 impl Render for BenchReport {
     fn terminal(&self) -> String {
-        self.summary().iter().fold(format!("{}\n", self.table()), |all, (label, text)| all + &format!("{label:<10}{text}\n"))
+        self.summary()
+            .iter()
+            .fold(format!("{}\n", self.table()), |all, (label, text)| all + &format!("{label:<10}{text}\n"))
     }
 
     fn complaints(&self) -> Vec<String> {
@@ -174,11 +224,19 @@ impl Render for BenchReport {
 
     /// A wrong peer gets no time, but only the backend under test fails the run.
     fn status(&self) -> u8 {
-        if self.complaints().is_empty() { self.workloads().any(|rows| rows[0].failure().is_some()).into() } else { 2 }
+        if self.complaints().is_empty() {
+            self.workloads().any(|rows| rows[0].failure().is_some()).into()
+        } else {
+            2
+        }
     }
 
     fn markdown(&self) -> String {
-        format!("{}\n{}", markdown_head(&self.title(), &self.summary(), &self.complaints()), self.table().markdown())
+        format!(
+            "{}\n{}",
+            markdown_head(&self.title(), &self.summary(), &self.complaints()),
+            self.table().markdown()
+        )
     }
 
     fn html(&self) -> Result<String> {

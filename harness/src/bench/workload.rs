@@ -29,9 +29,17 @@ impl Workload {
     /// The cases under `paths`, or with none the built-in ones, whose names pass `is_wanted`. Each is
     /// filled only when it is reached, so one is in memory at a time.
     pub fn all(paths: &[PathBuf], is_wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = Result<Self>> {
-        let built_in = paths.is_empty().then(|| read::in_text(include_str!("workloads.jsonl"), true, "workloads", Path::new("")));
-        let named = built_in.into_iter().flatten().chain(read::all(paths)).map(|found| found.map(|Found { origin, case }| (case.name.clone().unwrap_or(origin), case)));
-        let wanted = named.filter(move |named| named.as_ref().map_or(true, |(name, case)| case.expect_error.is_none() && is_wanted(name)));
+        let built_in = paths
+            .is_empty()
+            .then(|| read::in_text(include_str!("workloads.jsonl"), true, "workloads", Path::new("")));
+        let named = built_in
+            .into_iter()
+            .flatten()
+            .chain(read::all(paths))
+            .map(|found| found.map(|Found { origin, case }| (case.name.clone().unwrap_or(origin), case)));
+        let wanted = named.filter(move |named| {
+            named.as_ref().map_or(true, |(name, case)| case.expect_error.is_none() && is_wanted(name))
+        });
         wanted.map(|named| named.and_then(|(name, case)| Self::new(&name, case).context(name)))
     }
 
@@ -49,7 +57,12 @@ impl Workload {
         self.buffers.iter().map(|buffer| buffer.tensor().len()).sum()
     }
 
-    pub(super) fn time(&mut self, session: &mut dyn Session, variant: usize, timing: Timing) -> Result<Outcome> {
+    pub(super) fn time(
+        &mut self,
+        session: &mut dyn Session,
+        variant: usize,
+        timing: Timing,
+    ) -> Result<Outcome> {
         session.run(variant, &mut Job { timing: Some(timing), ..job(&self.request, &mut self.buffers) })
     }
 
@@ -75,9 +88,14 @@ impl Workload {
 
     /// Plans the call on the reference, or on the optimized kernel with one thread, and gives a way to run it.
     pub fn runner(&mut self, optimized: bool) -> Result<impl FnMut()> {
-        let kernels: Kernels = if optimized { all_kernels(Optimized::new().with_threads(1)) } else { all_kernels(Reference) };
+        let kernels: Kernels =
+            if optimized { all_kernels(Optimized::new().with_threads(1)) } else { all_kernels(Reference) };
         let plan = kernels.plan(&self.request)?;
         let mut workspace = vec![0; plan.workspace_bytes()];
-        Ok(move || job(&self.request, &mut self.buffers).run(&*plan, &mut workspace).expect("the plan was made for this call"))
+        Ok(move || {
+            job(&self.request, &mut self.buffers)
+                .run(&*plan, &mut workspace)
+                .expect("the plan was made for this call")
+        })
     }
 }

@@ -17,11 +17,21 @@ pub fn read_all(data: &Json, spec: &Spec) -> Result<Vec<u8>> {
     let mut items = Vec::new();
     if spec.rank() == 0 && is_element(data) {
         items.push(data);
-    } else if flat.iter().all(is_element) && (spec.len() == flat.len() || !flat.iter().any(|item| matches!(item, Json::List(_)))) {
-        ensure!(flat.len() == spec.len(), "{} values, but shape {:?} needs {}", flat.len(), spec.shape, spec.len());
+    } else if flat.iter().all(is_element)
+        && (spec.len() == flat.len() || !flat.iter().any(|item| matches!(item, Json::List(_))))
+    {
+        ensure!(
+            flat.len() == spec.len(),
+            "{} values, but shape {:?} needs {}",
+            flat.len(),
+            spec.shape,
+            spec.len()
+        );
         items.extend(flat);
     } else {
-        flatten(data, &spec.shape, &mut items).with_context(|| format!("neither {} values nor nested like shape {:?}", spec.len(), spec.shape))?;
+        flatten(data, &spec.shape, &mut items).with_context(|| {
+            format!("neither {} values nor nested like shape {:?}", spec.len(), spec.shape)
+        })?;
     }
     let mut bytes = vec![0; items.len() * dtype.size()];
     for (flat, item) in items.into_iter().enumerate() {
@@ -43,7 +53,9 @@ fn flatten<'a>(data: &'a Json, shape: &[usize], into: &mut Vec<&'a Json>) -> Res
 }
 
 fn read(item: &Json, dtype: DType) -> Result<Bits> {
-    if let Some(digits) = item.text().ok().and_then(|text| text.strip_prefix("0x").or(text.strip_prefix("0X"))) {
+    if let Some(digits) =
+        item.text().ok().and_then(|text| text.strip_prefix("0x").or(text.strip_prefix("0X")))
+    {
         let most = if dtype == DType::Bool { 1 } else { scalar::all_ones(dtype) };
         let bits = Bits::from_str_radix(digits, 16).ok().filter(|&bits| bits <= most);
         return bits.with_context(|| format!("\"0x{digits}\" is not the bits of a {dtype}"));
@@ -57,7 +69,10 @@ fn read(item: &Json, dtype: DType) -> Result<Bits> {
         (_, DType::Bool) => Ok(item.flag()?.into()),
         _ if dtype.is_integer() => {
             let (number, [least, most]) = (item.integer::<i128>()?, scalar::integer_range(dtype));
-            ensure!((least..=most).contains(&number), "{number} does not fit {dtype}, which holds {least} to {most}");
+            ensure!(
+                (least..=most).contains(&number),
+                "{number} does not fit {dtype}, which holds {least} to {most}"
+            );
             Ok(number as Bits & scalar::all_ones(dtype))
         }
         _ => Err(item.not(&format!("the bits of a {dtype}, such as \"0x3c\""))),
@@ -95,10 +110,16 @@ pub fn write(dtype: DType, bits: Bits) -> Value {
         Class::Nan if bits == Float::of(dtype).quiet_nan() => "nan".into(),
         Class::Infinity => number.to_string().into(),
         class if class == Class::Nan || !dtype.is_float() => scalar::hex(dtype, bits).into(),
-        _ if number.abs() < 1e6 && scalar::nearest(dtype, number as i64 as f64) == bits => (number as i64).into(),
+        _ if number.abs() < 1e6 && scalar::nearest(dtype, number as i64 as f64) == bits => {
+            (number as i64).into()
+        }
         _ => {
             let decimals = (0..17).filter_map(|digits| format!("{number:.digits$e}").parse().ok());
-            decimals.into_iter().find(|&decimal| scalar::nearest(dtype, decimal) == bits).unwrap_or(number).into()
+            decimals
+                .into_iter()
+                .find(|&decimal| scalar::nearest(dtype, decimal) == bits)
+                .unwrap_or(number)
+                .into()
         }
     }
 }

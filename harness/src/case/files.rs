@@ -16,7 +16,9 @@ use crate::{limits, names};
 pub fn read(path: &Path, dtype: Option<DType>, shape: Option<&[usize]>) -> Result<Tensor> {
     let attempt = || -> Result<Tensor> {
         let name = path.to_string_lossy();
-        let tensor = if let Some((stem, key)) = name.split_once(".safetensors").filter(|(_, key)| key.is_empty() || key.starts_with('#')) {
+        let tensor = if let Some((stem, key)) =
+            name.split_once(".safetensors").filter(|(_, key)| key.is_empty() || key.starts_with('#'))
+        {
             read_safetensors(File::open(format!("{stem}.safetensors"))?, key.trim_start_matches('#'), dtype)?
         } else if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy")) {
             read_npy(File::open(path)?, dtype)?
@@ -26,7 +28,11 @@ pub fn read(path: &Path, dtype: Option<DType>, shape: Option<&[usize]>) -> Resul
             Tensor::new(spec.clone(), read_rest(&mut File::open(path)?, &spec, true)?)
         };
         let own = &tensor.spec.shape;
-        ensure!(shape.is_none_or(|shape| shape == own), "holds shape {own:?}, not {:?}", shape.unwrap_or_default());
+        ensure!(
+            shape.is_none_or(|shape| shape == own),
+            "holds shape {own:?}, not {:?}",
+            shape.unwrap_or_default()
+        );
         Ok(tensor)
     };
     attempt().with_context(|| path.display().to_string())
@@ -42,7 +48,8 @@ pub fn read_input(path: &Path, dtype: Option<DType>, shape: Option<&[usize]>) ->
 
 /// Reads the elements of `spec` from where `file` stands; they must end it if `to_end`.
 fn read_rest(file: &mut File, spec: &Spec, to_end: bool) -> Result<Vec<u8>> {
-    let (needed, left) = (limits::tensor_bytes(spec)?, file.metadata()?.len().saturating_sub(file.stream_position()?));
+    let (needed, left) =
+        (limits::tensor_bytes(spec)?, file.metadata()?.len().saturating_sub(file.stream_position()?));
     ensure!(left >= needed as u64, "truncated: {spec} needs {needed} bytes of data, but there are {left}");
     ensure!(left == needed as u64 || !to_end, "{spec} needs {needed} bytes of data, but there are {left}");
     limits::memory(needed)?;
@@ -69,7 +76,11 @@ fn settle(own: Option<DType>, size: usize, stated: Option<DType>) -> Result<DTyp
         (None, None) if size == 2 => Ok(DType::BF16),
         (None, None) => bail!("holds elements of {size} bytes without saying what they are; state the dtype"),
         (_, Some(stated)) if own == Some(stated) => Ok(stated),
-        (_, Some(stated)) if numpy_kind(stated).is_none() && stated.size() == size && own.is_none_or(DType::is_integer) => Ok(stated),
+        (_, Some(stated))
+            if numpy_kind(stated).is_none() && stated.size() == size && own.is_none_or(DType::is_integer) =>
+        {
+            Ok(stated)
+        }
         (Some(own), Some(stated)) => bail!("holds {own}, not {stated}"),
         (None, Some(stated)) => bail!("holds unnamed elements of {size} bytes, which are not {stated}"),
     }
@@ -81,22 +92,37 @@ fn read_npy(mut file: File, stated: Option<DType>) -> Result<Tensor> {
     (&file).take(limits::HEADER as u64).read_to_end(&mut start)?;
     let (text_at, len) = match start[..] {
         [0x93, b'N', b'U', b'M', b'P', b'Y', 1, _, a, b, ..] => (10, u16::from_le_bytes([a, b]).into()),
-        [0x93, b'N', b'U', b'M', b'P', b'Y', _, _, a, b, c, d, ..] => (12, u32::from_le_bytes([a, b, c, d]) as usize),
+        [0x93, b'N', b'U', b'M', b'P', b'Y', _, _, a, b, c, d, ..] => {
+            (12, u32::from_le_bytes([a, b, c, d]) as usize)
+        }
         _ => bail!("not a .npy file"),
     };
-    let text = start.get(text_at..text_at + len).with_context(|| format!("the header is truncated, or over the limit of {} bytes", limits::HEADER))?;
+    let text = start
+        .get(text_at..text_at + len)
+        .with_context(|| format!("the header is truncated, or over the limit of {} bytes", limits::HEADER))?;
     let text = String::from_utf8_lossy(text);
     ensure!(text.matches(['(', '[', '{']).count() == 2, "only arrays of plain numbers are supported");
-    let lens = text.split(['(', ')']).nth(1).unwrap_or_default().split(',').filter_map(|len| len.trim().parse::<u128>().ok());
+    let lens = text
+        .split(['(', ')'])
+        .nth(1)
+        .unwrap_or_default()
+        .split(',')
+        .filter_map(|len| len.trim().parse::<u128>().ok());
     let count = lens.fold(1u128, |count, len| count.saturating_mul(len.max(1)));
     ensure!(i64::try_from(count).is_ok(), "the shape's lengths multiply past an i64");
 
     let header = NpyHeader::from_reader(&start[..]).context("header")?;
-    let npyz::DType::Plain(element) = header.dtype() else { bail!("only arrays of plain numbers are supported") };
+    let npyz::DType::Plain(element) = header.dtype() else {
+        bail!("only arrays of plain numbers are supported")
+    };
     let (kind, size) = (element.type_char(), element.size_field() as usize);
-    let own = DType::ALL.iter().copied().find(|&dtype| numpy_kind(dtype) == Some(kind) && dtype.size() == size);
+    let own =
+        DType::ALL.iter().copied().find(|&dtype| numpy_kind(dtype) == Some(kind) && dtype.size() == size);
     ensure!(own.is_some() || kind == TypeChar::RawData, "dtype {element} is not supported");
-    let mut spec = Spec::new(settle(own, size, stated)?, header.shape().iter().map(|&len| len as usize).collect::<Vec<_>>());
+    let mut spec = Spec::new(
+        settle(own, size, stated)?,
+        header.shape().iter().map(|&len| len as usize).collect::<Vec<_>>(),
+    );
 
     file.seek(SeekFrom::Start((text_at + len) as u64))?;
     let mut bytes = read_rest(&mut file, &spec, true)?;
@@ -116,7 +142,8 @@ fn read_safetensors(mut file: File, key: &str, stated: Option<DType>) -> Result<
     file.read_exact(&mut len).context("not a safetensors file")?;
     let len = u64::from_le_bytes(len);
     ensure!(len <= limits::CASE_TEXT.min(file.metadata()?.len()), "not a safetensors file, or truncated");
-    let metadata: Metadata = serde_json::from_reader(std::io::BufReader::new((&file).take(len))).context("header")?;
+    let metadata: Metadata =
+        serde_json::from_reader(std::io::BufReader::new((&file).take(len))).context("header")?;
     let mut keys = metadata.offset_keys();
     keys.sort();
     let Some(info) = metadata.info(key) else {
@@ -133,7 +160,10 @@ fn read_safetensors(mut file: File, key: &str, stated: Option<DType>) -> Result<
 pub fn npy(tensor: &Tensor) -> Vec<u8> {
     let kind = numpy_kind(tensor.dtype()).unwrap_or(TypeChar::Uint).to_str();
     let shape: String = tensor.spec.shape.iter().map(|len| format!("{len}, ")).collect();
-    let text = format!("{{'descr': '<{kind}{}', 'fortran_order': False, 'shape': ({shape}), }}", tensor.dtype().size());
+    let text = format!(
+        "{{'descr': '<{kind}{}', 'fortran_order': False, 'shape': ({shape}), }}",
+        tensor.dtype().size()
+    );
     // The data starts at a multiple of 64 bytes.
     let len = (text.len() + 11).next_multiple_of(64) - 10;
     let header = format!("{text:width$}\n", width = len - 1);

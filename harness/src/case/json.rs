@@ -25,7 +25,8 @@ pub enum Json {
 
 /// The text of a file, without a byte-order mark; `-` is standard input.
 pub fn read_text(path: &Path) -> Result<String> {
-    let too_long = format!("longer than the limit of {} bytes; put the values in a `file`", limits::CASE_TEXT);
+    let too_long =
+        format!("longer than the limit of {} bytes; put the values in a `file`", limits::CASE_TEXT);
     let source: Box<dyn Read> = if path == Path::new("-") {
         Box::new(std::io::stdin())
     } else {
@@ -82,7 +83,11 @@ impl Json {
 
     /// Reads each of [`Json::items`].
     pub fn each<T>(&self, mut read: impl FnMut(&Self) -> Result<T>) -> Result<Vec<T>> {
-        self.items().iter().enumerate().map(|(n, item)| read(item).with_context(|| format!("[{n}]"))).collect()
+        self.items()
+            .iter()
+            .enumerate()
+            .map(|(n, item)| read(item).map_err(|error| within(&format!("[{n}]"), error)))
+            .collect()
     }
 
     pub fn entries(&self) -> Result<&[(String, Self)]> {
@@ -102,10 +107,14 @@ impl Json {
 
     /// The fields of a whole document, once its version is known to be one that this release reads.
     pub fn versioned<'a>(&'a self, known: &[&'a str]) -> Result<Fields<'a>> {
-        if let Some((_, version)) = self.entries()?.iter().find(|(key, _)| key.eq_ignore_ascii_case("version")) {
+        if let Some((_, version)) =
+            self.entries()?.iter().find(|(key, _)| key.eq_ignore_ascii_case("version"))
+        {
             match version.integer().context("version")? {
                 VERSION => {}
-                newer @ VERSION.. => bail!("version: {newer} is newer than {VERSION}, which this opdiff reads; upgrade opdiff"),
+                newer @ VERSION.. => {
+                    bail!("version: {newer} is newer than {VERSION}, which this opdiff reads; upgrade opdiff")
+                }
                 other => bail!("version: there is no version {other}"),
             }
         }
@@ -117,7 +126,9 @@ impl Json {
         match self {
             Self::Null => Value::Null,
             Self::Bool(flag) => (*flag).into(),
-            Self::Int(number) => serde_json::Number::from_i128(*number).map_or((*number as f64).into(), Value::Number),
+            Self::Int(number) => {
+                serde_json::Number::from_i128(*number).map_or((*number as f64).into(), Value::Number)
+            }
             Self::Float(number) if number.is_finite() => (*number).into(),
             Self::Float(number) => number.to_string().to_lowercase().into(),
             Self::Text(text) => text.as_str().into(),
@@ -127,17 +138,45 @@ impl Json {
     }
 }
 
+/// An error in the field at a path such as `inputs[0].dtype`.
+#[derive(Debug)]
+struct InField {
+    path: String,
+    cause: anyhow::Error,
+}
+
+impl fmt::Display for InField {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}: {:#}", self.path, self.cause)
+    }
+}
+
+impl std::error::Error for InField {}
+
+/// Puts `step`, a key or an `[index]`, at the front of the error's path.
+pub fn within(step: &str, error: anyhow::Error) -> anyhow::Error {
+    // An error that has been given a file's name since is about another document.
+    let inner = if error.chain().count() == 1 { error.downcast() } else { Err(error) };
+    match inner {
+        Ok(InField { path, cause }) => {
+            InField { path: format!("{step}{}{path}", if path.starts_with('[') { "" } else { "." }), cause }
+                .into()
+        }
+        Err(cause) => InField { path: step.into(), cause }.into(),
+    }
+}
+
 /// The fields of an object. Null is the same as absent, and errors name their field.
 pub struct Fields<'a>(Vec<(&'a str, &'a Json)>);
 
 impl<'a> Fields<'a> {
     pub fn optional<T>(&self, key: &str, read: impl FnOnce(&'a Json) -> Result<T>) -> Result<Option<T>> {
         let given = self.0.iter().find(|&&(own, value)| own == key && *value != Json::Null);
-        given.map(|(_, value)| read(value).with_context(|| key.to_owned())).transpose()
+        given.map(|(_, value)| read(value).map_err(|error| within(key, error))).transpose()
     }
 
     pub fn required<T>(&self, key: &str, read: impl FnOnce(&'a Json) -> Result<T>) -> Result<T> {
-        self.optional(key, read)?.with_context(|| format!("{key}: missing"))
+        self.optional(key, read)?.ok_or_else(|| within(key, anyhow!("missing")))
     }
 }
 
@@ -195,7 +234,9 @@ impl<'de> Visitor<'de> for Depth {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Json, A::Error> {
-        std::iter::from_fn(|| list.next_element_seed(Self(self.0 + 1)).transpose()).collect::<Result<_, _>>().map(Json::List)
+        std::iter::from_fn(|| list.next_element_seed(Self(self.0 + 1)).transpose())
+            .collect::<Result<_, _>>()
+            .map(Json::List)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Json, A::Error> {

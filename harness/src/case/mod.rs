@@ -68,7 +68,8 @@ impl Case {
     }
 
     pub fn request(&self) -> Request {
-        let specs = |tensors: &[Tensor]| tensors.iter().map(|tensor| tensor.spec.clone()).collect::<Vec<Spec>>();
+        let specs =
+            |tensors: &[Tensor]| tensors.iter().map(|tensor| tensor.spec.clone()).collect::<Vec<Spec>>();
         Request::new(self.op, &self.attrs, specs(&self.inputs), self.outputs.as_deref().map(specs))
     }
 

@@ -17,9 +17,13 @@ use crate::operators::Operator;
 pub fn find(given: &str, folder: &Path) -> Result<Arc<Profile>> {
     if given.contains(['.', '/']) {
         let path = folder.join(given);
-        return read_text(&path).and_then(|text| read(&Json::parse(&text)?)).with_context(|| path.display().to_string());
+        return read_text(&path)
+            .and_then(|text| read(&Json::parse(&text)?))
+            .with_context(|| path.display().to_string());
     }
-    let by_name = Profile::built_in().iter().flat_map(|profile| profile.aliases.iter().chain([&profile.name]).map(move |name| (name, profile)));
+    let by_name = Profile::built_in()
+        .iter()
+        .flat_map(|profile| profile.aliases.iter().chain([&profile.name]).map(move |name| (name, profile)));
     Ok(Arc::new(names::pick("profile", given, by_name)?.clone()))
 }
 
@@ -38,7 +42,10 @@ pub fn read(json: &Json) -> Result<Arc<Profile>> {
     Ok(Arc::new(serde_json::from_value(profile)?))
 }
 
-fn by_operator<T>(json: &Json, read: impl Fn(Operator, &Json) -> Result<T>) -> Result<BTreeMap<&'static str, Vec<T>>> {
+fn by_operator<T>(
+    json: &Json,
+    read: impl Fn(Operator, &Json) -> Result<T>,
+) -> Result<BTreeMap<&'static str, Vec<T>>> {
     let mut lists = BTreeMap::new();
     for (name, list) in json.entries()? {
         let op = Operator::named(name)?;
@@ -54,7 +61,11 @@ pub fn read_row(op: Operator, json: &Json) -> Result<Row> {
     let fields = json.fields("fact", &facts)?;
     let mut row = Row::new();
     for fact in facts {
-        row.extend(fields.optional(fact, |json| read_condition(op, fact, json))?.map(|condition| (fact.into(), condition)));
+        row.extend(
+            fields
+                .optional(fact, |json| read_condition(op, fact, json))?
+                .map(|condition| (fact.into(), condition)),
+        );
     }
     Ok(row)
 }

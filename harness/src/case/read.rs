@@ -8,7 +8,7 @@ use opdiff_contract::ops::Form;
 use opdiff_contract::{Spec, Status};
 use serde_json::{Value, json};
 
-use super::json::{Json, read_text};
+use super::json::{Json, read_text, within};
 use super::{Attrs, Case, Tensor, element, files, profile};
 use crate::check::Allowance;
 use crate::operators::Operator;
@@ -23,7 +23,9 @@ pub struct Found {
 /// The cases under `paths`, a file at a time. A bad file or line is an error in its place.
 pub fn all(paths: &[PathBuf]) -> impl Iterator<Item = Result<Found>> {
     let files = paths.iter().flat_map(|path| match case_files(path) {
-        Ok(files) if files.is_empty() => vec![Err(anyhow!("{}: no .json or .jsonl file here", path.display()))],
+        Ok(files) if files.is_empty() => {
+            vec![Err(anyhow!("{}: no .json or .jsonl file here", path.display()))]
+        }
         Ok(files) => files.into_iter().map(Ok).collect(),
         Err(error) => vec![Err(error.context(path.display().to_string()))],
     });
@@ -53,7 +55,8 @@ fn case_files(path: &Path) -> Result<Vec<PathBuf>> {
 fn in_file(path: &Path) -> Result<Vec<Result<Found>>> {
     let name = path.display().to_string();
     let text = read_text(path).context(name.clone())?;
-    let is_lines = has_extension(path, "jsonl") || (!has_extension(path, "json") && Json::parse(&text).is_err());
+    let is_lines =
+        has_extension(path, "jsonl") || (!has_extension(path, "json") && Json::parse(&text).is_err());
     let cases = in_text(&text, is_lines, &name, path.parent().unwrap_or(Path::new("")));
     ensure!(!cases.is_empty(), "{name}: holds no case");
     Ok(cases)
@@ -65,21 +68,40 @@ pub fn in_text(text: &str, is_lines: bool, name: &str, folder: &Path) -> Vec<Res
         json.and_then(|json| case(json, folder)).context(origin.clone()).map(|case| Found { origin, case })
     };
     let document = |origin: String, text: &str| match Json::parse(text) {
-        Ok(Json::List(items)) => items.iter().enumerate().map(|(n, item)| found(format!("{origin}[{n}]"), Ok(item))).collect(),
+        Ok(Json::List(items)) => {
+            items.iter().enumerate().map(|(n, item)| found(format!("{origin}[{n}]"), Ok(item))).collect()
+        }
         Ok(json) => vec![found(origin, Ok(&json))],
         Err(error) => vec![found(origin, Err(error))],
     };
     if !is_lines {
         return document(name.into(), text);
     }
-    let is_blank = |line: &str| line.starts_with('#') || Json::parse(&format!("[{line}\n]")).is_ok_and(|json| json.items().is_empty());
-    let lines = text.lines().map(str::trim).zip(1..).filter(|(line, _)| line.starts_with('{') || !is_blank(line));
-    lines.flat_map(|(line, number)| document(format!("{name}:{number}"), line.trim_end_matches(','))).collect()
+    let is_blank = |line: &str| {
+        line.starts_with('#') || Json::parse(&format!("[{line}\n]")).is_ok_and(|json| json.items().is_empty())
+    };
+    let lines =
+        text.lines().map(str::trim).zip(1..).filter(|(line, _)| line.starts_with('{') || !is_blank(line));
+    lines
+        .flat_map(|(line, number)| document(format!("{name}:{number}"), line.trim_end_matches(',')))
+        .collect()
 }
 
 pub fn case(json: &Json, folder: &Path) -> Result<Case> {
     let fields = json.versioned(&[
-        "name", "op", "attrs", "inputs", "outputs", "profile", "expect", "allow", "expect_error", "breaks", "earlier", "concurrent", "dumps",
+        "name",
+        "op",
+        "attrs",
+        "inputs",
+        "outputs",
+        "profile",
+        "expect",
+        "allow",
+        "expect_error",
+        "breaks",
+        "earlier",
+        "concurrent",
+        "dumps",
     ])?;
     let op = fields.required("op", |op| Operator::named(op.text()?))?;
     let tensors = |key, values| fields.optional(key, |list| list.each(|json| tensor(json, folder, values)));
@@ -90,20 +112,37 @@ pub fn case(json: &Json, folder: &Path) -> Result<Case> {
         attrs: fields.optional("attrs", |json| attrs(op, json))?.unwrap_or_default(),
         inputs: tensors("inputs", Values::Optional)?.context("inputs: missing")?,
         outputs: tensors("outputs", Values::Forbidden)?,
-        profile: fields.optional("profile", |json| json.text().map_or_else(|_| profile::read(json), |name| profile::find(name, folder)))?,
+        profile: fields.optional("profile", |json| {
+            json.text().map_or_else(|_| profile::read(json), |name| profile::find(name, folder))
+        })?,
         expect: tensors("expect", Values::Required)?,
-        allow: fields.optional("allow", |list| list.each(|name| Allowance::parse(name.text()?)))?.unwrap_or_default(),
-        expect_error: fields.optional("expect_error", |name| names::pick("status", name.text()?, statuses))?,
+        allow: fields
+            .optional("allow", |list| list.each(|name| Allowance::parse(name.text()?)))?
+            .unwrap_or_default(),
+        expect_error: fields
+            .optional("expect_error", |name| names::pick("status", name.text()?, statuses))?,
         breaks: fields.optional("breaks", Json::text)?.map(str::to_owned),
         earlier: fields.optional("earlier", |list| list.each(|json| case(json, folder)))?.unwrap_or_default(),
         concurrent: fields.optional("concurrent", Json::flag)?.unwrap_or(false),
         dumps: fields.optional("dumps", |path| Ok(folder.join(path.text()?)))?,
     };
-    ensure!(case.expect.is_none() || case.expect_error.is_none(), "expect_error: a refused call has no answer to `expect`");
-    ensure!(case.breaks.is_none() || case.expect_error.is_some(), "breaks: only a case with `expect_error` breaks a rule");
+    ensure!(
+        case.expect.is_none() || case.expect_error.is_none(),
+        "expect_error: a refused call has no answer to `expect`"
+    );
+    ensure!(
+        case.breaks.is_none() || case.expect_error.is_some(),
+        "breaks: only a case with `expect_error` breaks a rule"
+    );
     let has_values = case.inputs.iter().all(|input| input.data.is_some() || input.spec.is_empty());
-    ensure!(case.expect.is_none() || has_values, "expect: a recorded answer needs `data` or `file` on every input");
-    ensure!(case.earlier.iter().all(|earlier| earlier.earlier.is_empty()), "earlier: list all earlier calls here, not inside each other");
+    ensure!(
+        case.expect.is_none() || has_values,
+        "expect: a recorded answer needs `data` or `file` on every input"
+    );
+    ensure!(
+        case.earlier.iter().all(|earlier| earlier.earlier.is_empty()),
+        "earlier: list all earlier calls here, not inside each other"
+    );
     Ok(case)
 }
 
@@ -113,7 +152,8 @@ pub fn attrs(op: Operator, json: &Json) -> Result<Attrs> {
     let fields = json.fields("attribute", &names)?;
     let mut attrs = Attrs::new();
     for attribute in op.attributes {
-        let value = fields.optional(attribute.name, |json| attribute_value(attribute.name, attribute.form, json))?;
+        let value =
+            fields.optional(attribute.name, |json| attribute_value(attribute.name, attribute.form, json))?;
         attrs.extend(value.map(|value| (attribute.name.into(), value)));
     }
     Ok(attrs)
@@ -129,7 +169,9 @@ fn attribute_value(name: &str, form: Form, json: &Json) -> Result<Value> {
             let fields = json.fields("field", &["scale", "zero_point"])?;
             let scale = fields.required("scale", |scale| match scale {
                 Json::Int(_) | Json::Float(_) => Ok(scale.to_value()),
-                Json::Text(word) if word.parse::<f64>().is_ok_and(|number| !number.is_finite()) => Ok(scale.to_value()),
+                Json::Text(word) if word.parse::<f64>().is_ok_and(|number| !number.is_finite()) => {
+                    Ok(scale.to_value())
+                }
                 _ => Err(scale.not("a number")),
             })?;
             json!({"scale": scale, "zero_point": fields.required("zero_point", Json::integer::<i64>)?})
@@ -152,27 +194,43 @@ fn tensor(json: &Json, folder: &Path, values: Values) -> Result<Tensor> {
     match (data.is_some(), file.is_some(), values) {
         (true, true, _) => bail!("give `data` or `file`, not both"),
         (false, false, Values::Required) => bail!("data: missing"),
-        (true, _, Values::Forbidden) | (_, true, Values::Forbidden) => bail!("a supplied output has no values; answers go in `expect`"),
+        (true, _, Values::Forbidden) | (_, true, Values::Forbidden) => {
+            bail!("a supplied output has no values; answers go in `expect`")
+        }
         _ => {}
     }
     let mut tensor = match file {
-        Some(file) if values == Values::Required => files::read(&folder.join(file), dtype, shape.as_deref()).context("file")?,
-        Some(file) => files::read_input(&folder.join(file), dtype, shape.as_deref()).context("file")?,
+        Some(file) => {
+            let read = if values == Values::Required { files::read } else { files::read_input };
+            read(&folder.join(file), dtype, shape.as_deref()).map_err(|error| within("file", error))?
+        }
         None => {
             let spec = Spec::new(dtype.context("dtype: missing")?, shape.context("shape: missing")?);
-            let data = data.map(|data| element::read_all(data, &spec)).transpose().context("data")?;
+            let data = fields.optional("data", |data| element::read_all(data, &spec))?;
             Tensor { spec, offset: 0, data: data.map(Into::into) }
         }
     };
     tensor.spec.format = fields.optional("format", |name| names::format(name.text()?))?.unwrap_or_default();
     tensor.offset = fields.optional("offset", Json::integer::<u8>)?.unwrap_or(0).into();
     if let Some(strides) = fields.optional("strides", |list| list.each(Json::integer::<isize>))? {
-        ensure!(strides.len() == tensor.spec.rank(), "strides: {} values for shape {:?}", strides.len(), tensor.spec.shape);
+        ensure!(
+            strides.len() == tensor.spec.rank(),
+            "strides: {} values for shape {:?}",
+            strides.len(),
+            tensor.spec.shape
+        );
         tensor.spec.strides = strides;
     }
-    if values == Values::Optional && tensor.data.is_some() && tensor.spec.check().is_ok() && !tensor.spec.is_disjoint() {
+    if values == Values::Optional
+        && tensor.data.is_some()
+        && tensor.spec.check().is_ok()
+        && !tensor.spec.is_disjoint()
+    {
         limits::tensor_bytes(&tensor.spec).and_then(limits::memory).context("strides")?;
-        ensure!(tensor.clone().consistent() == tensor, "data: the strides put different values at one address");
+        ensure!(
+            tensor.clone().consistent() == tensor,
+            "data: the strides put different values at one address"
+        );
     }
     Ok(tensor)
 }

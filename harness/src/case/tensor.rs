@@ -91,7 +91,8 @@ pub fn for_each_offset(shape: &[usize], strides: &[isize], start: isize, visit: 
         _ if shape.contains(&0) => {}
         [] => visit(start as usize),
         &[len] => (0..len as isize).for_each(|at| visit((start + at * strides[0]) as usize)),
-        [len, inner @ ..] => (0..*len as isize).for_each(|at| for_each_offset(inner, &strides[1..], start + at * strides[0], visit)),
+        [len, inner @ ..] => (0..*len as isize)
+            .for_each(|at| for_each_offset(inner, &strides[1..], start + at * strides[0], visit)),
     }
 }
 

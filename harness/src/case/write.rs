@@ -21,7 +21,9 @@ pub fn inline(case: &Case) -> Value {
 /// The case, with the values of each tensor for which `file` gives a name left to that file.
 pub fn with_files(case: &Case, file: &mut dyn FnMut(&Tensor) -> Option<String>) -> Value {
     let mut tensors = |list: &[Tensor]| list.iter().map(|each| tensor(each, file)).collect::<Value>();
-    let profile = |profile: &Profile| if Profile::named(&profile.name) == Some(profile) { json!(profile.name) } else { json!(profile) };
+    let profile = |profile: &Profile| {
+        if Profile::named(&profile.name) == Some(profile) { json!(profile.name) } else { json!(profile) }
+    };
     let mut json = json!({
         "version": VERSION,
         "name": case.name,
@@ -57,13 +59,18 @@ fn tensor(tensor: &Tensor, file: &mut dyn FnMut(&Tensor) -> Option<String>) -> V
 }
 
 fn without_nulls(mut object: Value) -> Value {
-    object.as_object_mut().into_iter().for_each(|fields: &mut Map<_, _>| fields.retain(|_, value| !value.is_null()));
+    object
+        .as_object_mut()
+        .into_iter()
+        .for_each(|fields: &mut Map<_, _>| fields.retain(|_, value| !value.is_null()));
     object
 }
 
 /// FNV-1a, which unlike the standard hasher is the same in every release.
 pub fn fingerprint(bytes: &[u8]) -> u64 {
-    bytes.iter().fold(0xcbf2_9ce4_8422_2325, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3))
+    bytes
+        .iter()
+        .fold(0xcbf2_9ce4_8422_2325, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3))
 }
 
 /// Saves the case in `folder` under a name made from its content, so that it is never saved twice.

@@ -60,10 +60,21 @@ impl Evidence {
         if plain == Judgement::Lawful || !allow.contains(&Allowance::FlushSubnormals) || !has_subnormals {
             return plain;
         }
-        let terms = self.terms.iter().map(|&(bits, position)| (scalar::flushed(self.dtype, bits), position)).collect();
+        let terms = self
+            .terms
+            .iter()
+            .map(|&(bits, position)| (scalar::flushed(self.dtype, bits), position))
+            .collect();
         // A maximum may be compared as zero and still be copied whole.
-        let value = if self.arithmetic == Arithmetic::Maximum && self.is_own_term() { scalar::flushed(self.dtype, self.actual.value) } else { self.actual.value };
-        plain.max(Self { terms, expected: on_flushed(), actual: Answer { value, ..self.actual }, ..*self }.judge_as_is(allow))
+        let value = if self.arithmetic == Arithmetic::Maximum && self.is_own_term() {
+            scalar::flushed(self.dtype, self.actual.value)
+        } else {
+            self.actual.value
+        };
+        plain.max(
+            Self { terms, expected: on_flushed(), actual: Answer { value, ..self.actual }, ..*self }
+                .judge_as_is(allow),
+        )
     }
 
     /// Whether the answer is the bits of one of the terms, and of the one it points at.
@@ -72,7 +83,10 @@ impl Evidence {
     }
 
     fn pointed_at(&self) -> impl Iterator<Item = Bits> {
-        self.terms.iter().filter(|term| self.actual.index.is_none_or(|index| index == term.1 as i128)).map(|term| term.0)
+        self.terms
+            .iter()
+            .filter(|term| self.actual.index.is_none_or(|index| index == term.1 as i128))
+            .map(|term| term.0)
     }
 
     fn judge_as_is(&self, allow: &[Allowance]) -> Judgement {
@@ -80,34 +94,51 @@ impl Evidence {
         let plain_nan = |bits| scalar::replace(dtype, bits, Class::Nan, |_| scalar::nearest(dtype, f64::NAN));
         let stands_for = |right: Bits| {
             let forms = [Some(right), has(Allowance::FlushSubnormals).then(|| scalar::flushed(dtype, right))];
-            let same = |form| form == self.actual.value || has(Allowance::NanPayload) && plain_nan(form) == plain_nan(self.actual.value);
+            let same = |form| {
+                form == self.actual.value
+                    || has(Allowance::NanPayload) && plain_nan(form) == plain_nan(self.actual.value)
+            };
             forms.into_iter().flatten().any(same)
         };
         let verdict = |is_lawful| if is_lawful { Judgement::Lawful } else { Judgement::Wrong };
         let rounds = has(Allowance::Rounding) || has(Allowance::NarrowAccumulator);
         match self.arithmetic {
             Arithmetic::Comparison => verdict(self.actual == self.expected),
-            _ if self.actual.index == self.expected.index && stands_for(self.expected.value) => Judgement::Lawful,
-            Arithmetic::Maximum | Arithmetic::Mean if dtype.is_integer() => {
-                verdict(rounds && scalar::integer(dtype, self.actual.value).abs_diff(scalar::integer(dtype, self.expected.value)) == 1)
+            _ if self.actual.index == self.expected.index && stands_for(self.expected.value) => {
+                Judgement::Lawful
             }
+            Arithmetic::Maximum | Arithmetic::Mean if dtype.is_integer() => verdict(
+                rounds
+                    && scalar::integer(dtype, self.actual.value)
+                        .abs_diff(scalar::integer(dtype, self.expected.value))
+                        == 1,
+            ),
             Arithmetic::Maximum => {
                 let best = scalar::real(dtype, self.expected.value);
-                let ties = |bits: &Bits| Some(scalar::real(dtype, *bits)).is_some_and(|value| value == best || value.is_nan() && best.is_nan());
+                let ties = |bits: &Bits| {
+                    Some(scalar::real(dtype, *bits))
+                        .is_some_and(|value| value == best || value.is_nan() && best.is_nan())
+                };
                 verdict(has(Allowance::Ties) && self.pointed_at().filter(ties).any(stands_for))
             }
             Arithmetic::Move => Judgement::Wrong,
-            _ if rounds && dtype.part().is_float() => {
-                self.is_within_bound(has(Allowance::NarrowAccumulator), has(Allowance::FlushSubnormals)).map_or(Judgement::Unchecked, verdict)
-            }
+            _ if rounds && dtype.part().is_float() => self
+                .is_within_bound(has(Allowance::NarrowAccumulator), has(Allowance::FlushSubnormals))
+                .map_or(Judgement::Unchecked, verdict),
             _ => Judgement::Wrong,
         }
     }
 
     fn is_within_bound(&self, is_narrow: bool, flushes: bool) -> Option<bool> {
         let (dtype, part) = (self.dtype, self.dtype.part());
-        let accumulator = Accumulator::new(if is_narrow || part == DType::F64 { part } else { DType::F32 }, flushes);
-        let parts: Vec<_> = self.terms.iter().flat_map(|term| scalar::parts(dtype, term.0)).map(|bits| scalar::real(part, bits)).collect();
+        let accumulator =
+            Accumulator::new(if is_narrow || part == DType::F64 { part } else { DType::F32 }, flushes);
+        let parts: Vec<_> = self
+            .terms
+            .iter()
+            .flat_map(|term| scalar::parts(dtype, term.0))
+            .map(|bits| scalar::real(part, bits))
+            .collect();
         let bound = match self.arithmetic {
             Arithmetic::Product if dtype != part => bounds::complex_product(parts.as_chunks().0, accumulator),
             Arithmetic::Product => bounds::product(&parts, accumulator),

@@ -66,12 +66,15 @@ pub fn mean(terms: &[f64], divisor: f64, squares: bool, accumulator: Accumulator
     let opposes = |term: f64| term.signum() != forced.signum();
     match forced {
         _ if forced.is_nan() => return Bound::Nan,
-        _ if forced.is_infinite() && !(can_overflow && finite.clone().any(opposes)) => return Bound::Between(forced, forced),
+        _ if forced.is_infinite() && !(can_overflow && finite.clone().any(opposes)) => {
+            return Bound::Between(forced, forced);
+        }
         _ if can_overflow => return Bound::None,
         _ => {}
     }
     let exact = finite.fold(Wide::from(0.0), |sum, term| sum + Wide::from(term)).rounded() / divisor;
-    let underflows = if count == 0 { 0.0 } else { (count + 1) as f64 * accumulator.underflow * (1.0 + error) };
+    let underflows =
+        if count == 0 { 0.0 } else { (count + 1) as f64 * accumulator.underflow * (1.0 + error) };
     let slack = error * size / divisor + underflows;
     if squares {
         let root = accumulator.roundoff;
@@ -87,11 +90,16 @@ pub fn product(factors: &[f64], accumulator: Accumulator) -> Bound {
     let inexact = finite.clone().filter(|size| size.to_bits() << 12 != 0).count();
     let error = accumulator.error(inexact.saturating_sub(1));
     // Zeros, infinities and NaNs decide the product by themselves, but for its sign.
-    let forced: f64 = factors.iter().map(|&factor| if factor.is_finite() && factor != 0.0 { factor.signum() } else { factor }).product();
+    let forced: f64 = factors
+        .iter()
+        .map(|&factor| if factor.is_finite() && factor != 0.0 { factor.signum() } else { factor })
+        .product();
     let is_in_range = match forced {
         _ if forced.is_nan() => return Bound::Nan,
         0.0 => accumulator.holds_products(finite.filter(|&size| size > 1.0), error, 1.0),
-        _ if forced.is_infinite() => accumulator.holds_products(finite.filter(|&size| size < 1.0), error, 1.0),
+        _ if forced.is_infinite() => {
+            accumulator.holds_products(finite.filter(|&size| size < 1.0), error, 1.0)
+        }
         _ => accumulator.holds_products(finite, error, 1.0),
     };
     match forced.abs() {
@@ -135,11 +143,16 @@ impl Bound {
             Self::Nan => Some(Class::Nan.is_in(dtype, bits)),
             Self::Between(low, high) => {
                 let ends = [low, high].map(|end| scalar::nearest(dtype, end));
-                let within = |[low, high]: [Bits; 2]| (scalar::real(dtype, low)..=scalar::real(dtype, high)).contains(&scalar::real(dtype, bits));
+                let within = |[low, high]: [Bits; 2]| {
+                    (scalar::real(dtype, low)..=scalar::real(dtype, high))
+                        .contains(&scalar::real(dtype, bits))
+                };
                 Some(within(ends) || flushes && within(ends.map(|end| scalar::flushed(dtype, end))))
             }
             Self::Disc(centre, radius) => {
-                let away = scalar::parts(dtype, bits).zip(centre).map(|(part, exact)| (exact + -Wide::from(scalar::real(dtype.part(), part))).rounded());
+                let away = scalar::parts(dtype, bits)
+                    .zip(centre)
+                    .map(|(part, exact)| (exact + -Wide::from(scalar::real(dtype.part(), part))).rounded());
                 Some(away.fold(0.0, f64::hypot) <= radius)
             }
             Self::None => None,

@@ -24,7 +24,7 @@ named! {
         AllNegative = "all-negative",
         /// Nothing greater than the least finite value of the dtype.
         AllLeast = "all-least",
-        /// An integer that an `f64` cannot hold, alone or as the product.
+        /// Integers whose product, zeros aside, is past their dtype or past the whole numbers of an `f64`.
         Huge = "huge",
     }
 }
@@ -40,9 +40,15 @@ impl Holding {
             Self::Zero => any(Class::Zero),
             Self::Finite => !any(Class::Nan) && !any(Class::Infinity),
             Self::AllNegative => reals.all(|value| value < 0.0),
-            Self::AllLeast if dtype.is_float() => reals.all(|value| value.is_nan() || value <= -scalar::real(dtype, Float::of(dtype).infinity() - 1)),
+            Self::AllLeast if dtype.is_float() => reals.all(|value| {
+                value.is_nan() || value <= -scalar::real(dtype, Float::of(dtype).infinity() - 1)
+            }),
             Self::AllLeast => reals.all(|value| value <= scalar::integer_range(dtype)[0] as f64),
-            Self::Huge => dtype.is_integer() && reals.filter(|&value| value != 0.0).product::<f64>().abs() >= 2f64.powi(53),
+            Self::Huge => {
+                dtype.is_integer()
+                    && reals.filter(|&value| value != 0.0).product::<f64>().abs()
+                        >= 2f64.powi(53).min(scalar::integer_range(dtype)[1] as f64)
+            }
         }
     }
 }
@@ -63,16 +69,23 @@ impl Known {
     pub fn read_all(path: &Path) -> Result<Vec<Self>> {
         let attempt = || {
             let json = Json::parse(&read_text(path)?)?;
-            json.versioned(&["known"])?.required("known", |list| list.each(|entry| Self::read(entry, path.parent().unwrap_or(Path::new("")))))
+            json.versioned(&["known"])?.required("known", |list| {
+                list.each(|entry| Self::read(entry, path.parent().unwrap_or(Path::new(""))))
+            })
         };
         attempt().with_context(|| path.display().to_string())
     }
 
     fn read(json: &Json, folder: &Path) -> Result<Self> {
-        let fields = json.fields("field", &["op", "kind", "symptom", "dtype", "when", "values", "message", "reason", "case"])?;
+        let fields = json.fields(
+            "field",
+            &["op", "kind", "symptom", "dtype", "when", "values", "message", "reason", "case"],
+        )?;
         let op = fields.required("op", |op| Operator::named(op.text()?))?;
         let mut when = fields.optional("when", |when| profile::read_row(op, when))?.unwrap_or_default();
-        if let Some(dtypes) = fields.optional("dtype", |list| list.each(|dtype| names::dtype(dtype.text()?)))? {
+        if let Some(dtypes) =
+            fields.optional("dtype", |list| list.each(|dtype| names::dtype(dtype.text()?)))?
+        {
             when.insert("dtype".into(), serde_json::json!(dtypes).try_into()?);
         }
         let known = Self {
@@ -80,8 +93,12 @@ impl Known {
             reason: fields.required("reason", Json::text)?.into(),
             case: fields.optional("case", |case| read::case(case, folder))?,
             kinds: fields.required("kind", |list| list.each(|kind| Kind::parse(kind.text()?)))?,
-            symptoms: fields.optional("symptom", |list| list.each(|symptom| Symptom::parse(symptom.text()?)))?.unwrap_or_default(),
-            values: fields.optional("values", |list| list.each(|class| Holding::parse(class.text()?)))?.unwrap_or_default(),
+            symptoms: fields
+                .optional("symptom", |list| list.each(|symptom| Symptom::parse(symptom.text()?)))?
+                .unwrap_or_default(),
+            values: fields
+                .optional("values", |list| list.each(|class| Holding::parse(class.text()?)))?
+                .unwrap_or_default(),
             message: fields.optional("message", Json::text)?.unwrap_or_default().into(),
             when,
         };
@@ -93,9 +110,13 @@ impl Known {
     pub fn covers(&self, case: &Case, facts: &Facts, failure: &Failure, values: &[Bits]) -> bool {
         self.op.name == case.op.name
             && self.kinds.contains(&failure.kind)
-            && (self.symptoms.is_empty() || failure.symptom.is_some_and(|symptom| self.symptoms.contains(&symptom)))
+            && (self.symptoms.is_empty()
+                || failure.symptom.is_some_and(|symptom| self.symptoms.contains(&symptom)))
             && failure.message.contains(&self.message)
             && broken(&self.when, facts).next().is_none()
-            && self.values.iter().all(|class| case.inputs.first().is_some_and(|input| class.describes(input.dtype(), values)))
+            && self
+                .values
+                .iter()
+                .all(|class| case.inputs.first().is_some_and(|input| class.describes(input.dtype(), values)))
     }
 }

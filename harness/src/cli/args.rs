@@ -18,7 +18,10 @@ pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Checks tensor kernels against a readable reference, bit for bit, and shrinks any difference.
 #[derive(Parser)]
-#[command(name = "opdiff", version, after_help = "\
+#[command(
+    name = "opdiff",
+    version,
+    after_help = "\
 Examples:
   opdiff fuzz                                  the built-in SIMD kernels, for ten seconds
   opdiff fuzz --backend lib:./mine.so          your C kernel
@@ -27,7 +30,8 @@ Examples:
   opdiff bench --against torch --html b.html   speed beside PyTorch
 
 Exit status: 0 all as it should be; 1 a mismatch or regression; 2 a bad command or file,
-a backend that would not start, or a run that checked nothing.")]
+a backend that would not start, or a run that checked nothing."
+)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -61,7 +65,9 @@ Examples:
         reports: ReportArgs,
     },
     /// Checks a backend on case files, or judges the dumps in exported folders
-    #[command(after_help = "Examples:\n  opdiff replay corpus\n  opdiff replay model.jsonl --backend torch --shrink")]
+    #[command(
+        after_help = "Examples:\n  opdiff replay corpus\n  opdiff replay model.jsonl --backend torch --shrink"
+    )]
     Replay {
         /// Case files, folders of them, or - for standard input
         #[arg(required = true)]
@@ -83,7 +89,9 @@ Examples:
         reports: ReportArgs,
     },
     /// Writes fuzz's cases as folders of raw files, with the right answers
-    #[command(after_help = "Example:\n  opdiff export --op pool3d --cases 500 --out cases\n  (the device leaves output0.bin in each folder)\n  opdiff replay cases")]
+    #[command(
+        after_help = "Example:\n  opdiff export --op pool3d --cases 500 --out cases\n  (the device leaves output0.bin in each folder)\n  opdiff replay cases"
+    )]
     Export {
         /// An empty or new folder; it gets 100 cases unless --cases says otherwise
         #[arg(long, value_name = "DIR")]
@@ -92,7 +100,9 @@ Examples:
         draw: DrawArgs,
     },
     /// Runs one call on tensors from files, and writes output0.npy and so on
-    #[command(after_help = "Example:\n  opdiff run adaptive_max_pool3d x.npy --set 'output_size=[5,12,12]' --out results")]
+    #[command(
+        after_help = "Example:\n  opdiff run adaptive_max_pool3d x.npy --set 'output_size=[5,12,12]' --out results"
+    )]
     Run(RunArgs),
     /// Shows each case's output shapes, route, path and workspace, or its refusal; runs nothing
     #[command(after_help = "Example:\n  opdiff plan model.jsonl --profile ascend910b")]
@@ -300,7 +310,14 @@ pub struct SelftestArgs {
 impl SelftestArgs {
     pub fn options(self) -> selftest::Options {
         let Self { seed, cases, side_cases, only, json, markdown, .. } = self;
-        selftest::Options { seeds: seed..seed.saturating_add(self.seeds.get()), cases, side_cases, only, json, markdown }
+        selftest::Options {
+            seeds: seed..seed.saturating_add(self.seeds.get()),
+            cases,
+            side_cases,
+            only,
+            json,
+            markdown,
+        }
     }
 }
 
@@ -313,7 +330,8 @@ fn shard(text: &str) -> Result<Shard> {
 
 /// Without its sign, 0.5 could mean a half or a two-hundredth.
 fn percentage(text: &str) -> Result<f64> {
-    let percent: f64 = text.strip_suffix('%').context("expected a percentage, such as 10%")?.trim().parse()?;
+    let percent: f64 =
+        text.strip_suffix('%').context("expected a percentage, such as 10%")?.trim().parse()?;
     ensure!(percent.is_finite() && percent >= 0.0, "expected a percentage of 0% or more");
     Ok(percent / 100.0)
 }

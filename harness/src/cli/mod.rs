@@ -36,7 +36,9 @@ pub fn main() -> ExitCode {
     limits::set_tensor_bytes(cli.max_tensor_bytes);
     if let Command::Worker { backend } = &cli.command {
         let threads = std::env::var("OPDIFF_THREADS").ok().and_then(|threads| threads.parse().ok());
-        return serve_backend(|| Opening { threads, is_worker: true, ..backend.opening() }.open(&backend.backend));
+        return serve_backend(|| {
+            Opening { threads, is_worker: true, ..backend.opening() }.open(&backend.backend)
+        });
     }
     ExitCode::from(catch_signals().and_then(|()| execute(cli.command)).unwrap_or_else(|error| {
         complain(format_args!("{error:#}"));
@@ -66,7 +68,11 @@ fn execute(command: Command) -> Result<u8> {
     match command {
         Command::Fuzz { backend, draw, time, jobs, judge, reports } => {
             reports.check_writable()?;
-            let mut fuzz = Fuzz { jobs: jobs.map(usize::from), settings: judge.settings(&backend, draw.invalid)?, ..draw.fuzz()? };
+            let mut fuzz = Fuzz {
+                jobs: jobs.map(usize::from),
+                settings: judge.settings(&backend, draw.invalid)?,
+                ..draw.fuzz()?
+            };
             fuzz.time = time.or(fuzz.cases.is_none().then_some(DEFAULT_TIME));
             let backend = backend.open()?;
             // The seed comes first, in case the run does not come to an end.
@@ -100,7 +106,9 @@ fn execute(command: Command) -> Result<u8> {
 fn progress_bar(fuzz: &Fuzz) -> Result<ProgressBar> {
     let own_cases = fuzz.cases.map(|cases| cases.div_ceil(fuzz.shard.map_or(1, |shard| shard.count)));
     let style = match fuzz.time {
-        Some(time) => format!("{{spinner}} {{elapsed}} of {}, {{human_pos}} cases", humantime::format_duration(time)),
+        Some(time) => {
+            format!("{{spinner}} {{elapsed}} of {}, {{human_pos}} cases", humantime::format_duration(time))
+        }
         None => "{wide_bar} {human_pos} of {human_len} cases, {eta} left".into(),
     };
     Ok(ProgressBar::new(own_cases.unwrap_or(u64::MAX)).with_style(ProgressStyle::with_template(&style)?))
@@ -118,7 +126,10 @@ impl BackendArgs {
 
 impl DrawArgs {
     fn fuzz(&self) -> Result<Fuzz> {
-        ensure!(self.shard.is_none() || self.seed.is_some(), "--shard needs --seed: shards of different seeds overlap and leave gaps");
+        ensure!(
+            self.shard.is_none() || self.seed.is_some(),
+            "--shard needs --seed: shards of different seeds overlap and leave gaps"
+        );
         let scope = Scope {
             dtypes: self.dtype.clone(),
             formats: self.format.clone(),
@@ -129,7 +140,14 @@ impl DrawArgs {
         };
         // Small enough for any JSON reader to keep whole.
         let fresh = || std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()) >> 24;
-        Ok(Fuzz { seed: self.seed.unwrap_or_else(fresh), cases: self.cases, ops: self.op.clone(), shard: self.shard, scope, ..Fuzz::new() })
+        Ok(Fuzz {
+            seed: self.seed.unwrap_or_else(fresh),
+            cases: self.cases,
+            ops: self.op.clone(),
+            shard: self.shard,
+            scope,
+            ..Fuzz::new()
+        })
     }
 }
 
@@ -141,7 +159,8 @@ impl JudgeArgs {
             self.exact.then(|| "--exact".into()),
             invalid.then(|| "--invalid".into()),
             self.known.as_ref().map(|path| format!("--known {}", quoted(&path.to_string_lossy()))),
-            (backend.timeout != args::DEFAULT_TIMEOUT).then(|| format!("--timeout {}ms", backend.timeout.as_millis())),
+            (backend.timeout != args::DEFAULT_TIMEOUT)
+                .then(|| format!("--timeout {}ms", backend.timeout.as_millis())),
         ];
         Ok(Settings {
             allow: self.allow.clone(),

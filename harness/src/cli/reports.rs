@@ -12,15 +12,18 @@ use super::args::{BenchArgs, ReportArgs};
 use super::{complain, say};
 use crate::backend::open::Opening;
 use crate::bench::{self, Bench, BenchReport, Gate};
+use crate::disk;
 use crate::names::listed;
 use crate::report::render::Render;
 use crate::report::{Report, VERSION};
 use crate::run::Shard;
-use crate::disk;
 
 impl ReportArgs {
     pub fn check_writable(&self) -> Result<()> {
-        [&self.json, &self.junit, &self.markdown, &self.html].into_iter().flatten().try_for_each(|path| disk::check_writable(path))
+        [&self.json, &self.junit, &self.markdown, &self.html]
+            .into_iter()
+            .flatten()
+            .try_for_each(|path| disk::check_writable(path))
     }
 
     /// Prints the report, writes every file that can be written, and gives the exit status.
@@ -33,7 +36,11 @@ impl ReportArgs {
             (&self.markdown, &|| Ok(report.markdown())),
             (&self.html, &|| report.html()),
         ];
-        let written: Vec<_> = forms.into_iter().filter_map(|(path, form)| Some((path.as_ref()?, form))).map(|(path, form)| disk::write(path, form()?)).collect();
+        let written: Vec<_> = forms
+            .into_iter()
+            .filter_map(|(path, form)| Some((path.as_ref()?, form)))
+            .map(|(path, form)| disk::write(path, form()?))
+            .collect();
         written.into_iter().collect::<Result<()>>()?;
         Ok(report.status())
     }
@@ -48,14 +55,19 @@ impl ReportArgs {
         let mut all: Report = read(&paths[0])?;
         for path in &paths[1..] {
             let part: Report = read(path)?;
-            check_fit(&all, &part).with_context(|| format!("{} cannot be merged with {}", path.display(), paths[0].display()))?;
+            check_fit(&all, &part).with_context(|| {
+                format!("{} cannot be merged with {}", path.display(), paths[0].display())
+            })?;
             all = all.merged(part);
         }
         all.shards.sort();
         if let Some(&Shard { count, .. }) = all.shards.first() {
-            let missing: Vec<_> = (1..=count).filter(|&index| !all.shards.contains(&Shard { index, count })).take(20).collect();
+            let missing: Vec<_> =
+                (1..=count).filter(|&index| !all.shards.contains(&Shard { index, count })).take(20).collect();
             all.errors.retain(|error| !error.starts_with("missing: shard"));
-            all.errors.extend((!missing.is_empty()).then(|| format!("missing: shard {} of {count}", listed(missing))));
+            all.errors.extend(
+                (!missing.is_empty()).then(|| format!("missing: shard {} of {count}", listed(missing))),
+            );
         }
         self.publish(&all)
     }
@@ -63,9 +75,13 @@ impl ReportArgs {
 
 fn check_fit(all: &Report, part: &Report) -> Result<()> {
     ensure!(all.seed == part.seed, "their seeds differ: {} and {}", part.seed, all.seed);
-    let settings = |report: &'_ Report| (report.backend.clone(), report.limits.clone(), report.allow.clone(), report.known.len());
+    let settings = |report: &'_ Report| {
+        (report.backend.clone(), report.limits.clone(), report.allow.clone(), report.known.len())
+    };
     ensure!(settings(all) == settings(part), "their backends, limits, allowances or known findings differ");
-    let (Some(own), Some(other)) = (all.shards.first(), part.shards.first()) else { bail!("only runs with --shard can be merged") };
+    let (Some(own), Some(other)) = (all.shards.first(), part.shards.first()) else {
+        bail!("only runs with --shard can be merged")
+    };
     ensure!(own.count == other.count, "one is a shard of {}, the other of {}", other.count, own.count);
     let twice = part.shards.iter().find(|shard| all.shards.contains(shard));
     twice.map_or(Ok(()), |shard| bail!("shard {}/{} is given twice", shard.index, shard.count))
@@ -74,7 +90,11 @@ fn check_fit(all: &Report, part: &Report) -> Result<()> {
 fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let attempt = || {
         let json: Value = serde_json::from_reader(BufReader::new(File::open(path)?))?;
-        ensure!(json["version"] == VERSION, "version: this opdiff reads reports of version {VERSION}, not {}", json["version"]);
+        ensure!(
+            json["version"] == VERSION,
+            "version: this opdiff reads reports of version {VERSION}, not {}",
+            json["version"]
+        );
         serde_json::from_value(json).context("not a report of the kind needed here")
     };
     attempt().with_context(|| path.display().to_string())
@@ -93,7 +113,11 @@ pub fn bench(args: &BenchArgs) -> Result<u8> {
         (None, most) => most.map_or(Gate::None, Gate::Peers),
     };
     let opening = Opening { threads: Some(threads), ..args.backend.opening() };
-    let backends = [&args.backend.backend].into_iter().chain(&args.against).map(|name| opening.open(name)).collect::<Result<_>>()?;
+    let backends = [&args.backend.backend]
+        .into_iter()
+        .chain(&args.against)
+        .map(|name| opening.open(name))
+        .collect::<Result<_>>()?;
     let bench = Bench { backends, threads, cold: args.cold, allow: args.allow.clone(), gate };
     args.reports.publish(&bench.run(&args.paths, &args.only)?)
 }

@@ -21,8 +21,18 @@ pub fn run(args: &RunArgs) -> Result<u8> {
         let parsed = Json::parse(value).or_else(|_| Json::parse(&format!("[{value}]")));
         Ok((name.to_owned(), parsed.unwrap_or(Json::Text(value.into()))))
     };
-    let attrs = args.set.iter().map(setting).collect::<Result<_>>().and_then(|set| read::attrs(args.op, &Json::Object(set))).context("--set")?;
-    let mut inputs = args.inputs.iter().map(|path| files::read_input(path, args.dtype, None)).collect::<Result<Vec<_>>>()?;
+    let attrs = args
+        .set
+        .iter()
+        .map(setting)
+        .collect::<Result<_>>()
+        .and_then(|set| read::attrs(args.op, &Json::Object(set)))
+        .context("--set")?;
+    let mut inputs = args
+        .inputs
+        .iter()
+        .map(|path| files::read_input(path, args.dtype, None))
+        .collect::<Result<Vec<_>>>()?;
     inputs.iter_mut().for_each(|input| input.spec.format = args.format);
     let case = Case::new(args.op, attrs, inputs);
     let request = case.request();
@@ -32,10 +42,13 @@ pub fn run(args: &RunArgs) -> Result<u8> {
     disk::check_writable(&path(0))?;
 
     let (backend, mut buffers) = (args.backend.open()?, lay_out(&case, &request));
-    let outcome = backend.session().run(backend.about().variants.len() - 1, &mut job(&request, &mut buffers))?;
+    let outcome =
+        backend.session().run(backend.about().variants.len() - 1, &mut job(&request, &mut buffers))?;
     match outcome {
         Outcome::Done { .. } => {}
-        Outcome::Unsupported(reason) => bail!("{} does not support this call: {reason}", args.backend.backend),
+        Outcome::Unsupported(reason) => {
+            bail!("{} does not support this call: {reason}", args.backend.backend)
+        }
         Outcome::Refused(_, message) | Outcome::Fault(_, message) => {
             complain(format_args!("{} failed on a valid call: {message}", args.backend.backend));
             return Ok(1);
@@ -50,10 +63,15 @@ pub fn run(args: &RunArgs) -> Result<u8> {
 
 pub fn export(draw: &DrawArgs, out: &Path) -> Result<u8> {
     // A dump left by an earlier export would be judged against another case.
-    ensure!(out.read_dir().map_or(true, |mut entries| entries.next().is_none()), "{} is not empty", out.display());
+    ensure!(
+        out.read_dir().map_or(true, |mut entries| entries.next().is_none()),
+        "{} is not empty",
+        out.display()
+    );
     let mut fuzz = draw.fuzz()?;
     fuzz.cases.get_or_insert(100);
-    let (ops, scope) = (fuzz.operators(&About::default())?, Scope { layouts: Layouts::Packed, ..fuzz.scope.clone() });
+    let (ops, scope) =
+        (fuzz.operators(&About::default())?, Scope { layouts: Layouts::Packed, ..fuzz.scope.clone() });
     let mut written = 0;
     for (number, case) in (0..).map_while(|own| fuzz.case(&scope, &ops, own)) {
         run::check_interrupt()?;

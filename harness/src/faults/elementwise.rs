@@ -35,17 +35,29 @@ fn integers(e: &Element) -> impl Iterator<Item = i128> {
 
 pub const FAULTS: &[Fault] = &[
     fault("pad-order-reversed", PAD, 1, |s| {
-        s.rerun(true, |case| case.attrs["padding"].as_array_mut().into_iter().flat_map(|list| list.chunks_mut(2)).for_each(<[_]>::reverse));
+        s.rerun(true, |case| {
+            case.attrs["padding"]
+                .as_array_mut()
+                .into_iter()
+                .flat_map(|list| list.chunks_mut(2))
+                .for_each(<[_]>::reverse)
+        });
     }),
     fault("crop-taken-from-the-end", PAD, 1, |s| {
         let [before, after] = [0, 1].map(|side| s.fact("padding")[side].as_i64().unwrap_or(0));
-        s.rerun(before < 0, |case| (case.attrs["padding"][0], case.attrs["padding"][1]) = (json!(0), json!(before + after)));
+        s.rerun(before < 0, |case| {
+            (case.attrs["padding"][0], case.attrs["padding"][1]) = (json!(0), json!(before + after))
+        });
     }),
     fault("pad-quiets-nan", PAD, 2, |s| {
-        s.redo(s.dtype() == F32, |e| e.value = scalar::replace(F32, e.value, Class::Nan, |nan| nan | 0x40_0000));
+        s.redo(s.dtype() == F32, |e| {
+            e.value = scalar::replace(F32, e.value, Class::Nan, |nan| nan | 0x40_0000)
+        });
     }),
     fault("pad-copies-half-a-complex", PAD, 1, |s| s.stored = Box::new(|_, _| 8)),
-    fault("pad-output-written-as-packed", PAD, 1, |s| s.output_strides[0] = s.outputs[0].spec.strides.clone()),
+    fault("pad-output-written-as-packed", PAD, 1, |s| {
+        s.output_strides[0] = s.outputs[0].spec.strides.clone()
+    }),
     fault("pad-fills-gaps", PAD, 2, |s| {
         let output = s.request.outputs[0].clone();
         if output.strides.last() == Some(&2) && s.row_len() > 1 && !output.is_empty() {
@@ -53,7 +65,8 @@ pub const FAULTS: &[Fault] = &[
         }
     }),
     fault("pad-ignores-zero-strides", PAD, 1, |s| {
-        let strides: Vec<_> = s.spec().strides.iter().map(|&stride| if stride == 0 { 1 } else { stride }).collect();
+        let strides: Vec<_> =
+            s.spec().strides.iter().map(|&stride| if stride == 0 { 1 } else { stride }).collect();
         s.misread(true, 0, &strides);
     }),
     fault("pad-byte-tail-when-unaligned", PAD, 3, |s| {
@@ -70,9 +83,15 @@ pub const FAULTS: &[Fault] = &[
             }
         });
     }),
-    fault("product-saturates", PRODUCT, 1, |s| s.redo(s.multiplies() && s.dtype() == I32, |e| e.set(integers(e).fold(1, i128::saturating_mul) as f64))),
+    fault("product-saturates", PRODUCT, 1, |s| {
+        s.redo(s.multiplies() && s.dtype() == I32, |e| {
+            e.set(integers(e).fold(1, i128::saturating_mul) as f64)
+        })
+    }),
     fault("product-through-logarithms", PRODUCT, 1, |s| {
-        s.redo(s.multiplies() && s.dtype() == F32, |e| e.set(e.reals().iter().map(|x| x.ln()).sum::<f64>().exp()));
+        s.redo(s.multiplies() && s.dtype() == F32, |e| {
+            e.set(e.reals().iter().map(|x| x.ln()).sum::<f64>().exp())
+        });
     }),
     fault("empty-product-is-zero", PRODUCT, 1, |s| s.redo(s.spec().is_empty(), |e| e.value = 0)),
     fault("block-lost-at-thread-split", PRODUCT, 2, |s| {
@@ -92,27 +111,51 @@ pub const FAULTS: &[Fault] = &[
         });
     }),
     fault("f16-partial-products", PRODUCT, 2, |s| {
-        s.redo(s.multiplies() && s.dtype() == F16, |e| e.set(e.reals().iter().fold(1.0, |product, &x| in_f16(product * x as f32)).into()));
+        s.redo(s.multiplies() && s.dtype() == F16, |e| {
+            e.set(e.reals().iter().fold(1.0, |product, &x| in_f16(product * x as f32)).into())
+        });
     }),
     fault("complex-filled-with-ones", PRODUCT, 3, |s| {
         s.redo(s.multiplies() && s.dtype() == C64, |e| {
             let parts: Vec<_> = scalar::parts(C64, e.value).map(|part| scalar::real(F32, part)).collect();
             if !e.terms.len().is_power_of_two() && parts.iter().any(|part| part.is_infinite()) {
-                e.value = scalar::from_parts(C64, |n| scalar::nearest(F32, parts[n as usize] + 0.0 * parts[1 - n as usize]));
+                e.value = scalar::from_parts(C64, |n| {
+                    scalar::nearest(F32, parts[n as usize] + 0.0 * parts[1 - n as usize])
+                });
             }
         });
     }),
-    fault("bool-product-is-or", PRODUCT, 1, |s| s.redo(s.multiplies() && s.dtype() == Bool, |e| e.value = e.terms.iter().map(|term| term.0).max().unwrap_or(1))),
-    fault("one-factor-keeps-its-nan", PRODUCT, 3, |s| s.redo(s.dtype() == F64, |e| if let [only] = e.terms[..] { e.value = only.0 })),
-    fault("compare-by-subtraction", COMPARE, 2, |s| s.compare(s.dtype() == I32, |a, b| (a as i32).wrapping_sub(b as i32) <= 0)),
-    fault("float-compare-by-subtraction", COMPARE, 2, |s| s.compare(s.dtype() == F32, |a, b| scalar::real(F32, a) - scalar::real(F32, b) <= 0.0)),
-    fault("compare-through-f64", COMPARE, 2, |s| s.compare(s.dtype() == I64, |a, b| a as i64 as f64 <= b as i64 as f64)),
+    fault("bool-product-is-or", PRODUCT, 1, |s| {
+        s.redo(s.multiplies() && s.dtype() == Bool, |e| {
+            e.value = e.terms.iter().map(|term| term.0).max().unwrap_or(1)
+        })
+    }),
+    fault("one-factor-keeps-its-nan", PRODUCT, 3, |s| {
+        s.redo(s.dtype() == F64, |e| {
+            if let [only] = e.terms[..] {
+                e.value = only.0
+            }
+        })
+    }),
+    fault("compare-by-subtraction", COMPARE, 2, |s| {
+        s.compare(s.dtype() == I32, |a, b| (a as i32).wrapping_sub(b as i32) <= 0)
+    }),
+    fault("float-compare-by-subtraction", COMPARE, 2, |s| {
+        s.compare(s.dtype() == F32, |a, b| scalar::real(F32, a) - scalar::real(F32, b) <= 0.0)
+    }),
+    fault("compare-through-f64", COMPARE, 2, |s| {
+        s.compare(s.dtype() == I64, |a, b| a as i64 as f64 <= b as i64 as f64)
+    }),
     fault("compare-low-32-bits", COMPARE, 1, |s| s.compare(s.dtype() == I64, |a, b| a as i32 <= b as i32)),
     fault("unsigned-as-signed", COMPARE, 1, |s| {
         let (dtype, top) = (s.dtype(), scalar::top_bit(s.dtype()));
         s.compare(dtype.is_integer() && !dtype.is_signed(), |a, b| a ^ top <= b ^ top);
     }),
-    fault("not-greater-with-nan", COMPARE, 1, |s| s.redo(s.dtype().is_float(), |e| e.value = e.reals()[0].partial_cmp(&e.reals()[1]).is_none_or(|order| order.is_le()).into())),
+    fault("not-greater-with-nan", COMPARE, 1, |s| {
+        s.redo(s.dtype().is_float(), |e| {
+            e.value = e.reals()[0].partial_cmp(&e.reals()[1]).is_none_or(|order| order.is_le()).into()
+        })
+    }),
     fault("bf16-zeros-differ-in-tail", COMPARE, 3, |s| {
         let row = s.row_len();
         s.redo(s.dtype() == BF16 && row > 8, |e| {
@@ -121,7 +164,9 @@ pub const FAULTS: &[Fault] = &[
             }
         });
     }),
-    fault("swapped-without-mirroring", COMPARE, 1, |s| s.rerun(s.spec().rank() < s.case.inputs[1].spec.rank(), |case| case.inputs.reverse())),
+    fault("swapped-without-mirroring", COMPARE, 1, |s| {
+        s.rerun(s.spec().rank() < s.case.inputs[1].spec.rank(), |case| case.inputs.reverse())
+    }),
     fault("swap-makes-it-strict", COMPARE, 3, |s| {
         let is_left_scalar = s.spec().len() == 1 && s.outputs[0].spec.len() > 1;
         s.redo(is_left_scalar, |e| e.value &= Bits::from(e.terms[0].0 != e.terms[1].0));

@@ -48,7 +48,8 @@ impl Fault {
     pub fn backend(self) -> InProcess {
         InProcess::new(&format!("fault:{}", self.name), vec![String::new()], move |_| {
             let memory = Arc::default();
-            let kernels = Kernels::new().with_planner(self.op, move |request| SlipPlan::plan(self, request, &memory));
+            let kernels =
+                Kernels::new().with_planner(self.op, move |request| SlipPlan::plan(self, request, &memory));
             self.lawful_under.into_iter().fold(kernels, Kernels::allow)
         })
     }

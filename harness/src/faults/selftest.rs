@@ -13,10 +13,10 @@ use serde_json::json;
 use super::{Fault, usual};
 use crate::bench::median;
 use crate::cli::say;
+use crate::disk;
 use crate::report::VERSION;
 use crate::report::render::Table;
 use crate::run::{Fuzz, check_interrupt};
-use crate::disk;
 
 pub struct Options {
     pub seeds: Range<u64>,
@@ -56,21 +56,35 @@ struct Lawful {
 
 /// Fuzzes on one thread up to the first finding, with no allowance.
 fn hunt(fault: Fault, seed: u64, cases: u64) -> Result<Option<Catch>> {
-    let mut fuzz = Fuzz { seed, cases: Some(cases), jobs: Some(1), stops_at_first_finding: true, ..Fuzz::new() };
+    let mut fuzz =
+        Fuzz { seed, cases: Some(cases), jobs: Some(1), stops_at_first_finding: true, ..Fuzz::new() };
     fuzz.settings.exact = true;
     let (start, last_begun) = (Instant::now(), Mutex::new(0.0));
-    let report = fuzz.run_on(&fault.backend(), &|_| last_begun.lock().iter_mut().for_each(|at| **at = start.elapsed().as_secs_f64()))?;
+    let report = fuzz.run_on(&fault.backend(), &|_| {
+        last_begun.lock().iter_mut().for_each(|at| **at = start.elapsed().as_secs_f64())
+    })?;
     check_interrupt()?;
     ensure!(report.errors.is_empty(), "{}: {}", fault.name, report.errors.join("; "));
     let seconds = last_begun.into_inner().unwrap_or_default();
-    Ok(report.findings.first().map(|finding| Catch { cases: report.checked, seconds, shrunk_elements: finding.input_elements }))
+    Ok(report.findings.first().map(|finding| Catch {
+        cases: report.checked,
+        seconds,
+        shrunk_elements: finding.input_elements,
+    }))
 }
 
 impl Planted {
     fn measure(fault: Fault, options: &Options) -> Result<Self> {
-        let catches = options.seeds.clone().map(|seed| hunt(fault, seed, options.cases)).collect::<Result<_>>()?;
+        let catches =
+            options.seeds.clone().map(|seed| hunt(fault, seed, options.cases)).collect::<Result<_>>()?;
         let usual_practice_catches = usual::catches(fault, options.seeds.start, options.side_cases)?;
-        Ok(Self { name: fault.name, op: fault.op, conditions: fault.conditions, catches, usual_practice_catches })
+        Ok(Self {
+            name: fault.name,
+            op: fault.op,
+            conditions: fault.conditions,
+            catches,
+            usual_practice_catches,
+        })
     }
 
     fn each(&self, figure: fn(&Catch) -> f64) -> Vec<f64> {
@@ -98,7 +112,8 @@ impl Planted {
 
 impl Lawful {
     fn measure(fault: Fault, options: &Options) -> Result<Self> {
-        let fuzz = Fuzz { seed: options.seeds.start, cases: Some(options.side_cases), jobs: Some(1), ..Fuzz::new() };
+        let fuzz =
+            Fuzz { seed: options.seeds.start, cases: Some(options.side_cases), jobs: Some(1), ..Fuzz::new() };
         let report = fuzz.run_on(&fault.backend(), &|_| {})?;
         Ok(Self {
             name: fault.name,
@@ -116,21 +131,63 @@ impl Lawful {
 }
 
 pub fn run(options: &Options) -> Result<u8> {
-    [&options.json, &options.markdown].into_iter().flatten().try_for_each(|path| disk::check_writable(path))?;
-    let (lawful, planted): (Vec<_>, Vec<_>) = super::all().filter(|fault| fault.name.contains(&options.only)).partition(|fault| fault.lawful_under.is_some());
-    ensure!(lawful.len() + planted.len() > 0, "no fault's name contains {:?}; `opdiff list` names them", options.only);
-    let planted = planted.par_iter().with_max_len(1).map(|&fault| Planted::measure(fault, options)).collect::<Result<Vec<_>>>()?;
-    let lawful = lawful.par_iter().with_max_len(1).map(|&fault| Lawful::measure(fault, options)).collect::<Result<Vec<_>>>()?;
+    [&options.json, &options.markdown]
+        .into_iter()
+        .flatten()
+        .try_for_each(|path| disk::check_writable(path))?;
+    let (lawful, planted): (Vec<_>, Vec<_>) = super::all()
+        .filter(|fault| fault.name.contains(&options.only))
+        .partition(|fault| fault.lawful_under.is_some());
+    ensure!(
+        lawful.len() + planted.len() > 0,
+        "no fault's name contains {:?}; `opdiff list` names them",
+        options.only
+    );
+    let planted = planted
+        .par_iter()
+        .with_max_len(1)
+        .map(|&fault| Planted::measure(fault, options))
+        .collect::<Result<Vec<_>>>()?;
+    let lawful = lawful
+        .par_iter()
+        .with_max_len(1)
+        .map(|&fault| Lawful::measure(fault, options))
+        .collect::<Result<Vec<_>>>()?;
 
-    let mut faults = Table::new(["fault", "operator", "seeds caught", "median cases", "most cases", "median ms", "shrunk to", "usual practice"], 2);
+    let mut faults = Table::new(
+        [
+            "fault",
+            "operator",
+            "seeds caught",
+            "median cases",
+            "most cases",
+            "median ms",
+            "shrunk to",
+            "usual practice",
+        ],
+        2,
+    );
     planted.iter().for_each(|fault| faults.push(fault.cells()));
-    let mut kernels = Table::new(["lawful kernel", "allowance", "cases", "partly unchecked", "alarms", "without the allowance"], 2);
+    let mut kernels = Table::new(
+        ["lawful kernel", "allowance", "cases", "partly unchecked", "alarms", "without the allowance"],
+        2,
+    );
     for Lawful { name, allowance, checked, partly_unchecked, alarms, fails_without_allowance } in &lawful {
         let without = if *fails_without_allowance { "fails" } else { "PASSES" };
-        kernels.push([name as &dyn std::fmt::Display, allowance, checked, partly_unchecked, alarms, &without]);
+        kernels.push([
+            name as &dyn std::fmt::Display,
+            allowance,
+            checked,
+            partly_unchecked,
+            alarms,
+            &without,
+        ]);
     }
     let all = |figure| planted.iter().flat_map(|fault| fault.each(figure)).collect::<Vec<_>>();
-    let (caught, sizes) = (planted.iter().filter(|fault| fault.is_always_caught()).count(), all(|catch| catch.shrunk_elements as f64));
+    let (caught, sizes) = (
+        planted.iter().filter(|fault| fault.is_always_caught()).count(),
+        all(|catch| catch.shrunk_elements as f64),
+    );
     let well_judged = lawful.iter().filter(|kernel| kernel.is_as_it_should_be()).count();
     let headline = format!(
         "Caught {caught} of {} planted faults on each of {} seeds, after a median of {:.0} cases; the usual practice catches {}.\n\
@@ -147,6 +204,8 @@ pub fn run(options: &Options) -> Result<u8> {
     say(format_args!("{faults}\n{kernels}\n{headline}"));
     let json = json!({"version": VERSION, "command": "selftest", "first_seed": options.seeds.start, "faults": planted, "lawful": lawful});
     options.json.iter().try_for_each(|path| disk::write(path, format!("{json}\n")))?;
-    options.markdown.iter().try_for_each(|path| disk::write(path, format!("{headline}\n\n{}\n{}", faults.markdown(), kernels.markdown())))?;
+    options.markdown.iter().try_for_each(|path| {
+        disk::write(path, format!("{headline}\n\n{}\n{}", faults.markdown(), kernels.markdown()))
+    })?;
     Ok(u8::from(caught < planted.len() || well_judged < lawful.len()))
 }

@@ -58,7 +58,11 @@ impl Element {
     /// Takes the maximum again, with a later term replacing the best wherever `wins(later, best)`.
     pub fn scan(&mut self, wins: impl Fn(f64, f64) -> bool) {
         let real = |term: (Bits, usize)| scalar::real(self.dtype, term.0);
-        let best = self.terms.iter().copied().reduce(|best, term| if wins(real(term), real(best)) { term } else { best });
+        let best = self
+            .terms
+            .iter()
+            .copied()
+            .reduce(|best, term| if wins(real(term), real(best)) { term } else { best });
         (self.value, self.index) = best.unwrap_or_default();
     }
 }
@@ -98,9 +102,21 @@ impl Slip<'_, '_> {
         for flat in 0..self.outputs[0].spec.len() {
             let at = unravel(flat, &self.outputs[0].spec.shape);
             let formula = call.formula(&at);
-            let terms = formula.terms.iter().map(|term| (self.case.inputs[term.input].get(term.flat), term.position)).collect();
+            let terms = formula
+                .terms
+                .iter()
+                .map(|term| (self.case.inputs[term.input].get(term.flat), term.position))
+                .collect();
             let index = self.outputs.get(1).map_or(0, |indices| indices.get(flat) as usize);
-            let mut element = Element { dtype: self.dtype(), at, flat, terms, divisor: formula.divisor, value: self.outputs[0].get(flat), index };
+            let mut element = Element {
+                dtype: self.dtype(),
+                at,
+                flat,
+                terms,
+                divisor: formula.divisor,
+                value: self.outputs[0].get(flat),
+                index,
+            };
             change(&mut element);
             results.push([element.value, element.index as Bits]);
         }
@@ -112,7 +128,10 @@ impl Slip<'_, '_> {
     /// Computes the outputs again for a changed call, if `condition`, and if they keep their size.
     pub fn rerun(&mut self, condition: bool, change: impl FnOnce(&mut Case)) {
         let mut changed = self.case.clone();
-        let Some(()) = condition.then(|| change(&mut changed)).filter(|()| changed.request().valid().is_ok()) else { return };
+        let Some(()) = condition.then(|| change(&mut changed)).filter(|()| changed.request().valid().is_ok())
+        else {
+            return;
+        };
         for (output, other) in self.outputs.iter_mut().zip(reference_outputs(&changed).unwrap_or_default()) {
             if output.bytes().len() == other.bytes().len() {
                 output.data = other.data;
@@ -127,7 +146,9 @@ impl Slip<'_, '_> {
         if condition {
             for_each_offset(&spec.shape, strides, 0, &mut |at| values.push(self.peek(n, at as isize)));
         }
-        self.rerun(condition, |case| case.inputs[n] = Tensor::blank(spec.packed()).filled(|flat| values[flat]));
+        self.rerun(condition, |case| {
+            case.inputs[n] = Tensor::blank(spec.packed()).filled(|flat| values[flat])
+        });
     }
 
     /// The element of input `n` at this offset, which may be in a gap or just past either end.
@@ -137,7 +158,13 @@ impl Slip<'_, '_> {
         if (extent.start - 1..=extent.end).contains(&at) {
             // SAFETY: as far as it goes, for a planted fault: the harness puts a guard zone round every
             // tensor, and a worker's guard page is there to catch this.
-            unsafe { std::ptr::copy_nonoverlapping(view.as_ptr().offset(at * size as isize), bytes.as_mut_ptr(), size) };
+            unsafe {
+                std::ptr::copy_nonoverlapping(
+                    view.as_ptr().offset(at * size as isize),
+                    bytes.as_mut_ptr(),
+                    size,
+                )
+            };
         }
         Bits::from_le_bytes(bytes)
     }
@@ -151,7 +178,13 @@ impl Slip<'_, '_> {
         let (extent, size) = (spec.extent(), spec.dtype.size());
         if (extent.start - 1..=extent.end).contains(&at) {
             // SAFETY: as in `peek`; every buffer of the harness is writable.
-            unsafe { std::ptr::copy_nonoverlapping(bits.to_le_bytes().as_ptr(), first.offset(at * size as isize), len.min(size)) };
+            unsafe {
+                std::ptr::copy_nonoverlapping(
+                    bits.to_le_bytes().as_ptr(),
+                    first.offset(at * size as isize),
+                    len.min(size),
+                )
+            };
         }
     }
 
@@ -180,7 +213,11 @@ impl SlipPlan {
     pub fn plan(fault: Fault, given: &Request, memory: &Arc<Mutex<Memory>>) -> Result<Box<dyn Plan>, Error> {
         match given.valid() {
             Err(Error::Refused { rule, .. }) if fault.skips_rule == Some(&rule) => {}
-            Err(Error::Refused { status: Status::ParamNullptr, rule, reason, .. }) if fault.skips_rule == Some("nullptr") => return Err(Error::invalid(rule, reason)),
+            Err(Error::Refused { status: Status::ParamNullptr, rule, reason, .. })
+                if fault.skips_rule == Some("nullptr") =>
+            {
+                return Err(Error::invalid(rule, reason));
+            }
             other => drop(other?),
         }
         let (op, attrs) = (given.op, given.attrs());
@@ -203,7 +240,9 @@ impl Plan for SlipPlan {
         };
         for (n, spec) in self.request.inputs.iter().enumerate() {
             let mut data = Vec::new();
-            for_each_offset(&spec.shape, &spec.strides, 0, &mut |at| data.extend(&slip.peek(n, at as isize).to_le_bytes()[..spec.dtype.size()]));
+            for_each_offset(&spec.shape, &spec.strides, 0, &mut |at| {
+                data.extend(&slip.peek(n, at as isize).to_le_bytes()[..spec.dtype.size()])
+            });
             slip.case.inputs.push(Tensor::new(spec.clone(), data));
         }
         slip.outputs = reference_outputs(&slip.case).map_err(|error| Error::Failed(error.to_string()))?;

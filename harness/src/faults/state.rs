@@ -22,10 +22,14 @@ impl Slip<'_, '_> {
 }
 
 pub const FAULTS: &[Fault] = &[
-    fault("long-pad-refused", PAD, 1, |s| s.refuse_if(s.fact("padding")[0].as_u64() > s.spec().shape.last().map(|&len| len as u64))),
+    fault("long-pad-refused", PAD, 1, |s| {
+        s.refuse_if(s.fact("padding")[0].as_u64() > s.spec().shape.last().map(|&len| len as u64))
+    }),
     fault("empty-batch-refused", ADAPTIVE, 1, |s| s.refuse_if(s.spec().is_empty())),
     fault("ceil-window-longer-than-input-refused", POOL, 2, |s| {
-        let padded = s.fact("width").as_u64().unwrap_or(0) as usize + s.triple("pad_before")[2] + s.triple("pad_after")[2];
+        let padded = s.fact("width").as_u64().unwrap_or(0) as usize
+            + s.triple("pad_before")[2]
+            + s.triple("pad_after")[2];
         s.refuse_if(s.triple("kernel")[2] > padded);
     }),
     fault("panics-at-rank-zero", PRODUCT, 1, |s| assert!(s.spec().rank() > 0, "no last axis")),
@@ -50,7 +54,9 @@ pub const FAULTS: &[Fault] = &[
     fault("stale-workspace", ADAPTIVE, 2, |s| {
         // The first maximum of the last call is still there when the same shape comes again.
         let (spec, first) = (s.spec(), s.outputs[0].elements().take(1).collect());
-        let last = s.remember(|memory| std::mem::replace(memory, Memory { specs: vec![spec.clone()], numbers: first }));
+        let last = s.remember(|memory| {
+            std::mem::replace(memory, Memory { specs: vec![spec.clone()], numbers: first })
+        });
         s.redo(last.specs == [spec], |e| {
             e.terms.extend(last.numbers.iter().filter(|_| e.flat == 0).map(|&stale| (stale, e.index)));
             e.scan(|x, best| x > best || x.is_nan());

@@ -19,22 +19,36 @@ const TOLERANCE: f64 = 1e-3;
 /// Whether `cases` such tests notice the fault.
 pub fn catches(fault: Fault, seed: u64, cases: u64) -> Result<bool> {
     let (op, backend) = (Operator::named(fault.op)?, fault.backend());
-    let (scope, mut session, mut noise) = (Scope { layouts: Layouts::Packed, ..Scope::default() }, backend.session(), Noise::new(seed));
-    let is_small = |case: &Case| case.inputs.iter().flat_map(|input| &input.spec.shape).all(|len| (1..=LONGEST_AXIS).contains(len));
-    for drawn in (0..).map(|index| scope.case(seed, op, index)).filter(|case| case.as_ref().map_or(true, is_small)).take(cases as usize) {
+    let (scope, mut session, mut noise) =
+        (Scope { layouts: Layouts::Packed, ..Scope::default() }, backend.session(), Noise::new(seed));
+    let is_small = |case: &Case| {
+        case.inputs.iter().flat_map(|input| &input.spec.shape).all(|len| (1..=LONGEST_AXIS).contains(len))
+    };
+    for drawn in (0..)
+        .map(|index| scope.case(seed, op, index))
+        .filter(|case| case.as_ref().map_or(true, is_small))
+        .take(cases as usize)
+    {
         let drawn = drawn?;
         let mut uniform = |input: &Tensor| {
             let (dtype, part) = (input.dtype(), input.dtype().part());
             // Integers run from -10 to 10.
             let scale = if part.is_float() { 1.0 } else { 10.0 };
-            Tensor::blank(input.spec.clone()).filled(|_| scalar::from_parts(dtype, |_| scalar::nearest(part, scale * noise.signed_unit())))
+            Tensor::blank(input.spec.clone())
+                .filled(|_| scalar::from_parts(dtype, |_| scalar::nearest(part, scale * noise.signed_unit())))
         };
         let case = Case::new(op, drawn.attrs, drawn.inputs.iter().map(&mut uniform).collect());
         let request = case.request();
         let outputs = request.outputs.iter().map(|spec| Tensor::blank(spec.clone()));
-        let mut buffers: Vec<_> = case.inputs.iter().cloned().chain(outputs).map(|tensor| Buffer::new(&tensor, 0)).collect();
+        let mut buffers: Vec<_> =
+            case.inputs.iter().cloned().chain(outputs).map(|tensor| Buffer::new(&tensor, 0)).collect();
         let is_done = matches!(session.run(0, &mut job(&request, &mut buffers))?, Outcome::Done { .. });
-        if !is_done || !reference_outputs(&case)?.iter().zip(gather(&request, &buffers)).all(|(right, actual)| is_close(right, &actual)) {
+        if !is_done
+            || !reference_outputs(&case)?
+                .iter()
+                .zip(gather(&request, &buffers))
+                .all(|(right, actual)| is_close(right, &actual))
+        {
             return Ok(true);
         }
     }
@@ -43,6 +57,14 @@ pub fn catches(fault: Fault, seed: u64, cases: u64) -> Result<bool> {
 
 fn is_close(right: &Tensor, actual: &Tensor) -> bool {
     let (dtype, part) = (right.dtype(), right.dtype().part());
-    let close = |(a, b): (Bits, Bits)| a == b || part.is_float() && (scalar::real(part, a) - scalar::real(part, b)).abs() <= TOLERANCE * (1.0 + scalar::real(part, a).abs());
-    right.elements().zip(actual.elements()).all(|(a, b)| scalar::parts(dtype, a).zip(scalar::parts(dtype, b)).all(close))
+    let close = |(a, b): (Bits, Bits)| {
+        a == b
+            || part.is_float()
+                && (scalar::real(part, a) - scalar::real(part, b)).abs()
+                    <= TOLERANCE * (1.0 + scalar::real(part, a).abs())
+    };
+    right
+        .elements()
+        .zip(actual.elements())
+        .all(|(a, b)| scalar::parts(dtype, a).zip(scalar::parts(dtype, b)).all(close))
 }

@@ -59,7 +59,10 @@ impl<'a> Draw<'a> {
     /// The position of one of `weights`, in proportion to them.
     pub fn weighted(&mut self, weights: &[u32]) -> usize {
         let mut left = self.range(0..=weights.iter().sum::<u32>() - 1);
-        weights.iter().take_while(|&&weight| left.checked_sub(weight).map(|less| left = less).is_some()).count()
+        weights
+            .iter()
+            .take_while(|&&weight| left.checked_sub(weight).map(|less| left = less).is_some())
+            .count()
     }
 
     pub fn shuffled<T: Clone + Debug>(&mut self, items: Vec<T>) -> Vec<T> {
@@ -71,7 +74,9 @@ impl<'a> Draw<'a> {
     }
 
     fn suits(&self, fact: &str, value: impl Serialize) -> bool {
-        self.row.get(fact).is_none_or(|condition| condition.holds(&json!(value)) != (self.flipped == Some(fact)))
+        self.row
+            .get(fact)
+            .is_none_or(|condition| condition.holds(&json!(value)) != (self.flipped == Some(fact)))
     }
 
     /// One of `choices` that suits the profile's condition on `fact`, if any does.
@@ -101,14 +106,22 @@ impl<'a> Draw<'a> {
     pub fn near(&mut self, fact: &str, value: i64) -> i64 {
         let candidates = match self.row.get(fact) {
             _ if self.suits(fact, value) => return value,
-            _ if self.flipped == Some(fact) => (1..=64).map(|step| value + step).filter(|other| self.suits(fact, other)).take(1).collect(),
+            _ if self.flipped == Some(fact) => {
+                (1..=64).map(|step| value + step).filter(|other| self.suits(fact, other)).take(1).collect()
+            }
             Some(Condition::OneOf(values)) => values.iter().filter_map(serde_json::Value::as_i64).collect(),
             Some(Condition::Within(bounds)) => {
                 let unit = bounds.multiple_of.unwrap_or(1).max(1);
-                let from_least = bounds.min.filter(|&least| value < least).map_or(value, |least| least.saturating_add(value - 1));
+                let from_least = bounds
+                    .min
+                    .filter(|&least| value < least)
+                    .map_or(value, |least| least.saturating_add(value - 1));
                 let inside = from_least.min(bounds.max.unwrap_or(i64::MAX));
                 let below = inside - inside.rem_euclid(unit);
-                [below, below.saturating_add(unit)].into_iter().filter(|&other| other > 0 && self.suits(fact, other)).collect()
+                [below, below.saturating_add(unit)]
+                    .into_iter()
+                    .filter(|&other| other > 0 && self.suits(fact, other))
+                    .collect()
             }
             _ => Vec::new(),
         };
@@ -122,7 +135,11 @@ impl<'a> Draw<'a> {
 
     /// One of `weighted` among the formats asked for.
     pub fn format(&mut self, weighted: &[Format]) -> Format {
-        let allowed: Vec<_> = weighted.iter().copied().filter(|format| self.formats.is_empty() || self.formats.contains(format)).collect();
+        let allowed: Vec<_> = weighted
+            .iter()
+            .copied()
+            .filter(|format| self.formats.is_empty() || self.formats.contains(format))
+            .collect();
         self.choose("format", &allowed)
     }
 

@@ -18,7 +18,11 @@ pub fn spoil(draw: &mut Draw, mut case: Case) -> Option<Case> {
         }
         _ => {
             let spec = &case.inputs[0].spec;
-            let (rule, shape) = if draw.chance(50) { ("rank", vec![1; 9]) } else { ("size", vec![1 << 32; spec.rank().max(2)]) };
+            let (rule, shape) = if draw.chance(50) {
+                ("rank", vec![1; 9])
+            } else {
+                ("size", vec![1 << 32; spec.rank().max(2)])
+            };
             case.inputs[0] = Tensor::blank(Spec::new(spec.dtype, shape).with_format(spec.format));
             (Status::ParamInvalid, rule)
         }

@@ -35,7 +35,14 @@ pub struct Scope {
 
 impl Default for Scope {
     fn default() -> Self {
-        Self { dtypes: Vec::new(), formats: Vec::new(), layouts: Layouts::Any, values: Values::All, profile: None, invalid: false }
+        Self {
+            dtypes: Vec::new(),
+            formats: Vec::new(),
+            layouts: Layouts::Any,
+            values: Values::All,
+            profile: None,
+            invalid: false,
+        }
     }
 }
 
@@ -48,13 +55,18 @@ impl Scope {
     pub fn dtypes_of(&self, op: Operator) -> Vec<DType> {
         let accepts = |dtype: DType| {
             let rows = self.profile.as_deref().unwrap_or(&Profile::built_in()[0]).rows(op.name);
-            rows.iter().any(|row| row.get("dtype").is_none_or(|condition| condition.holds(&dtype.name().into())))
+            rows.iter()
+                .any(|row| row.get("dtype").is_none_or(|condition| condition.holds(&dtype.name().into())))
         };
         self.asked_dtypes(op).into_iter().filter(|&dtype| accepts(dtype)).collect()
     }
 
     fn asked_dtypes(&self, op: Operator) -> Vec<DType> {
-        op.dtypes.iter().copied().filter(|dtype| self.dtypes.is_empty() || self.dtypes.contains(dtype)).collect()
+        op.dtypes
+            .iter()
+            .copied()
+            .filter(|dtype| self.dtypes.is_empty() || self.dtypes.contains(dtype))
+            .collect()
     }
 
     /// Whether `case` is valid, and one that could have been drawn.
@@ -64,7 +76,9 @@ impl Scope {
                 && (self.formats.is_empty() || self.formats.contains(&input.spec.format))
                 && self.values.admits(input)
         };
-        case.admit(&case.request()).is_ok() && case.inputs.iter().all(is_inside) && case.tensors().all(|tensor| self.layouts.admits(&tensor.spec))
+        case.admit(&case.request()).is_ok()
+            && case.inputs.iter().all(is_inside)
+            && case.tensors().all(|tensor| self.layouts.admits(&tensor.spec))
     }
 
     /// Case number `index` of `op`, which must have some [`Scope::dtypes_of`].
@@ -74,7 +88,11 @@ impl Scope {
         let wants_invalid = self.invalid && draw.chance(6);
         for attempt in 0..5000 {
             // Some profiles have no call just outside them that the generator can reach.
-            let drawn = if wants_invalid && attempt < 100 { self.invalid(&mut draw, op) } else { self.valid(&mut draw, op) };
+            let drawn = if wants_invalid && attempt < 100 {
+                self.invalid(&mut draw, op)
+            } else {
+                self.valid(&mut draw, op)
+            };
             if let Some(case) = drawn {
                 return Ok(Case { name: Some(format!("seed {seed}, {} case {index}", op.name)), ..case });
             }
@@ -92,7 +110,8 @@ impl Scope {
         }
         let (attrs, inputs) = (op.draw)(draw);
         let inputs = inputs.into_iter().map(Tensor::blank).collect();
-        let mut case = Case { profile: self.profile.clone(), ..Case::new(op, attrs.as_object()?.clone(), inputs) };
+        let mut case =
+            Case { profile: self.profile.clone(), ..Case::new(op, attrs.as_object()?.clone(), inputs) };
         let request = case.request();
         let Ok(call) = request.valid() else {
             // Steering by a profile can push a call out of the rules. Otherwise the generator and the rules
@@ -101,7 +120,8 @@ impl Scope {
         };
         if let Some(profile) = &self.profile {
             let facts = call.facts();
-            let is_placed = broken(draw.row, &facts).count() == usize::from(outside) && profile.admit(op.name, &facts).is_err() == outside;
+            let is_placed = broken(draw.row, &facts).count() == usize::from(outside)
+                && profile.admit(op.name, &facts).is_err() == outside;
             is_placed.then_some(())?;
         }
         let output = &request.outputs[0];
@@ -143,7 +163,8 @@ impl Scope {
             2 => sibling = Edit::Dtype(draw.dtype()).apply(case)?,
             _ => {
                 let edits = Edit::of_structure(case);
-                sibling = (0..6).find_map(|_| draw.pick(&edits).apply(case).filter(|edited| self.admits(edited)))?;
+                sibling = (0..6)
+                    .find_map(|_| draw.pick(&edits).apply(case).filter(|edited| self.admits(edited)))?;
             }
         }
         sibling.inputs.iter_mut().for_each(|input| input.data = None);
@@ -156,7 +177,11 @@ impl Scope {
         let outside = self.profile.is_some() && draw.chance(60);
         let (case, _) = self.sketch(draw, op, outside)?;
         if outside {
-            return Some(Case { expect_error: Some(Status::ParamInvalid), breaks: Some("profile".into()), ..case });
+            return Some(Case {
+                expect_error: Some(Status::ParamInvalid),
+                breaks: Some("profile".into()),
+                ..case
+            });
         }
         invalid::spoil(draw, case)
     }

@@ -24,7 +24,9 @@ impl Layouts {
     pub(crate) fn admits(self, spec: &Spec) -> bool {
         match self {
             Self::Packed => *spec == spec.packed(),
-            Self::Pitched => spec.strides.last().is_none_or(|&inner| inner == 1) && Layout::of(spec).is_pitched(),
+            Self::Pitched => {
+                spec.strides.last().is_none_or(|&inner| inner == 1) && Layout::of(spec).is_pitched()
+            }
             Self::Any => true,
         }
     }
@@ -39,10 +41,11 @@ pub fn place(draw: &mut Draw, case: &mut Case, outputs: &[Spec], layouts: Layout
         order = Some(layout);
     }
     // Outputs often follow their input's order of axes, as PyTorch's do.
-    let following = order.filter(|order| order.0.len() == outputs[0].rank() && draw.chance(50)).map(|mut order| {
-        order.0.iter_mut().for_each(|place| (place.gap, place.direction) = (0, 1));
-        order
-    });
+    let following =
+        order.filter(|order| order.0.len() == outputs[0].rank() && draw.chance(50)).map(|mut order| {
+            order.0.iter_mut().for_each(|place| (place.gap, place.direction) = (0, 1));
+            order
+        });
     let supplied = outputs.iter().map(|spec| {
         let layout = following.clone().unwrap_or_else(|| draw_layout(draw, spec.rank(), layouts, false));
         placed(draw, spec, &layout, layouts)

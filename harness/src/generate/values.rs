@@ -95,11 +95,20 @@ impl Pattern {
     fn weighted(arithmetic: Arithmetic) -> &'static [Self] {
         use Pattern::*;
         match arithmetic {
-            Arithmetic::Maximum => &[Ordinary, Ordinary, Palette, Palette, Palette, Neighbours, Negative, Floor, Ramp, AnyBits],
-            Arithmetic::Mean | Arithmetic::RootMeanSquare => &[Ordinary, Ordinary, Ordinary, Exact, Exact, Level, Level, Sparse, Negative, Palette, Neighbours],
-            Arithmetic::Product => &[Units, Units, Units, NearOne, NearOne, NearOne, NearOne, NearOne, Ordinary, Palette],
+            Arithmetic::Maximum => {
+                &[Ordinary, Ordinary, Palette, Palette, Palette, Neighbours, Negative, Floor, Ramp, AnyBits]
+            }
+            Arithmetic::Mean | Arithmetic::RootMeanSquare => &[
+                Ordinary, Ordinary, Ordinary, Exact, Exact, Level, Level, Sparse, Negative, Palette,
+                Neighbours,
+            ],
+            Arithmetic::Product => {
+                &[Units, Units, Units, NearOne, NearOne, NearOne, NearOne, NearOne, Ordinary, Palette]
+            }
             Arithmetic::Move => &[AnyBits],
-            Arithmetic::Comparison => &[Palette, Palette, Neighbours, Neighbours, Neighbours, Ordinary, AnyBits],
+            Arithmetic::Comparison => {
+                &[Palette, Palette, Neighbours, Neighbours, Neighbours, Ordinary, AnyBits]
+            }
         }
     }
 }
@@ -116,7 +125,8 @@ impl Maker {
     }
 
     fn any_bits(&mut self) -> Bits {
-        Bits::from(self.noise.next()) & if self.dtype == DType::Bool { 1 } else { scalar::all_ones(self.dtype) }
+        Bits::from(self.noise.next())
+            & if self.dtype == DType::Bool { 1 } else { scalar::all_ones(self.dtype) }
     }
 
     fn ordinary(&mut self) -> Bits {
@@ -131,13 +141,27 @@ impl Maker {
     fn special(&mut self) -> Bits {
         let (top, ones) = (scalar::top_bit(self.dtype), scalar::all_ones(self.dtype));
         if !self.dtype.is_float() {
-            let extreme = self.noise.pick(&[0, 1, top - 1, top, top + 1, ones - 1, ones, (1 << 24) + 1, (1 << 53) + 1]);
+            let extreme =
+                self.noise.pick(&[0, 1, top - 1, top, top + 1, ones - 1, ones, (1 << 24) + 1, (1 << 53) + 1]);
             return extreme & if self.dtype == DType::Bool { 1 } else { ones };
         }
         let float = Float::of(self.dtype);
         let (infinity, least) = (float.infinity(), float.least_normal());
         let fraction = (self.any_bits() % least).max(1);
-        let magnitudes = [0, 0, 0, infinity, infinity, float.quiet_nan(), infinity | fraction, infinity + 1, 1, fraction, least, infinity - 1];
+        let magnitudes = [
+            0,
+            0,
+            0,
+            infinity,
+            infinity,
+            float.quiet_nan(),
+            infinity | fraction,
+            infinity + 1,
+            1,
+            fraction,
+            least,
+            infinity - 1,
+        ];
         self.noise.pick(&magnitudes) | self.noise.pick(&[0, top])
     }
 
@@ -167,17 +191,23 @@ impl Maker {
             Pattern::AnyBits | Pattern::Negative => self.any_bits(),
             Pattern::Exact => self.of((4.0 * unit).round()),
             Pattern::Level if is_float => self.of(1.0 + unit.abs() / 8.0) | (palette[0] & top),
-            Pattern::Level => self.of(if palette[0] & 1 == 0 { most - unit.abs() } else { least + unit.abs() }),
+            Pattern::Level => {
+                self.of(if palette[0] & 1 == 0 { most - unit.abs() } else { least + unit.abs() })
+            }
             Pattern::Sparse if self.noise.below(len) < 4 + len / 64 => self.ordinary(),
             Pattern::Sparse => 0,
-            Pattern::Units | Pattern::NearOne if self.dtype == DType::Bool => Bits::from(!self.noise.one_in(len / 3 + 2)),
+            Pattern::Units | Pattern::NearOne if self.dtype == DType::Bool => {
+                Bits::from(!self.noise.one_in(len / 3 + 2))
+            }
             Pattern::Units if self.noise.below(len) < 5 => {
                 let power = self.noise.pick(if is_float { &[2.0, 0.5] } else { &[2.0, 3.0] });
                 self.of(power)
             }
             Pattern::Units if is_float => self.of(sign),
             Pattern::Units => sign as i128 as Bits & scalar::all_ones(self.dtype),
-            Pattern::NearOne if is_float => self.of(sign * (1.0 + unit * (40.0 / len as f64).clamp(1.0 / 512.0, 0.5))),
+            Pattern::NearOne if is_float => {
+                self.of(sign * (1.0 + unit * (40.0 / len as f64).clamp(1.0 / 512.0, 0.5)))
+            }
             Pattern::NearOne => self.any_bits() | 1,
         }
     }
@@ -186,15 +216,23 @@ impl Maker {
 /// Gives hard values to the inputs that have none.
 pub fn fill_hard(case: &mut Case, arithmetic: Arithmetic, values: Values, mut noise: Noise) {
     let pattern = noise.pick(Pattern::weighted(arithmetic));
-    let is_inexact = matches!(arithmetic, Arithmetic::Mean | Arithmetic::RootMeanSquare | Arithmetic::Product);
+    let is_inexact =
+        matches!(arithmetic, Arithmetic::Mean | Arithmetic::RootMeanSquare | Arithmetic::Product);
     // The specials in a thousand elements; 1 stands for one or two in the whole tensor. Many would turn
     // every sum and product into NaN.
-    let density = noise.pick(if is_inexact { &[0, 0, 0, 0, 0, 1, 1, 30] } else { &[0, 0, 0, 1, 30, 30, 200, 600] });
+    let density =
+        noise.pick(if is_inexact { &[0, 0, 0, 0, 0, 1, 1, 30] } else { &[0, 0, 0, 1, 30, 30, 200, 600] });
     for (number, input) in case.inputs.iter_mut().enumerate().filter(|(_, input)| input.data.is_none()) {
         let (dtype, len) = (input.dtype(), input.spec.len());
         // The inputs share a palette and their specials, so that they often hold equal values.
         let mut maker = Maker { noise, dtype: dtype.part() };
-        let pool = |maker: &mut Maker| if maker.noise.one_in(if is_inexact { 6 } else { 2 }) { maker.special() } else { maker.ordinary() };
+        let pool = |maker: &mut Maker| {
+            if maker.noise.one_in(if is_inexact { 6 } else { 2 }) {
+                maker.special()
+            } else {
+                maker.ordinary()
+            }
+        };
         let mut palette: Vec<_> = (0..2 + maker.noise.below(2)).map(|_| pool(&mut maker)).collect();
         if maker.noise.one_in(4) && dtype.part().is_float() {
             palette[..2].copy_from_slice(&[0, scalar::top_bit(dtype.part())]);
@@ -215,7 +253,10 @@ pub fn fill_hard(case: &mut Case, arithmetic: Arithmetic, values: Values, mut no
                 }
                 _ => maker.element(pattern, &palette, flat, len),
             });
-            values.forbidden().iter().fold(bits, |bits, &class| scalar::replace(dtype, bits, class, |_| maker.ordinary()))
+            values
+                .forbidden()
+                .iter()
+                .fold(bits, |bits, &class| scalar::replace(dtype, bits, class, |_| maker.ordinary()))
         });
     }
 }

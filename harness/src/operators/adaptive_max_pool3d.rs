@@ -13,16 +13,17 @@ impl Definition for AdaptiveMaxPool3d {
     fn draw(draw: &mut Draw) -> (Value, Vec<Spec>) {
         let [batch, channels, lens @ ..] = pooling::draw_lengths(draw);
         let mut lens = [0, 1, 2].map(|axis| pooling::draw_len(draw, axis, lens[axis], 1));
-        let (list, outputs) = pooling::draw_list(draw, "output_size", &[0, 1, 1, 3, 3, 3, 3, 3, 3, 3], lens, |draw, axis| {
-            let len = lens[axis];
-            match draw.weighted(&[3, 6, 3, 2, 2]) {
-                0 => 1,
-                1 => draw.range(1..=len),
-                2 => (len / draw.range(2..=5)).max(1),
-                3 => (len - draw.range(0..=1)).max(1),
-                _ => len + draw.range(1..=len + 2),
-            }
-        });
+        let (list, outputs) =
+            pooling::draw_list(draw, "output_size", &[0, 1, 1, 3, 3, 3, 3, 3, 3, 3], lens, |draw, axis| {
+                let len = lens[axis];
+                match draw.weighted(&[3, 6, 3, 2, 2]) {
+                    0 => 1,
+                    1 => draw.range(1..=len),
+                    2 => (len / draw.range(2..=5)).max(1),
+                    3 => (len - draw.range(0..=1)).max(1),
+                    _ => len + draw.range(1..=len + 2),
+                }
+            });
         if draw.flag("divides_evenly", 20) {
             lens = [0, 1, 2].map(|axis| (lens[axis] / outputs[axis]).max(1) * outputs[axis]);
         }
@@ -52,7 +53,11 @@ impl Definition for AdaptiveMaxPool3d {
 
     fn forms(&self) -> Situations {
         let count = self.output_size.len();
-        vec![("no output size", count == 0), ("one output size", count == 1), ("three output sizes", count == 3)]
+        vec![
+            ("no output size", count == 0),
+            ("one output size", count == 1),
+            ("three output sizes", count == 3),
+        ]
     }
 
     fn situations(call: &Call<Self>) -> Situations {

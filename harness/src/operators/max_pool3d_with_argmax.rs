@@ -12,10 +12,16 @@ impl Definition for MaxPool3dWithArgmax {
 
     fn draw(draw: &mut Draw) -> (Value, Vec<Spec>) {
         let [batch, channels, lens @ ..] = pooling::draw_lengths(draw);
-        let (kernel, k) = draw_list(draw, "kernel", &[1, 3, 3, 3], lens, |draw, axis| pooling::draw_kernel(draw, lens[axis]));
-        let (stride, s) = draw_list(draw, "stride", &[0, 1, 3, 3, 3], k, |draw, axis| pooling::draw_stride(draw, k[axis], lens[axis]));
+        let (kernel, k) = draw_list(draw, "kernel", &[1, 3, 3, 3], lens, |draw, axis| {
+            pooling::draw_kernel(draw, lens[axis])
+        });
+        let (stride, s) = draw_list(draw, "stride", &[0, 1, 3, 3, 3], k, |draw, axis| {
+            pooling::draw_stride(draw, k[axis], lens[axis])
+        });
         let (is_padded, is_dilated) = (draw.chance(65), draw.chance(35));
-        let (padding, p) = draw_list(draw, "padding", &[1, 3, 3], k, |draw, axis| draw.range(0..=(k[axis] / 2).min(8)) * i64::from(is_padded));
+        let (padding, p) = draw_list(draw, "padding", &[1, 3, 3], k, |draw, axis| {
+            draw.range(0..=(k[axis] / 2).min(8)) * i64::from(is_padded)
+        });
         let (dilation, d) = draw_list(draw, "dilation", &[1, 3, 3], k, |draw, axis| {
             if is_dilated { draw.range(1..=(lens[axis] / k[axis] + 1).clamp(2, 5)) } else { 1 }
         });
@@ -51,7 +57,8 @@ impl Definition for MaxPool3dWithArgmax {
             _ => {
                 // Two taps, one in the padding on each side.
                 let dilation = size(&case.inputs[0].spec).map(|len| len + 1);
-                case.attrs = json!({"kernel": [2], "padding": [1], "dilation": dilation}).as_object()?.clone();
+                case.attrs =
+                    json!({"kernel": [2], "padding": [1], "dilation": dilation}).as_object()?.clone();
                 Some("dilation")
             }
         }
@@ -66,7 +73,9 @@ impl Definition for MaxPool3dWithArgmax {
         Formula::of(pooling::terms(&call.inputs[0], index, |axis, o| {
             let (kernel, dilation) = (nth(&op.kernel, axis, 1), nth(&op.dilation, axis, 1));
             let first = o * nth(&op.stride, axis, kernel) - nth(&op.padding, axis, 0);
-            (first.max(0)..lens[axis].min(first + kernel * dilation)).filter(|at| (at - first) % dilation == 0).collect()
+            (first.max(0)..lens[axis].min(first + kernel * dilation))
+                .filter(|at| (at - first) % dilation == 0)
+                .collect()
         }))
     }
 
@@ -79,10 +88,12 @@ impl Definition for MaxPool3dWithArgmax {
         let (op, inputs, outputs) = (&call.attrs, size(&call.inputs[0]), size(&call.outputs[0]));
         let overhangs = |axis: usize| {
             let kernel = nth(&op.kernel, axis, 1);
-            let reach = (outputs[axis] - 1) * nth(&op.stride, axis, kernel) + (kernel - 1) * nth(&op.dilation, axis, 1);
+            let reach = (outputs[axis] - 1) * nth(&op.stride, axis, kernel)
+                + (kernel - 1) * nth(&op.dilation, axis, 1);
             reach >= inputs[axis] + 2 * nth(&op.padding, axis, 0)
         };
-        let (padded, dilated) = (op.padding.iter().any(|&pad| pad > 0), op.dilation.iter().any(|&step| step > 1));
+        let (padded, dilated) =
+            (op.padding.iter().any(|&pad| pad > 0), op.dilation.iter().any(|&step| step > 1));
         let mut met = pooling::situations(&call.inputs[0], &call.outputs[0]);
         met.extend([
             ("a clipped window", padded),

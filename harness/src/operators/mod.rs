@@ -12,7 +12,9 @@ mod replication_pad;
 use std::any::Any;
 use std::fmt;
 
-use opdiff_contract::ops::{AdaptiveMaxPool3d, Attribute, LessEqual, MaxPool3dWithArgmax, Pool3d, ReduceProd, ReplicationPad};
+use opdiff_contract::ops::{
+    AdaptiveMaxPool3d, Attribute, LessEqual, MaxPool3dWithArgmax, Pool3d, ReduceProd, ReplicationPad,
+};
 use opdiff_contract::profile::Facts;
 use opdiff_contract::{Call, DType, Error, Op, Spec};
 use serde::Deserialize;
@@ -135,13 +137,23 @@ impl fmt::Debug for Operator {
     }
 }
 
-fn typed<O: Definition>(attrs: &Attrs, inputs: &[Spec], outputs: Option<&[Spec]>) -> Result<Box<dyn AnyCall>, Error> {
-    if let Some(missing) = O::ATTRIBUTES.iter().find(|attribute| attribute.required && !attrs.contains_key(attribute.name)) {
+fn typed<O: Definition>(
+    attrs: &Attrs,
+    inputs: &[Spec],
+    outputs: Option<&[Spec]>,
+) -> Result<Box<dyn AnyCall>, Error> {
+    if let Some(missing) =
+        O::ATTRIBUTES.iter().find(|attribute| attribute.required && !attrs.contains_key(attribute.name))
+    {
         return Err(Error::missing(missing.name, "this attribute has no default"));
     }
     let op = O::deserialize(attrs).map_err(|error| Error::invalid("attrs", error.to_string()))?;
     // An invalid call has no outputs to infer. Stand-ins keep a kernel from refusing it for their absence.
-    let inferred = || op.infer(inputs).unwrap_or_else(|_| vec![Spec::new(inputs.first().map_or(DType::F32, |input| input.dtype), []); O::OUTPUTS]);
+    let inferred = || {
+        op.infer(inputs).unwrap_or_else(|_| {
+            vec![Spec::new(inputs.first().map_or(DType::F32, |input| input.dtype), []); O::OUTPUTS]
+        })
+    };
     let outputs = outputs.map_or_else(inferred, <[Spec]>::to_vec);
     Ok(Box::new(Call::new(op, inputs.to_vec(), outputs)))
 }
@@ -207,7 +219,8 @@ impl Request {
     pub fn new(op: Operator, attrs: &Attrs, inputs: Vec<Spec>, outputs: Option<Vec<Spec>>) -> Self {
         let call = (op.typed)(attrs, &inputs, outputs.as_deref());
         let verdict = call.as_ref().map_err(Clone::clone).and_then(|call| call.check());
-        let outputs = call.as_ref().map_or_else(|_| outputs.unwrap_or_default(), |call| call.outputs().to_vec());
+        let outputs =
+            call.as_ref().map_or_else(|_| outputs.unwrap_or_default(), |call| call.outputs().to_vec());
         Self { op, given: attrs.clone(), inputs, outputs, call, verdict }
     }
 
@@ -225,7 +238,8 @@ impl Request {
     }
 
     pub fn is_same(&self, other: &Self) -> bool {
-        (self.op.name, &self.given, &self.inputs, &self.outputs) == (other.op.name, &other.given, &other.inputs, &other.outputs)
+        (self.op.name, &self.given, &self.inputs, &self.outputs)
+            == (other.op.name, &other.given, &other.inputs, &other.outputs)
     }
 }
 

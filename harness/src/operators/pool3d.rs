@@ -31,14 +31,23 @@ fn draw_quant(draw: &mut Draw, dtype: DType) -> Value {
 impl Definition for Pool3d {
     fn draw(draw: &mut Draw) -> (Value, Vec<Spec>) {
         let dtype = draw.dtype();
-        let kind = draw.choose("kind", if dtype.is_float() { &["max", "avg", "l2"] } else { &["max", "avg"] });
+        let kind =
+            draw.choose("kind", if dtype.is_float() { &["max", "avg", "l2"] } else { &["max", "avg"] });
         let [batch, channels, lens @ ..] = pooling::draw_lengths(draw);
-        let (kernel, k) = draw_list(draw, "kernel", &[0, 1, 1, 3, 3, 3, 3, 3], lens, |draw, axis| pooling::draw_kernel(draw, lens[axis]));
-        let (stride, s) = draw_list(draw, "stride", &[0, 1, 3, 3, 3], k, |draw, axis| pooling::draw_stride(draw, k[axis], lens[axis]));
+        let (kernel, k) = draw_list(draw, "kernel", &[0, 1, 1, 3, 3, 3, 3, 3], lens, |draw, axis| {
+            pooling::draw_kernel(draw, lens[axis])
+        });
+        let (stride, s) = draw_list(draw, "stride", &[0, 1, 3, 3, 3], k, |draw, axis| {
+            pooling::draw_stride(draw, k[axis], lens[axis])
+        });
         let is_padded = draw.chance(65);
         let pad = |draw: &mut Draw, axis: usize| draw.range(0..=(k[axis] - 1).min(6)) * i64::from(is_padded);
         let (pad_before, before) = draw_list(draw, "pad_before", &[1, 3, 3], k, pad);
-        let (pad_after, after) = if draw.chance(35) { (pad_before.clone(), before) } else { draw_list(draw, "pad_after", &[1, 3, 3], k, pad) };
+        let (pad_after, after) = if draw.chance(35) {
+            (pad_before.clone(), before)
+        } else {
+            draw_list(draw, "pad_after", &[1, 3, 3], k, pad)
+        };
         let ceil_mode = draw.flag("ceil_mode", 40);
         let fitted = [0, 1, 2].map(|axis| {
             let fits = k[axis] - before[axis] - after[axis] - if ceil_mode { s[axis] - 1 } else { 0 };
@@ -57,12 +66,16 @@ impl Definition for Pool3d {
                 attrs["output_quant"] = draw_quant(draw, dtype);
             }
         }
-        (attrs, vec![pooling::draw_input(draw, dtype, [batch, channels], if is_global { lens } else { fitted })])
+        (
+            attrs,
+            vec![pooling::draw_input(draw, dtype, [batch, channels], if is_global { lens } else { fitted })],
+        )
     }
 
     fn spoil(draw: &mut Draw, case: &mut Case) -> Option<&'static str> {
         let dtype = case.inputs[0].dtype();
-        let (pad, quant) = (draw.pick(&["pad_before", "pad_after"]), draw.pick(&["input_quant", "output_quant"]));
+        let (pad, quant) =
+            (draw.pick(&["pad_before", "pad_after"]), draw.pick(&["input_quant", "output_quant"]));
         let (rule, value) = match draw.range(0..=9) {
             0 => return pooling::spoil_input(draw, case),
             1 => return pooling::spoil_list(draw, case, "kernel", 1, true),
@@ -100,12 +113,25 @@ impl Definition for Pool3d {
             let [start, end, _] = bounds(call, axis, o);
             (start.max(0)..end.min(size(input)[axis])).collect()
         });
-        let padded = (0..3).map(|axis| bounds(call, axis, outputs[axis] as i128)).map(|[start, end, limit]| end.min(limit) - start);
-        Formula { divisor: if call.attrs.exclude_padding { terms.len() as f64 } else { padded.product::<i128>() as f64 }, terms }
+        let padded = (0..3)
+            .map(|axis| bounds(call, axis, outputs[axis] as i128))
+            .map(|[start, end, limit]| end.min(limit) - start);
+        Formula {
+            divisor: if call.attrs.exclude_padding {
+                terms.len() as f64
+            } else {
+                padded.product::<i128>() as f64
+            },
+            terms,
+        }
     }
 
     fn forms(&self) -> Situations {
-        vec![("max", self.kind == PoolKind::Max), ("avg", self.kind == PoolKind::Avg), ("l2", self.kind == PoolKind::L2)]
+        vec![
+            ("max", self.kind == PoolKind::Max),
+            ("avg", self.kind == PoolKind::Avg),
+            ("l2", self.kind == PoolKind::L2),
+        ]
     }
 
     fn situations(call: &Call<Self>) -> Situations {
@@ -116,8 +142,14 @@ impl Definition for Pool3d {
             ("global pooling", op.kernel.is_empty()),
             ("padding counted", padded && !op.exclude_padding),
             ("padding excluded", padded && op.exclude_padding),
-            ("uneven padding", (0..3).any(|axis| nth(&op.pad_before, axis, 0) != nth(&op.pad_after, axis, 0))),
-            ("an overhanging window", (0..3).map(|axis| bounds(call, axis, outputs[axis] - 1)).any(|[_, end, limit]| end > limit)),
+            (
+                "uneven padding",
+                (0..3).any(|axis| nth(&op.pad_before, axis, 0) != nth(&op.pad_after, axis, 0)),
+            ),
+            (
+                "an overhanging window",
+                (0..3).map(|axis| bounds(call, axis, outputs[axis] - 1)).any(|[_, end, limit]| end > limit),
+            ),
             ("requantization", op.quants()[0] != op.quants()[1]),
         ]);
         met

@@ -43,7 +43,11 @@ pub fn terms(input: &Spec, index: &[usize], positions: impl Fn(usize, i128) -> V
 }
 
 pub fn situations(input: &Spec, output: &Spec) -> Situations {
-    vec![("rank 4", input.rank() == 4), ("rank 5", input.rank() == 5), ("one window a volume", size(output) == [1; 3])]
+    vec![
+        ("rank 4", input.rank() == 4),
+        ("rank 5", input.rank() == 5),
+        ("one window a volume", size(output) == [1; 3]),
+    ]
 }
 
 /// The lengths of N, C, D, H and W that a drawn call should come close to.
@@ -129,7 +133,13 @@ pub fn spoil_input(draw: &mut Draw, case: &mut Case) -> Option<&'static str> {
 }
 
 /// Gives the list `name` a wrong number of values, or one below `least`.
-pub fn spoil_list(draw: &mut Draw, case: &mut Case, name: &'static str, least: i64, may_be_empty: bool) -> Option<&'static str> {
+pub fn spoil_list(
+    draw: &mut Draw,
+    case: &mut Case,
+    name: &'static str,
+    least: i64,
+    may_be_empty: bool,
+) -> Option<&'static str> {
     let mut list = vec![least; draw.pick(if may_be_empty { &[1, 2, 3, 4] } else { &[0, 1, 2, 3, 4] })];
     if matches!(list.len(), 1 | 3) {
         let at = draw.range(0..=list.len() - 1);
@@ -144,7 +154,8 @@ pub fn draw_index_dtype(draw: &mut Draw) -> DType {
 }
 
 pub fn spoil_index_dtype(draw: &mut Draw, case: &mut Case) -> Option<&'static str> {
-    case.attrs.insert("index_dtype".into(), json!(draw.pick(&[DType::I16, DType::U32, DType::U64, DType::F32])));
+    case.attrs
+        .insert("index_dtype".into(), json!(draw.pick(&[DType::I16, DType::U32, DType::U64, DType::F32])));
     Some("index_dtype")
 }
 

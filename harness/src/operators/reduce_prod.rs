@@ -8,7 +8,11 @@ use crate::generate::Draw;
 
 fn reduced(call: &Call<ReduceProd>) -> Vec<bool> {
     let rank = call.inputs[0].rank() as i64;
-    (0..rank).map(|axis| call.attrs.axes.as_ref().is_none_or(|axes| axes.contains(&axis) || axes.contains(&(axis - rank)))).collect()
+    (0..rank)
+        .map(|axis| {
+            call.attrs.axes.as_ref().is_none_or(|axes| axes.contains(&axis) || axes.contains(&(axis - rank)))
+        })
+        .collect()
 }
 
 impl Definition for ReduceProd {
@@ -23,7 +27,8 @@ impl Definition for ReduceProd {
         let counts = [&[Some(0)][..], &[None; 2], &[Some(1); 5], &[Some(some); 4]].concat();
         if let Some(count) = draw.choose("axes_count", &counts) {
             let chosen = draw.shuffled((0..axes as i64).collect()).into_iter().take(count);
-            attrs["axes"] = chosen.map(|axis| if draw.chance(30) { axis - axes as i64 } else { axis }).collect();
+            attrs["axes"] =
+                chosen.map(|axis| if draw.chance(30) { axis - axes as i64 } else { axis }).collect();
         }
         (attrs, vec![draw.any_format(shape)])
     }
@@ -31,7 +36,8 @@ impl Definition for ReduceProd {
     fn spoil(draw: &mut Draw, case: &mut Case) -> Option<&'static str> {
         let rank = case.inputs[0].spec.rank().max(1) as i64;
         let axis = draw.range(0..=rank - 1);
-        let axes = [vec![rank], vec![-rank - 1], vec![axis, i64::MIN], vec![axis, axis], vec![axis, axis - rank]];
+        let axes =
+            [vec![rank], vec![-rank - 1], vec![axis, i64::MIN], vec![axis, axis], vec![axis, axis - rank]];
         case.attrs.insert("axes".into(), json!(draw.pick(&axes)));
         Some("axes")
     }

@@ -64,7 +64,8 @@ impl Definition for ReplicationPad {
     fn formula(call: &Call<Self>, index: &[usize]) -> Formula {
         let shape = &call.inputs[0].shape;
         let source = index.iter().enumerate().map(|(axis, &at)| {
-            let before = call.attrs.padding.get(2 * (shape.len() - 1 - axis)).map_or(0, |&pad| i128::from(pad));
+            let before =
+                call.attrs.padding.get(2 * (shape.len() - 1 - axis)).map_or(0, |&pad| i128::from(pad));
             (at as i128 - before).clamp(0, shape[axis] as i128 - 1) as usize
         });
         Formula::of(vec![Term::at(0, ravel(source, shape))])
@@ -77,7 +78,9 @@ impl Definition for ReplicationPad {
 
     fn situations(call: &Call<Self>) -> Situations {
         let lens = call.inputs[0].shape.iter().rev().flat_map(|&len| [len as i64; 2]);
-        let any = |test: fn(i64, i64) -> bool| call.attrs.padding.iter().zip(lens.clone()).any(|(&pad, len)| test(pad, len));
+        let any = |test: fn(i64, i64) -> bool| {
+            call.attrs.padding.iter().zip(lens.clone()).any(|(&pad, len)| test(pad, len))
+        };
         vec![
             ("cropping", any(|pad, _| pad < 0)),
             ("a crop past the axis", any(|pad, len| pad < -len)),

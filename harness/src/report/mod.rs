@@ -117,7 +117,11 @@ impl Finding {
             repeat: None,
             saved: None,
             source: Some(case),
-            group, origin, variant, diagnosis, repeats,
+            group,
+            origin,
+            variant,
+            diagnosis,
+            repeats,
         }
     }
 
@@ -194,14 +198,19 @@ impl Report {
     }
 
     pub(crate) fn count(&mut self, case: &Case, verdict: &Verdict) {
-        let cell = Cell { checked: verdict.unsupported.is_none().into(), unsupported: verdict.unsupported.is_some().into(), failed: verdict.failure.is_some().into() };
+        let cell = Cell {
+            checked: verdict.unsupported.is_none().into(),
+            unsupported: verdict.unsupported.is_some().into(),
+            failed: verdict.failure.is_some().into(),
+        };
         self.checked += cell.checked;
         self.unsupported += cell.unsupported;
         self.unchecked += u64::from(verdict.unchecked > 0);
         self.unchecked_elements += verdict.unchecked;
         verdict.known.iter().for_each(|&entry| self.known[entry].count += 1);
         if let Some(reason) = verdict.unsupported.as_ref().map(|reason| format!("{reason:.120}"))
-            && (self.unsupported_reasons.len() < MOST_REASONS || self.unsupported_reasons.contains_key(&reason))
+            && (self.unsupported_reasons.len() < MOST_REASONS
+                || self.unsupported_reasons.contains_key(&reason))
         {
             *self.unsupported_reasons.entry(reason).or_default() += 1;
         }
@@ -212,7 +221,11 @@ impl Report {
 
     fn add_cell(&mut self, op: String, dtype: String, more: Cell) {
         let cell = self.matrix.entry(op).or_default().entry(dtype).or_default();
-        *cell = Cell { checked: cell.checked + more.checked, unsupported: cell.unsupported + more.unsupported, failed: cell.failed + more.failed };
+        *cell = Cell {
+            checked: cell.checked + more.checked,
+            unsupported: cell.unsupported + more.unsupported,
+            failed: cell.failed + more.failed,
+        };
     }
 
     /// Keeps the smallest finding of each group, of those that repeat if any do.
@@ -220,7 +233,9 @@ impl Report {
         match self.findings.iter_mut().find(|own| own.key() == finding.key()) {
             None => self.findings.push(finding),
             Some(own) => {
-                let rank = |finding: &Finding| (finding.repeats != Some(true), finding.repeats.is_none(), finding.input_elements);
+                let rank = |finding: &Finding| {
+                    (finding.repeats != Some(true), finding.repeats.is_none(), finding.input_elements)
+                };
                 if rank(&finding) < rank(own) {
                     std::mem::swap(own, &mut finding);
                 }
@@ -249,7 +264,10 @@ impl Report {
         for (op, row) in other.matrix {
             row.into_iter().for_each(|(dtype, cell)| self.add_cell(op.clone(), dtype, cell));
         }
-        other.coverage.into_iter().for_each(|(op, counts)| add_counts(self.coverage.entry(op).or_default(), counts));
+        other
+            .coverage
+            .into_iter()
+            .for_each(|(op, counts)| add_counts(self.coverage.entry(op).or_default(), counts));
         self
     }
 }

@@ -22,7 +22,10 @@ pub trait Render: Serialize {
     fn tests(&self) -> Vec<(String, Option<(String, String)>)>;
 
     fn junit(&self) -> Result<String> {
-        let problems = self.complaints().into_iter().map(|problem| (NonSuccessKind::Error, "run".into(), Some((problem.clone(), problem))));
+        let problems = self
+            .complaints()
+            .into_iter()
+            .map(|problem| (NonSuccessKind::Error, "run".into(), Some((problem.clone(), problem))));
         let tests = self.tests().into_iter().map(|(name, failure)| (NonSuccessKind::Failure, name, failure));
         let mut suite = TestSuite::new("opdiff");
         for (kind, name, failure) in tests.chain(problems) {
@@ -72,19 +75,33 @@ impl Table {
     }
 
     pub fn markdown(&self) -> String {
-        let mut lines: Vec<Vec<_>> = self.rows.iter().map(|row| row.iter().map(|cell| plain_markdown(cell)).collect()).collect();
-        lines.insert(1, (0..lines[0].len()).map(|column| if column < self.numbers_from { "---" } else { "--:" }.into()).collect());
+        let mut lines: Vec<Vec<_>> =
+            self.rows.iter().map(|row| row.iter().map(|cell| plain_markdown(cell)).collect()).collect();
+        lines.insert(
+            1,
+            (0..lines[0].len())
+                .map(|column| if column < self.numbers_from { "---" } else { "--:" }.into())
+                .collect(),
+        );
         lines.iter().map(|cells| format!("| {} |\n", cells.join(" | "))).collect()
     }
 }
 
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let widths: Vec<_> = (0..self.rows[0].len()).map(|column| self.rows.iter().filter_map(|row| Some(row.get(column)?.chars().count())).max().unwrap_or(0)).collect();
+        let widths: Vec<_> = (0..self.rows[0].len())
+            .map(|column| {
+                self.rows.iter().filter_map(|row| Some(row.get(column)?.chars().count())).max().unwrap_or(0)
+            })
+            .collect();
         for row in &self.rows {
             let mut line = String::new();
             for (column, (cell, &width)) in row.iter().zip(&widths).enumerate() {
-                if column < self.numbers_from { write!(line, "{cell:<width$}  ") } else { write!(line, "{cell:>width$}  ") }?;
+                if column < self.numbers_from {
+                    write!(line, "{cell:<width$}  ")
+                } else {
+                    write!(line, "{cell:>width$}  ")
+                }?;
             }
             writeln!(f, "{}", line.trim_end())?;
         }
@@ -94,8 +111,13 @@ impl fmt::Display for Table {
 
 /// A heading, then (label, text) as a list.
 pub fn markdown_head(title: &str, summary: &[(&str, String)], problems: &[String]) -> String {
-    let lines = summary.iter().map(|(label, text)| (*label, text)).chain(problems.iter().map(|problem| ("error", problem)));
-    lines.fold(format!("## {title}\n\n"), |head, (label, text)| head + &format!("- **{label}**: {}\n", plain_markdown(text)))
+    let lines = summary
+        .iter()
+        .map(|(label, text)| (*label, text))
+        .chain(problems.iter().map(|problem| ("error", problem)));
+    lines.fold(format!("## {title}\n\n"), |head, (label, text)| {
+        head + &format!("- **{label}**: {}\n", plain_markdown(text))
+    })
 }
 
 impl Render for Report {
@@ -114,20 +136,35 @@ impl Render for Report {
     fn markdown(&self) -> String {
         let mut table = Table::new(["operator", "checked", "unsupported", "failed"], 1);
         for (op, row) in &self.matrix {
-            let sums = row.values().fold([0; 3], |sums, cell| [sums[0] + cell.checked, sums[1] + cell.unsupported, sums[2] + cell.failed]);
+            let sums = row.values().fold([0; 3], |sums, cell| {
+                [sums[0] + cell.checked, sums[1] + cell.unsupported, sums[2] + cell.failed]
+            });
             table.push([op.clone()].into_iter().chain(sums.map(|sum| sum.to_string())));
         }
-        let head = markdown_head(&format!("opdiff {}: {}", plain_markdown(&self.command), self.conclusion()), &self.summary(), &self.problems());
+        let head = markdown_head(
+            &format!("opdiff {}: {}", plain_markdown(&self.command), self.conclusion()),
+            &self.summary(),
+            &self.problems(),
+        );
         // An indented block cannot be closed from inside, as a fenced one can.
         let findings = self.findings.iter().map(|finding| {
-            let details = finding.to_string().replace('\r', "\n").lines().skip(1).map(|line| format!("    {line}\n")).collect::<String>();
+            let details = finding
+                .to_string()
+                .replace('\r', "\n")
+                .lines()
+                .skip(1)
+                .map(|line| format!("    {line}\n"))
+                .collect::<String>();
             format!("\n### {}\n\n{details}", plain_markdown(&finding.title()))
         });
         format!("{head}\n{}{}", table.markdown(), findings.collect::<String>())
     }
 
     fn html(&self) -> Result<String> {
-        let dtypes = DType::ALL.iter().map(|dtype| dtype.name()).filter(|&dtype| self.matrix.values().any(|row| row.contains_key(dtype)));
+        let dtypes = DType::ALL
+            .iter()
+            .map(|dtype| dtype.name())
+            .filter(|&dtype| self.matrix.values().any(|row| row.contains_key(dtype)));
         let values = context! {
             title => format!("opdiff {}: {}", self.command, self.conclusion()),
             passed => self.passed(),
@@ -141,10 +178,20 @@ impl Render for Report {
     }
 
     fn tests(&self) -> Vec<(String, Option<(String, String)>)> {
-        let cells = self.matrix.iter().flat_map(|(op, row)| row.iter().map(move |(dtype, cell)| (format!("{op} {dtype}"), cell)));
-        let passed = cells.filter(|(_, cell)| cell.checked > 0 && cell.failed == 0).map(|(name, _)| (name, None));
+        let cells = self
+            .matrix
+            .iter()
+            .flat_map(|(op, row)| row.iter().map(move |(dtype, cell)| (format!("{op} {dtype}"), cell)));
+        let passed =
+            cells.filter(|(_, cell)| cell.checked > 0 && cell.failed == 0).map(|(name, _)| (name, None));
         let failed = self.findings.iter().map(|finding| {
-            let name = format!("{} {} {} {}", finding.op, finding.group, finding.kind, finding.symptom.map_or("", |symptom| symptom.name()));
+            let name = format!(
+                "{} {} {} {}",
+                finding.op,
+                finding.group,
+                finding.kind,
+                finding.symptom.map_or("", |symptom| symptom.name())
+            );
             (name.trim_end().into(), Some((finding.title(), finding.to_string())))
         });
         failed.chain(passed).collect()

@@ -23,9 +23,15 @@ fn line(f: &mut Formatter, label: &str, text: impl Display) -> fmt::Result {
 
 impl Display for Difference {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        let terms = self.window.iter().map(|term| format!("[{}] {}", term.index.unwrap_or_default(), term.value));
-        let more = (self.window_len > self.window.len()).then(|| format!("and {} more", self.window_len - self.window.len()));
-        line(f, "output", format_args!("{:?}; {} of {} elements differ", self.at, self.differing, self.elements))?;
+        let terms =
+            self.window.iter().map(|term| format!("[{}] {}", term.index.unwrap_or_default(), term.value));
+        let more = (self.window_len > self.window.len())
+            .then(|| format!("and {} more", self.window_len - self.window.len()));
+        line(
+            f,
+            "output",
+            format_args!("{:?}; {} of {} elements differ", self.at, self.differing, self.elements),
+        )?;
         line(f, "window", listed(terms.chain(more)))?;
         line(f, "expected", &self.expected)?;
         line(f, "actual", &self.actual)?;
@@ -33,7 +39,11 @@ impl Display for Difference {
             line(f, "map", self.map.join("\n"))?;
         }
         if !self.would_pass_with.is_empty() {
-            line(f, "lawful", format_args!("with --allow {}", listed(&self.would_pass_with).replace(' ', "")))?;
+            line(
+                f,
+                "lawful",
+                format_args!("with --allow {}", listed(&self.would_pass_with).replace(' ', "")),
+            )?;
         }
         Ok(())
     }
@@ -56,14 +66,33 @@ impl Display for Finding {
             line(f, "when", self.diagnosis.join("\n"))?;
         }
         if self.repeats == Some(false) {
-            line(f, "note", "it did not fail again, alone or after the calls before it, so it is not shrunk")?;
+            line(
+                f,
+                "note",
+                "it did not fail again, alone or after the calls before it, so it is not shrunk",
+            )?;
         }
         let counts = listed(self.counts.iter().map(|(dtype, count)| format!("{count} in {dtype}")));
-        line(f, "cases", format_args!("{counts}; this one from {}", self.origin.as_deref().unwrap_or("a file")))?;
+        line(
+            f,
+            "cases",
+            format_args!("{counts}; this one from {}", self.origin.as_deref().unwrap_or("a file")),
+        )?;
         // The repeat command carries the case, unless it was saved.
-        let shown = [("case", (self.repeat.is_none() || self.saved.is_some()).then(|| self.case())), ("repeat", self.repeat.clone())];
+        let shown = [
+            ("case", (self.repeat.is_none() || self.saved.is_some()).then(|| self.case())),
+            ("repeat", self.repeat.clone()),
+        ];
         for (label, text) in shown.into_iter().filter_map(|(label, text)| Some((label, text?))) {
-            line(f, label, if text.len() <= LONGEST_LINE { &text } else { "too long to show; --save and --json keep it" })?;
+            line(
+                f,
+                label,
+                if text.len() <= LONGEST_LINE {
+                    &text
+                } else {
+                    "too long to show; --save and --json keep it"
+                },
+            )?;
         }
         Ok(())
     }
@@ -72,16 +101,25 @@ impl Display for Finding {
 impl Report {
     /// The situations that no case met, as `operator: situation`.
     pub(crate) fn never_met(&self) -> Vec<String> {
-        let all = self.coverage.iter().flat_map(|(op, counts)| counts.iter().map(move |(name, &count)| (op, name, count)));
+        let all = self
+            .coverage
+            .iter()
+            .flat_map(|(op, counts)| counts.iter().map(move |(name, &count)| (op, name, count)));
         all.filter(|each| each.2 == 0).map(|(op, name, _)| format!("{op}: {name}")).collect()
     }
 
     /// The facts of the run, as (label, text).
     pub(crate) fn summary(&self) -> Vec<(&'static str, String)> {
         let or = |text: String, otherwise: &str| if text.is_empty() { otherwise.into() } else { text };
-        let version = self.backend_version.as_ref().map(|version| format!(" ({version})")).unwrap_or_default();
-        let ways = if self.variants.len() > 1 { format!(", each case in {} ways", self.variants.len()) } else { String::new() };
-        let mut lines = vec![("backend", format!("{}{version}{ways}", or(self.backend.clone(), "Rust kernels")))];
+        let version =
+            self.backend_version.as_ref().map(|version| format!(" ({version})")).unwrap_or_default();
+        let ways = if self.variants.len() > 1 {
+            format!(", each case in {} ways", self.variants.len())
+        } else {
+            String::new()
+        };
+        let mut lines =
+            vec![("backend", format!("{}{version}{ways}", or(self.backend.clone(), "Rust kernels")))];
         if self.command == "fuzz" {
             let shards = self.shards.iter().map(|shard| format!("shard {}/{}", shard.index, shard.count));
             lines.push(("seed", listed([self.seed.to_string()].into_iter().chain(shards))));
@@ -90,15 +128,26 @@ impl Report {
         lines.push(("allowed", or(listed(&self.allow), "nothing: bit for bit")));
         lines.push(("memory", or(self.memory_checks.join("; "), "no checks")));
         let (checked, unsupported, unchecked) = (self.checked, self.unsupported, self.unchecked);
-        let elements = if unchecked > 0 { format!(" ({} elements with no bound)", self.unchecked_elements) } else { String::new() };
+        let elements = if unchecked > 0 {
+            format!(" ({} elements with no bound)", self.unchecked_elements)
+        } else {
+            String::new()
+        };
         lines.push(("cases", format!("{checked} checked, {unsupported} unsupported, {unchecked} partly unchecked{elements}, in {:.1} s", self.seconds)));
         if let Some((reason, count)) = self.unsupported_reasons.iter().max_by_key(|each| each.1) {
             lines.push(("declined", format!("most often ({count}): {reason}")));
         }
         if self.command == "fuzz" {
-            let (all, never) = (self.coverage.values().map(|counts| counts.len()).sum::<usize>(), self.never_met());
-            let some = never.iter().take(3).map(String::as_str).chain((never.len() > 3).then_some("… (--json names all)")).collect::<Vec<_>>();
-            let named = if never.is_empty() { String::new() } else { format!("; never met: {}", some.join("; ")) };
+            let (all, never) =
+                (self.coverage.values().map(|counts| counts.len()).sum::<usize>(), self.never_met());
+            let some = never
+                .iter()
+                .take(3)
+                .map(String::as_str)
+                .chain((never.len() > 3).then_some("… (--json names all)"))
+                .collect::<Vec<_>>();
+            let named =
+                if never.is_empty() { String::new() } else { format!("; never met: {}", some.join("; ")) };
             lines.push(("covered", format!("{} of {all} situations{named}", all - never.len())));
         }
         for known in &self.known {
@@ -110,8 +159,14 @@ impl Report {
 
     /// What else fails the run, besides findings.
     pub(crate) fn problems(&self) -> Vec<String> {
-        let never = self.never_supported.iter().map(|name| format!("{name} was asked for or declared, but unsupported every time"));
-        never.chain(self.errors.clone()).chain((self.checked == 0).then(|| "no case was checked".into())).collect()
+        let never = self
+            .never_supported
+            .iter()
+            .map(|name| format!("{name} was asked for or declared, but unsupported every time"));
+        never
+            .chain(self.errors.clone())
+            .chain((self.checked == 0).then(|| "no case was checked".into()))
+            .collect()
     }
 
     pub(crate) fn conclusion(&self) -> String {
@@ -129,7 +184,11 @@ impl Report {
         fmt::from_fn(|f| {
             self.findings.iter().take(MOST_FINDINGS).try_for_each(|finding| writeln!(f, "{finding}"))?;
             if self.findings.len() > MOST_FINDINGS {
-                writeln!(f, "… and {} more; --json and --html list all\n", self.findings.len() - MOST_FINDINGS)?;
+                writeln!(
+                    f,
+                    "… and {} more; --json and --html list all\n",
+                    self.findings.len() - MOST_FINDINGS
+                )?;
             }
             self.summary().iter().try_for_each(|(label, text)| writeln!(f, "{label:<10}{text}"))?;
             writeln!(f, "{}", self.conclusion())

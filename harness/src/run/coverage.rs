@@ -28,18 +28,36 @@ fn count(counts: &mut Counts, name: &str, is_met: bool) {
 pub fn record(counts: &mut Counts, case: &Case, verdict: &Verdict, about: &About, scope: &Scope) {
     let request = case.request();
     let (Ok(call), None) = (request.valid(), case.expect_error) else {
-        return count(counts, &format!("refusal for {}", case.breaks.as_deref().unwrap_or("some rule")), true);
+        return count(
+            counts,
+            &format!("refusal for {}", case.breaks.as_deref().unwrap_or("some rule")),
+            true,
+        );
     };
     let (input, forms) = (&request.inputs[0], call.forms());
     let crossed = |dtype: DType, format: Format, form: &str| format!("{dtype} × {format} × {form}");
     if !counts.contains_key("an empty result") {
-        for (dtype, &format) in scope.dtypes_of(case.op).into_iter().flat_map(|dtype| Format::ALL.iter().map(move |format| (dtype, format))) {
-            let exists = |form: &&str| (scope.formats.is_empty() || scope.formats.contains(&format)) && (*form != "l2" || dtype.is_float());
-            forms.iter().map(|form| form.0).filter(exists).for_each(|form| count(counts, &crossed(dtype, format, form), false));
+        for (dtype, &format) in scope
+            .dtypes_of(case.op)
+            .into_iter()
+            .flat_map(|dtype| Format::ALL.iter().map(move |format| (dtype, format)))
+        {
+            let exists = |form: &&str| {
+                (scope.formats.is_empty() || scope.formats.contains(&format))
+                    && (*form != "l2" || dtype.is_float())
+            };
+            forms
+                .iter()
+                .map(|form| form.0)
+                .filter(exists)
+                .for_each(|form| count(counts, &crossed(dtype, format, form), false));
         }
         about.paths.get(case.op.name).into_iter().flatten().for_each(|path| count(counts, path, false));
     }
-    forms.iter().filter(|form| form.1).for_each(|form| count(counts, &crossed(input.dtype, input.format, form.0), true));
+    forms
+        .iter()
+        .filter(|form| form.1)
+        .for_each(|form| count(counts, &crossed(input.dtype, input.format, form.0), true));
     for (variant, path) in &verdict.paths {
         let level = about.variants[*variant].split(',').next().filter(|level| !level.is_empty());
         count(counts, &level.map_or(format!("path {path}"), |level| format!("path {path} at {level}")), true);
@@ -57,7 +75,13 @@ pub fn record(counts: &mut Counts, case: &Case, verdict: &Verdict, about: &About
     ];
     let concurrent = (!about.is_outside).then_some(("calls from two threads", case.concurrent));
     let layouts = request.inputs.iter().flat_map(|input| Layout::of(input).traits());
-    for (name, is_met) in general.into_iter().chain(concurrent).chain(layouts).chain(call.situations()).chain(in_windows(case, call)) {
+    for (name, is_met) in general
+        .into_iter()
+        .chain(concurrent)
+        .chain(layouts)
+        .chain(call.situations())
+        .chain(in_windows(case, call))
+    {
         count(counts, name, is_met);
     }
 }
@@ -65,13 +89,29 @@ pub fn record(counts: &mut Counts, case: &Case, verdict: &Verdict, about: &About
 fn in_windows(case: &Case, call: &dyn AnyCall) -> Situations {
     let (output, dtype) = (&call.outputs()[0], case.inputs[0].dtype());
     let sampled = (0..output.len()).step_by(output.len().div_ceil(SAMPLES).max(1));
-    let values = |flat| call.formula(&unravel(flat, &output.shape)).terms.iter().map(|term| case.inputs[term.input].get(term.flat)).collect::<Vec<_>>();
+    let values = |flat| {
+        call.formula(&unravel(flat, &output.shape))
+            .terms
+            .iter()
+            .map(|term| case.inputs[term.input].get(term.flat))
+            .collect::<Vec<_>>()
+    };
     let windows: Vec<_> = sampled.map(values).collect();
     let any = |class: Class| windows.iter().flatten().any(|&bits| class.is_in(dtype, bits));
-    let mut met = vec![("a NaN", any(Class::Nan)), ("an infinity", any(Class::Infinity)), ("a subnormal", any(Class::Subnormal))];
+    let mut met = vec![
+        ("a NaN", any(Class::Nan)),
+        ("an infinity", any(Class::Infinity)),
+        ("a subnormal", any(Class::Subnormal)),
+    ];
     if matches!(call.arithmetic(), Arithmetic::Maximum | Arithmetic::Comparison) {
-        let greatest = |window: &[u128]| window.iter().map(|&bits| scalar::real(dtype, bits)).fold(f64::NEG_INFINITY, f64::max);
-        let is_tied = |window: &Vec<_>| Some(greatest(window)).is_some_and(|best| window.iter().filter(|&&bits| scalar::real(dtype, bits) == best).count() > 1);
+        let greatest = |window: &[u128]| {
+            window.iter().map(|&bits| scalar::real(dtype, bits)).fold(f64::NEG_INFINITY, f64::max)
+        };
+        let is_tied = |window: &Vec<_>| {
+            Some(greatest(window)).is_some_and(|best| {
+                window.iter().filter(|&&bits| scalar::real(dtype, bits) == best).count() > 1
+            })
+        };
         met.push(("a tie", windows.iter().any(is_tied)));
         met.push(("nothing above -inf", windows.iter().any(|window| greatest(window) == f64::NEG_INFINITY)));
     }

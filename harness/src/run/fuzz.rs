@@ -116,9 +116,15 @@ impl Fuzz {
 
     /// Checks every operator that `kernels` has.
     pub fn run(&self, kernels: &Kernels) -> Result<Report, RunError> {
-        let variable = |name| env::var(name).ok().map(|text| text.parse().with_context(|| format!("{name}={text:?}"))).transpose();
+        let variable = |name| {
+            env::var(name)
+                .ok()
+                .map(|text| text.parse().with_context(|| format!("{name}={text:?}")))
+                .transpose()
+        };
         let attempt = || {
-            let (seed, cases) = (variable("OPDIFF_SEED")?.unwrap_or(self.seed), variable("OPDIFF_CASES")?.or(self.cases));
+            let (seed, cases) =
+                (variable("OPDIFF_SEED")?.unwrap_or(self.seed), variable("OPDIFF_CASES")?.or(self.cases));
             Self { seed, cases, ..self.clone() }.run_on(&kernels.backend(), &|_| {})
         };
         attempt().map_err(RunError)
@@ -128,22 +134,40 @@ impl Fuzz {
     pub(crate) fn operators(&self, about: &About) -> Result<Vec<Operator>> {
         let has_calls = |op: &Operator| !self.scope.dtypes_of(*op).is_empty();
         if let Some(op) = self.ops.iter().find(|op| !has_calls(op)) {
-            anyhow::bail!("the profile and dtypes leave no call of {}, which takes {}", op.name, listed(op.dtypes));
+            anyhow::bail!(
+                "the profile and dtypes leave no call of {}, which takes {}",
+                op.name,
+                listed(op.dtypes)
+            );
         }
-        let implemented = Operator::ALL.iter().copied().filter(|op| about.ops.is_empty() || about.ops.contains_key(op.name));
-        let ops: Vec<_> = if self.ops.is_empty() { implemented.filter(has_calls).collect() } else { self.ops.clone() };
-        ensure!(!ops.is_empty(), "the profile and dtypes leave no call of any operator that the backend implements");
-        let unused = self.scope.dtypes.iter().find(|dtype| !ops.iter().any(|&op| self.scope.dtypes_of(op).contains(dtype)));
+        let implemented = Operator::ALL
+            .iter()
+            .copied()
+            .filter(|op| about.ops.is_empty() || about.ops.contains_key(op.name));
+        let ops: Vec<_> =
+            if self.ops.is_empty() { implemented.filter(has_calls).collect() } else { self.ops.clone() };
+        ensure!(
+            !ops.is_empty(),
+            "the profile and dtypes leave no call of any operator that the backend implements"
+        );
+        let unused = self
+            .scope
+            .dtypes
+            .iter()
+            .find(|dtype| !ops.iter().any(|&op| self.scope.dtypes_of(op).contains(dtype)));
         unused.map_or(Ok(ops), |dtype| anyhow::bail!("none of these operators takes {dtype} here"))
     }
 
     /// This shard's case number `own`, with its number in the whole run; `None` past the end. Operators
     /// take turns, and shards take turns at those rounds.
     pub(crate) fn case(&self, scope: &Scope, ops: &[Operator], own: u64) -> Option<(u64, Result<Case>)> {
-        let (Shard { index, count }, turns) = (self.shard.unwrap_or(Shard { index: 1, count: 1 }), ops.len() as u64);
+        let (Shard { index, count }, turns) =
+            (self.shard.unwrap_or(Shard { index: 1, count: 1 }), ops.len() as u64);
         let round = (own / turns).checked_mul(count)?.checked_add(index - 1)?;
         let number = round.checked_mul(turns)?.checked_add(own % turns)?;
-        self.cases.is_none_or(|cases| number < cases).then(|| (number, scope.case(self.seed, ops[(own % turns) as usize], round)))
+        self.cases
+            .is_none_or(|cases| number < cases)
+            .then(|| (number, scope.case(self.seed, ops[(own % turns) as usize], round)))
     }
 
     /// `progress` is told how many cases have been started.
@@ -151,8 +175,10 @@ impl Fuzz {
         let about = backend.about();
         let ops = self.operators(about)?;
         let layouts = if about.is_packed { Layouts::Packed } else { self.scope.layouts };
-        let scope = Scope { invalid: self.settings.invalid || !about.is_outside, layouts, ..self.scope.clone() };
-        let (start, next, stop, seen) = (Instant::now(), AtomicU64::new(0), AtomicBool::new(false), Seen::default());
+        let scope =
+            Scope { invalid: self.settings.invalid || !about.is_outside, layouts, ..self.scope.clone() };
+        let (start, next, stop, seen) =
+            (Instant::now(), AtomicU64::new(0), AtomicBool::new(false), Seen::default());
 
         let work = |is_first: bool| {
             let mut inspector = Inspector::new(backend, &self.settings, &scope, &seen, true);
@@ -160,12 +186,18 @@ impl Fuzz {
                 if is_first {
                     inspector.revisit_known()?;
                 }
-                while !is_interrupted() && !stop.load(Ordering::Relaxed) && self.time.is_none_or(|time| start.elapsed() < time) {
+                while !is_interrupted()
+                    && !stop.load(Ordering::Relaxed)
+                    && self.time.is_none_or(|time| start.elapsed() < time)
+                {
                     let own = next.fetch_add(1, Ordering::Relaxed);
                     let Some((_, case)) = self.case(&scope, &ops, own) else { break };
                     progress(own + 1);
                     inspector.inspect(case?)?;
-                    stop.fetch_or(self.stops_at_first_finding && !inspector.report.findings.is_empty(), Ordering::Relaxed);
+                    stop.fetch_or(
+                        self.stops_at_first_finding && !inspector.report.findings.is_empty(),
+                        Ordering::Relaxed,
+                    );
                 }
                 Ok(())
             };
@@ -179,10 +211,13 @@ impl Fuzz {
         let jobs = self.jobs.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from));
         let mut report = thread::scope(|threads| {
             let others: Vec<_> = (1..jobs).map(|_| threads.spawn(|| work(false))).collect();
-            others.into_iter().fold(work(true), |all, other| all.merged(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))))
+            others.into_iter().fold(work(true), |all, other| {
+                all.merged(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            })
         });
 
-        (report.command, report.seed, report.seconds) = ("fuzz".into(), self.seed, start.elapsed().as_secs_f64());
+        (report.command, report.seed, report.seconds) =
+            ("fuzz".into(), self.seed, start.elapsed().as_secs_f64());
         report.shards.extend(self.shard);
         report.limits = limits(&scope);
         report.never_supported = self.never_supported(&report, about);
@@ -193,7 +228,8 @@ impl Fuzz {
     /// What was asked for or declared, yet came back unsupported every time.
     fn never_supported(&self, report: &Report, about: &About) -> Vec<String> {
         let never = |op: Option<&str>, dtype: Option<DType>| {
-            let cells = report.matrix.iter().filter(|row| op.is_none_or(|op| op == row.0)).flat_map(|row| row.1);
+            let cells =
+                report.matrix.iter().filter(|row| op.is_none_or(|op| op == row.0)).flat_map(|row| row.1);
             let mut cells = cells.filter(|cell| dtype.is_none_or(|dtype| dtype.name() == cell.0)).peekable();
             cells.peek().is_some() && cells.all(|cell| cell.1.checked == 0)
         };
@@ -203,10 +239,18 @@ impl Fuzz {
             if never(Some(op), None) {
                 names.extend((declared.is_some() || !self.ops.is_empty()).then(|| op.clone()));
             } else {
-                names.extend(declared.into_iter().flatten().filter(|&&dtype| never(Some(op), Some(dtype))).map(|dtype| format!("{op} in {dtype}")));
+                names.extend(
+                    declared
+                        .into_iter()
+                        .flatten()
+                        .filter(|&&dtype| never(Some(op), Some(dtype)))
+                        .map(|dtype| format!("{op} in {dtype}")),
+                );
             }
         }
-        names.extend(self.scope.dtypes.iter().filter(|&&dtype| never(None, Some(dtype))).map(ToString::to_string));
+        names.extend(
+            self.scope.dtypes.iter().filter(|&&dtype| never(None, Some(dtype))).map(ToString::to_string),
+        );
         names
     }
 }
@@ -231,6 +275,10 @@ impl Default for Fuzz {
 
 impl fmt::Debug for Fuzz {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_struct("Fuzz").field("seed", &self.seed).field("cases", &self.cases).field("limits", &limits(&self.scope)).finish()
+        f.debug_struct("Fuzz")
+            .field("seed", &self.seed)
+            .field("cases", &self.cases)
+            .field("limits", &limits(&self.scope))
+            .finish()
     }
 }

@@ -36,7 +36,13 @@ pub struct Inspector<'a> {
 }
 
 impl<'a> Inspector<'a> {
-    pub fn new(backend: &'a dyn Backend, settings: &'a Settings, scope: &'a Scope, seen: &'a Seen, shrinks: bool) -> Self {
+    pub fn new(
+        backend: &'a dyn Backend,
+        settings: &'a Settings,
+        scope: &'a Scope,
+        seen: &'a Seen,
+        shrinks: bool,
+    ) -> Self {
         let mut checker = Checker { known: &settings.known, ..Checker::new(backend) };
         checker.sends_invalid |= settings.invalid;
         checker.allow.retain(|_| !settings.exact);
@@ -44,7 +50,16 @@ impl<'a> Inspector<'a> {
         checker.allow.sort();
         checker.allow.dedup();
         let mut report = Report::new(backend.about(), &checker.allow);
-        report.known = settings.known.iter().map(|known| KnownCount { op: known.op.name.into(), reason: known.reason.clone(), count: 0, now_passes: false }).collect();
+        report.known = settings
+            .known
+            .iter()
+            .map(|known| KnownCount {
+                op: known.op.name.into(),
+                reason: known.reason.clone(),
+                count: 0,
+                now_passes: false,
+            })
+            .collect();
         Self { checker, settings, scope, seen, shrinks, history: VecDeque::new(), report }
     }
 
@@ -54,7 +69,8 @@ impl<'a> Inspector<'a> {
             let Some(mut case) = known.case.clone() else { continue };
             prepare(&mut case, 0)?;
             let verdict = self.checker.check(&case, None)?;
-            self.report.known[entry].now_passes = verdict.failure.is_none() && verdict.unsupported.is_none() && verdict.known.is_empty();
+            self.report.known[entry].now_passes =
+                verdict.failure.is_none() && verdict.unsupported.is_none() && verdict.known.is_empty();
         }
         Ok(())
     }
@@ -72,7 +88,13 @@ impl<'a> Inspector<'a> {
         }
         if case.expect_error.is_none() && case.input_elements() <= 1 << 17 && case.request().valid().is_ok() {
             self.history.extend(case.earlier.iter().cloned());
-            self.history.push_back(Case { earlier: Vec::new(), concurrent: false, expect: None, name: None, ..case });
+            self.history.push_back(Case {
+                earlier: Vec::new(),
+                concurrent: false,
+                expect: None,
+                name: None,
+                ..case
+            });
             self.history.drain(..self.history.len().saturating_sub(HISTORY));
         }
         Ok(())
@@ -82,22 +104,37 @@ impl<'a> Inspector<'a> {
         let origin = case.name.clone();
         // Without shrinking, each case of a file is a finding of its own.
         let group = match case.request().valid() {
-            _ if !self.shrinks || failure.variant.is_none() && case.expect.is_some() => origin.clone().unwrap_or_default(),
+            _ if !self.shrinks || failure.variant.is_none() && case.expect.is_some() => {
+                origin.clone().unwrap_or_default()
+            }
             Ok(call) if case.expect_error.is_none() => format!("{:?}", call.arithmetic()).to_lowercase(),
             _ => case.breaks.clone().unwrap_or_default(),
         };
         let key = (case.op.name, group.clone(), failure.kind, failure.symptom);
-        let earlier_ones = self.seen.lock().map_or(0, |mut seen| *seen.entry(key).and_modify(|count| *count += 1).or_default());
+        let earlier_ones = self
+            .seen
+            .lock()
+            .map_or(0, |mut seen| *seen.entry(key).and_modify(|count| *count += 1).or_default());
         let is_slow = failure.kind == Kind::Hang || !self.checker.session.resets_quickly();
         let (mut diagnosis, mut repeats) = (Vec::new(), None);
-        if self.shrinks && failure.variant.is_some() && case.dumps.is_none() && earlier_ones < if is_slow { 1 } else { SHRUNK_EACH } {
+        if self.shrinks
+            && failure.variant.is_some()
+            && case.dumps.is_none()
+            && earlier_ones < if is_slow { 1 } else { SHRUNK_EACH }
+        {
             case.expect = None;
             case.allow.clear();
             let confirmed = self.confirm(&case, &failure).or_else(unless_interrupted)?;
             repeats = (!super::is_interrupted()).then_some(confirmed.is_some());
             if let Some(confirmed) = confirmed {
                 let deadline = Instant::now() + self.settings.shrink_time;
-                let mut shrinker = Shrinker { checker: &mut self.checker, scope: self.scope, deadline, case: confirmed, failure };
+                let mut shrinker = Shrinker {
+                    checker: &mut self.checker,
+                    scope: self.scope,
+                    deadline,
+                    case: confirmed,
+                    failure,
+                };
                 shrinker.shrink().or_else(unless_interrupted)?;
                 shrinker.deadline = Instant::now() + self.settings.shrink_time / 4;
                 diagnosis = shrinker.diagnose().or_else(unless_interrupted)?;
@@ -105,7 +142,10 @@ impl<'a> Inspector<'a> {
             }
         }
         case.name = None;
-        let variant = failure.variant.map(|variant| self.checker.about.variants[variant].clone()).filter(|name| !name.is_empty() && case.dumps.is_none());
+        let variant = failure
+            .variant
+            .map(|variant| self.checker.about.variants[variant].clone())
+            .filter(|name| !name.is_empty() && case.dumps.is_none());
         Ok(Finding::new(case, failure, group, origin, variant, diagnosis, repeats))
     }
 
@@ -117,7 +157,12 @@ impl<'a> Inspector<'a> {
             if attempt < 3 {
                 self.checker.session.reset();
             }
-            if self.checker.check(candidate, failure.variant)?.failure.is_some_and(|again| again.is_like(failure)) {
+            if self
+                .checker
+                .check(candidate, failure.variant)?
+                .failure
+                .is_some_and(|again| again.is_like(failure))
+            {
                 return Ok(Some(candidate.clone()));
             }
         }
@@ -157,7 +202,10 @@ pub fn conclude(report: &mut Report, settings: &Settings) {
         });
         finding.case = write::inline(&case);
         let path = case.dumps.as_ref().or(finding.saved.as_ref()).map(|path| quoted(&path.to_string_lossy()));
-        let command = path.map_or_else(|| format!("printf '%s' {} | opdiff replay -", quoted(&finding.case.to_string())), |path| format!("opdiff replay {path}"));
+        let command = path.map_or_else(
+            || format!("printf '%s' {} | opdiff replay -", quoted(&finding.case.to_string())),
+            |path| format!("opdiff replay {path}"),
+        );
         finding.repeat = (!report.backend.is_empty()).then(|| [&[command], &flags[..]].concat().join(" "));
     }
     report.interrupted = super::is_interrupted();

@@ -30,9 +30,17 @@ impl Replay {
                 case.name = Some(case.name.map_or(origin.clone(), |name| format!("{origin} ({name})")));
                 prepare(&mut case, self.seed).and_then(|()| inspector.inspect(case)).context(origin)
             });
-            inspector.report.errors.extend(checked.or_else(unless_interrupted).err().map(|error| format!("{error:#}")));
+            inspector
+                .report
+                .errors
+                .extend(checked.or_else(unless_interrupted).err().map(|error| format!("{error:#}")));
         }
-        let mut report = Report { command: "replay".into(), seed: self.seed, seconds: start.elapsed().as_secs_f64(), ..inspector.report };
+        let mut report = Report {
+            command: "replay".into(),
+            seed: self.seed,
+            seconds: start.elapsed().as_secs_f64(),
+            ..inspector.report
+        };
         conclude(&mut report, &self.settings);
         Ok(report)
     }

@@ -16,8 +16,17 @@ impl Shrinker<'_, '_> {
         if case.expect_error.is_some() {
             return Ok(notes);
         }
-        if !case.earlier.is_empty() && self.passes(&Case { earlier: Vec::new(), concurrent: false, ..case.clone() })? == Some(true) {
-            notes.push(if case.concurrent { "only while another thread makes a call" } else { "only after an earlier call" }.into());
+        if !case.earlier.is_empty()
+            && self.passes(&Case { earlier: Vec::new(), concurrent: false, ..case.clone() })? == Some(true)
+        {
+            notes.push(
+                if case.concurrent {
+                    "only while another thread makes a call"
+                } else {
+                    "only after an earlier call"
+                }
+                .into(),
+            );
         }
         for (edit, note) in suspects(&case) {
             if let Some(edited) = edit.apply(&case)
@@ -28,7 +37,9 @@ impl Shrinker<'_, '_> {
         }
 
         let (mut passing, mut failing) = (Vec::new(), vec![case.inputs[0].dtype()]);
-        for &dtype in case.op.dtypes.iter().filter(|&&dtype| dtype != case.inputs[0].dtype() && case.earlier.is_empty()) {
+        for &dtype in
+            case.op.dtypes.iter().filter(|&&dtype| dtype != case.inputs[0].dtype() && case.earlier.is_empty())
+        {
             match Edit::Dtype(dtype).apply(&case).map(|edited| self.passes(&edited)).transpose()?.flatten() {
                 Some(true) => passing.push(dtype),
                 Some(false) => failing.push(dtype),
@@ -36,7 +47,11 @@ impl Shrinker<'_, '_> {
             }
         }
         if !passing.is_empty() {
-            notes.push(format!("fails in {}; the nearest values pass in {}", listed(failing), listed(passing)));
+            notes.push(format!(
+                "fails in {}; the nearest values pass in {}",
+                listed(failing),
+                listed(passing)
+            ));
         }
 
         let variants = &self.checker.about.variants;
@@ -65,24 +80,36 @@ fn suspects(case: &Case) -> Vec<(Edit, String)> {
     for (n, tensor) in case.tensors().enumerate() {
         let name = n.checked_sub(case.inputs.len()).map_or(format!("input {n}"), |n| format!("output {n}"));
         let traits = Layout::of(&tensor.spec).traits().into_iter().enumerate().filter(|(_, (_, has))| *has);
-        suspects.extend(traits.map(|(which, (what, _))| (Edit::Straighten(n, Some(which)), format!("only with {what} on {name}"))));
+        suspects.extend(traits.map(|(which, (what, _))| {
+            (Edit::Straighten(n, Some(which)), format!("only with {what} on {name}"))
+        }));
         if tensor.spec.is_packed() && tensor.spec != tensor.spec.packed() {
-            suspects.push((Edit::Straighten(n, None), format!("only with an unusual stride on a one-long axis of {name}")));
+            suspects.push((
+                Edit::Straighten(n, None),
+                format!("only with an unusual stride on a one-long axis of {name}"),
+            ));
         }
-        suspects.extend((tensor.offset != 0).then(|| (Edit::Align(n), format!("only when {name} is not aligned to 64 bytes"))));
+        suspects.extend(
+            (tensor.offset != 0)
+                .then(|| (Edit::Align(n), format!("only when {name} is not aligned to 64 bytes"))),
+        );
     }
     for (axis, len) in axes(case).into_iter().filter(|&(_, len)| len > 1) {
         let edit = Edit::Crop { axis, len, keep: 0..len - 1 };
         let facts = |case: &Case| case.request().valid().ok().map(|call| call.facts());
         let (before, after) = (facts(case), edit.apply(case).as_ref().and_then(facts));
-        let changed = ["channels", "depth", "height", "width"].into_iter().find(|fact| before.as_ref().zip(after.as_ref()).is_some_and(|(a, b)| a.get(fact) != b.get(fact)));
+        let changed = ["channels", "depth", "height", "width"].into_iter().find(|fact| {
+            before.as_ref().zip(after.as_ref()).is_some_and(|(a, b)| a.get(fact) != b.get(fact))
+        });
         let what = changed.map_or(format!("axis -{} of length", axis + 1), str::to_owned);
         suspects.push((edit, format!("passes with {what} {}, fails with {len}", len - 1)));
     }
     for attribute in case.op.attributes.iter().filter(|attribute| case.attrs.contains_key(attribute.name)) {
-        suspects.push((Edit::Attr(attribute.name, None), format!("passes with the default {}", attribute.name)));
+        suspects
+            .push((Edit::Attr(attribute.name, None), format!("passes with the default {}", attribute.name)));
     }
-    for (class, name) in [(Class::Nan, "NaN"), (Class::Infinity, "infinity"), (Class::Subnormal, "subnormal")] {
+    for (class, name) in [(Class::Nan, "NaN"), (Class::Infinity, "infinity"), (Class::Subnormal, "subnormal")]
+    {
         if case.inputs.iter().any(|input| input.elements().any(|bits| class.is_in(input.dtype(), bits))) {
             suspects.push((Edit::Tame(class), format!("passes with 1 in place of each {name}")));
         }

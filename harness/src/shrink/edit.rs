@@ -13,7 +13,11 @@ use crate::scalar::{self, Bits, Class};
 #[derive(Clone, Debug)]
 pub enum Edit {
     /// Keeps these positions of an axis in every input where it is `len` long.
-    Crop { axis: usize, len: usize, keep: Range<usize> },
+    Crop {
+        axis: usize,
+        len: usize,
+        keep: Range<usize>,
+    },
     /// Removes a one-long axis from every input that has it.
     DropAxis(usize),
     /// Sets an attribute, or leaves it to its default.
@@ -35,7 +39,8 @@ pub enum Edit {
 
 /// The distinct (axis, length) of the inputs.
 pub fn axes(case: &Case) -> Vec<(usize, usize)> {
-    let mut axes: Vec<_> = case.inputs.iter().flat_map(|input| input.spec.shape.iter().rev().copied().enumerate()).collect();
+    let mut axes: Vec<_> =
+        case.inputs.iter().flat_map(|input| input.spec.shape.iter().rev().copied().enumerate()).collect();
     axes.sort_by_key(|&(axis, len)| (std::cmp::Reverse(len), axis));
     axes.dedup();
     axes
@@ -47,13 +52,21 @@ impl Edit {
         let mut edits = Vec::new();
         for (axis, len) in axes(case) {
             // Cutting powers of two keeps a length's remainder, on which a fault in a tail depends.
-            let cuts = (len > 2).then(|| len - 1).into_iter().chain((0..usize::BITS).rev().map(|bit| 1 << bit).filter(|&cut| cut < len));
-            edits.extend(cuts.flat_map(|cut| [0..len - cut, cut..len]).map(|keep| Self::Crop { axis, len, keep }));
+            let cuts = (len > 2)
+                .then(|| len - 1)
+                .into_iter()
+                .chain((0..usize::BITS).rev().map(|bit| 1 << bit).filter(|&cut| cut < len));
+            edits.extend(cuts.flat_map(|cut| [0..len - cut, cut..len]).map(|keep| Self::Crop {
+                axis,
+                len,
+                keep,
+            }));
             edits.extend((len == 1).then_some(Self::DropAxis(axis)));
         }
         edits.extend(Self::of_attrs(case));
         for (n, tensor) in case.tensors().enumerate() {
-            let traits = Layout::of(&tensor.spec).traits().into_iter().enumerate().filter(|(_, (_, has))| *has);
+            let traits =
+                Layout::of(&tensor.spec).traits().into_iter().enumerate().filter(|(_, (_, has))| *has);
             edits.extend((tensor.spec != tensor.spec.packed()).then_some(Self::Straighten(n, None)));
             edits.extend(traits.map(|(which, _)| Self::Straighten(n, Some(which))));
             edits.extend((tensor.offset != 0).then_some(Self::Align(n)));
@@ -64,15 +77,29 @@ impl Edit {
 
     fn of_attrs(case: &Case) -> Vec<Self> {
         let mut edits = Vec::new();
-        for (name, value) in case.op.attributes.iter().filter_map(|attribute| Some((attribute.name, case.attrs.get(attribute.name)?))) {
+        for (name, value) in case
+            .op
+            .attributes
+            .iter()
+            .filter_map(|attribute| Some((attribute.name, case.attrs.get(attribute.name)?)))
+        {
             edits.push(Self::Attr(name, None));
             let Some(list) = value.as_array() else { continue };
             let list: Vec<_> = list.iter().filter_map(Value::as_i64).collect();
-            let mut lists: Vec<_> = (1..list.len()).rev().map(|len| list[..len].to_vec()).chain((list.len() > 1).then(|| list[1..].to_vec())).collect();
+            let mut lists: Vec<_> = (1..list.len())
+                .rev()
+                .map(|len| list[..len].to_vec())
+                .chain((list.len() > 1).then(|| list[1..].to_vec()))
+                .collect();
             // One value for three axes can be lowered for all of them, or for each.
-            for list in [Some(list.clone()), (list.len() == 1).then(|| list.repeat(3))].into_iter().flatten() {
+            for list in [Some(list.clone()), (list.len() == 1).then(|| list.repeat(3))].into_iter().flatten()
+            {
                 for (at, &value) in list.iter().enumerate() {
-                    let steps = (0..63).rev().map(|bit| 1 << bit).filter(|&step| step < value.unsigned_abs()).map(|step| value - step as i64 * value.signum());
+                    let steps = (0..63)
+                        .rev()
+                        .map(|bit| 1 << bit)
+                        .filter(|&step| step < value.unsigned_abs())
+                        .map(|step| value - step as i64 * value.signum());
                     for lower in [0, 1, value / 2].into_iter().chain(steps).filter(|&lower| lower != value) {
                         lists.push([&list[..at], &[lower], &list[at + 1..]].concat());
                     }
@@ -88,10 +115,16 @@ impl Edit {
     pub fn of_pairs(case: &Case) -> Vec<Self> {
         let shapes = axes(case).into_iter().flat_map(|(axis, len)| match len {
             0 | 1 => vec![Self::DropAxis(axis)],
-            _ => [0..1, len - 1..len, 0..len / 2, len / 2..len, 0..len - 1, 1..len].map(|keep| Self::Crop { axis, len, keep }).into(),
+            _ => [0..1, len - 1..len, 0..len / 2, len / 2..len, 0..len - 1, 1..len]
+                .map(|keep| Self::Crop { axis, len, keep })
+                .into(),
         });
         let attrs = Self::of_attrs(case);
-        shapes.flat_map(|shape| attrs.iter().map(move |attr| Self::Both(Box::new(shape.clone()), Box::new(attr.clone())))).collect()
+        shapes
+            .flat_map(|shape| {
+                attrs.iter().map(move |attr| Self::Both(Box::new(shape.clone()), Box::new(attr.clone())))
+            })
+            .collect()
     }
 
     /// The edited case, which need not be valid; `None` if the edit does not apply.
@@ -103,8 +136,13 @@ impl Edit {
         {
             let request = edited.request();
             request.valid().ok()?;
-            let outputs: Vec<_> = supplied.iter().zip(&request.outputs).map(|(old, spec)| Tensor { spec: laid_like(&old.spec, spec), ..old.clone() }).collect();
-            let is_default = outputs.iter().all(|output| output.offset == 0 && output.spec == output.spec.packed());
+            let outputs: Vec<_> = supplied
+                .iter()
+                .zip(&request.outputs)
+                .map(|(old, spec)| Tensor { spec: laid_like(&old.spec, spec), ..old.clone() })
+                .collect();
+            let is_default =
+                outputs.iter().all(|output| output.offset == 0 && output.spec == output.spec.packed());
             edited.outputs = (!is_default).then_some(outputs);
         }
         Some(edited)
@@ -112,15 +150,22 @@ impl Edit {
 
     fn change(&self, case: &mut Case) -> Option<()> {
         let revalue = |case: &mut Case, new: &dyn Fn(DType, Bits) -> Bits| {
-            case.inputs.iter_mut().for_each(|input| *input = input.filled(|flat| new(input.dtype(), input.get(flat))));
+            case.inputs
+                .iter_mut()
+                .for_each(|input| *input = input.filled(|flat| new(input.dtype(), input.get(flat))));
         };
         match *self {
             Self::Crop { axis, len, ref keep } => {
                 let has_axis = |input: &&mut Tensor| input.spec.shape.iter().rev().nth(axis) == Some(&len);
-                case.inputs.iter_mut().filter(has_axis).for_each(|input| *input = cropped(input, input.spec.rank() - 1 - axis, keep));
+                case.inputs
+                    .iter_mut()
+                    .filter(has_axis)
+                    .for_each(|input| *input = cropped(input, input.spec.rank() - 1 - axis, keep));
             }
             Self::DropAxis(axis) => {
-                for spec in case.inputs.iter_mut().map(|input| &mut input.spec).filter(|spec| spec.rank() > axis) {
+                for spec in
+                    case.inputs.iter_mut().map(|input| &mut input.spec).filter(|spec| spec.rank() > axis)
+                {
                     let at = spec.rank() - 1 - axis;
                     (spec.shape.remove(at) == 1).then(|| spec.strides.remove(at))?;
                 }
@@ -129,7 +174,11 @@ impl Edit {
             Self::Attr(name, None) => drop(case.attrs.shift_remove(name)?),
             Self::Straighten(n, which) => {
                 let tensor = case.tensors_mut().nth(n)?;
-                tensor.spec = which.map_or(Layout::packed(tensor.spec.rank()), |which| Layout::of(&tensor.spec).without(which)).apply(&tensor.spec);
+                tensor.spec = which
+                    .map_or(Layout::packed(tensor.spec.rank()), |which| {
+                        Layout::of(&tensor.spec).without(which)
+                    })
+                    .apply(&tensor.spec);
                 *tensor = tensor.clone().consistent();
             }
             Self::Align(n) => case.tensors_mut().nth(n)?.offset = 0,
@@ -140,7 +189,9 @@ impl Edit {
                 *input = input.filled(|flat| if range.contains(&flat) { bits } else { input.get(flat) });
             }
             Self::Replace(old, new) => revalue(case, &|_, bits| if bits == old { new } else { bits }),
-            Self::Tame(class) => revalue(case, &|dtype, bits| scalar::replace(dtype, bits, class, |_| scalar::nearest(dtype, 1.0))),
+            Self::Tame(class) => revalue(case, &|dtype, bits| {
+                scalar::replace(dtype, bits, class, |_| scalar::nearest(dtype, 1.0))
+            }),
             Self::Both(ref first, ref second) => first.change(case).and_then(|()| second.change(case))?,
         }
         Some(())
@@ -166,13 +217,16 @@ fn cropped(tensor: &Tensor, axis: usize, keep: &Range<usize>) -> Tensor {
     let (mut spec, packed, size) = (tensor.spec.clone(), tensor.spec.packed().strides, tensor.dtype().size());
     spec.shape[axis] = keep.len();
     let mut data = Vec::new();
-    for_each_offset(&spec.shape, &packed, keep.start as isize * packed[axis], &mut |flat| data.extend(&tensor.bytes()[flat * size..][..size]));
+    for_each_offset(&spec.shape, &packed, keep.start as isize * packed[axis], &mut |flat| {
+        data.extend(&tensor.bytes()[flat * size..][..size])
+    });
     Tensor { offset: tensor.offset, ..Tensor::new(laid_like(&tensor.spec, &spec), data) }.consistent()
 }
 
 /// The nearest values in another dtype. A complex number gives its real part.
 fn converted(tensor: &Tensor, dtype: DType) -> Tensor {
-    let mut blank = Tensor { offset: tensor.offset % (64 / dtype.size()), ..Tensor::blank(tensor.spec.clone()) };
+    let mut blank =
+        Tensor { offset: tensor.offset % (64 / dtype.size()), ..Tensor::blank(tensor.spec.clone()) };
     blank.spec.dtype = dtype;
     let part = tensor.dtype().part();
     blank.filled(|flat| scalar::nearest(dtype, scalar::real(part, tensor.get(flat) & scalar::all_ones(part))))

@@ -32,14 +32,27 @@ pub struct Shrinker<'a, 'b> {
 fn complexity(case: &Case) -> [u128; 4] {
     let attrs = case.attrs.values().map(|value| match value.as_array() {
         // One value often stands for three.
-        Some(list) => 1 + list.len() as u128 + list.iter().filter_map(|n| n.as_i64()).map(|n| u128::from(n.unsigned_abs())).sum::<u128>() * if list.len() == 1 { 9 } else { 3 },
+        Some(list) => {
+            1 + list.len() as u128
+                + list.iter().filter_map(|n| n.as_i64()).map(|n| u128::from(n.unsigned_abs())).sum::<u128>()
+                    * if list.len() == 1 { 9 } else { 3 }
+        }
         None => 1,
     });
     let oddities = case.tensors().map(|Tensor { spec, offset, .. }| {
         let traits = Layout::of(spec).traits().map(|(_, has)| has);
-        traits.into_iter().chain([*spec != spec.packed(), *offset != 0, spec.format != Format::ND]).filter(|&has| has).count() as u128
+        traits
+            .into_iter()
+            .chain([*spec != spec.packed(), *offset != 0, spec.format != Format::ND])
+            .filter(|&has| has)
+            .count() as u128
     });
-    [case.input_elements() as u128, case.inputs.iter().map(|input| input.spec.rank() as u128).sum(), attrs.sum(), oddities.sum()]
+    [
+        case.input_elements() as u128,
+        case.inputs.iter().map(|input| input.spec.rank() as u128).sum(),
+        attrs.sum(),
+        oddities.sum(),
+    ]
 }
 
 impl Shrinker<'_, '_> {
@@ -48,7 +61,10 @@ impl Shrinker<'_, '_> {
         if self.case.expect_error.is_some() {
             return Ok(());
         }
-        while self.drop_earlier()? | self.edit_while_simpler(Edit::of_structure)? || self.simplify_values()? || self.edit_while_simpler(Edit::of_pairs)? {}
+        while self.drop_earlier()? | self.edit_while_simpler(Edit::of_structure)?
+            || self.simplify_values()?
+            || self.edit_while_simpler(Edit::of_pairs)?
+        {}
         Ok(())
     }
 
@@ -62,19 +78,27 @@ impl Shrinker<'_, '_> {
             return Ok(None);
         }
         // An edit of an attribute can make the output much larger.
-        if case.request().outputs[0].len() > 4 * (self.case.request().outputs[0].len() + self.case.input_elements()) + 1000 {
+        if case.request().outputs[0].len()
+            > 4 * (self.case.request().outputs[0].len() + self.case.input_elements()) + 1000
+        {
             return Ok(None);
         }
-        if !self.case.earlier.is_empty() || self.checker.session.resets_quickly() && !self.checker.about.is_outside {
+        if !self.case.earlier.is_empty()
+            || self.checker.session.resets_quickly() && !self.checker.about.is_outside
+        {
             self.checker.session.reset();
         }
         let verdict = self.checker.check(case, variant)?;
-        Ok((verdict.unsupported.is_none() && (verdict.failure.is_some() || verdict.known.is_empty())).then_some(verdict.failure))
+        Ok((verdict.unsupported.is_none() && (verdict.failure.is_some() || verdict.known.is_empty()))
+            .then_some(verdict.failure))
     }
 
     /// Takes `case` in place of the current one if it fails alike.
     fn attempt(&mut self, case: Case) -> Result<bool> {
-        let failure = self.outcome(&case, self.failure.variant)?.flatten().filter(|failure| failure.is_like(&self.failure));
+        let failure = self
+            .outcome(&case, self.failure.variant)?
+            .flatten()
+            .filter(|failure| failure.is_like(&self.failure));
         Ok(failure.map(|failure| (self.case, self.failure) = (case, failure)).is_some())
     }
 
@@ -106,10 +130,17 @@ impl Shrinker<'_, '_> {
     }
 
     fn try_edit(&mut self, edit: &Edit) -> Result<bool> {
-        let Some(alone) = edit.apply(&self.case).filter(|edited| complexity(edited) < complexity(&self.case)) else { return Ok(false) };
+        let Some(alone) = edit.apply(&self.case).filter(|edited| complexity(edited) < complexity(&self.case))
+        else {
+            return Ok(false);
+        };
         // A fault of state often needs the earlier calls to stay like this one.
         if !alone.earlier.is_empty() {
-            let earlier = alone.earlier.iter().map(|earlier| edit.apply(earlier).unwrap_or_else(|| earlier.clone())).collect();
+            let earlier = alone
+                .earlier
+                .iter()
+                .map(|earlier| edit.apply(earlier).unwrap_or_else(|| earlier.clone()))
+                .collect();
             if self.attempt(Case { earlier, ..alone.clone() })? {
                 return Ok(true);
             }
@@ -120,12 +151,19 @@ impl Shrinker<'_, '_> {
     /// Fills ranges with a neutral value, halving them, and then swaps the values that are left for plain ones.
     fn simplify_values(&mut self) -> Result<bool> {
         let (start, dtype) = (self.case.inputs.clone(), self.case.inputs[0].dtype());
-        let is_product = self.case.request().valid().is_ok_and(|call| call.arithmetic() == Arithmetic::Product);
-        let plain = if is_product { [1.0, -1.0, 2.0, 3.0, 0.0, f64::NAN] } else { [0.0, 1.0, -1.0, 2.0, 3.0, f64::NAN] };
+        let is_product =
+            self.case.request().valid().is_ok_and(|call| call.arithmetic() == Arithmetic::Product);
+        let plain = if is_product {
+            [1.0, -1.0, 2.0, 3.0, 0.0, f64::NAN]
+        } else {
+            [0.0, 1.0, -1.0, 2.0, 3.0, f64::NAN]
+        };
         let plain: Vec<Bits> = plain.map(|value| scalar::nearest(dtype, value)).into();
         for (n, len) in start.iter().map(|input| input.spec.len()).enumerate() {
             let widths = std::iter::successors(Some(len.next_power_of_two()), |width| Some(width / 2));
-            for width in widths.take_while(|&width| width > 0 && len / width <= MOST_VALUES / if len > MOST_VALUES { 16 } else { 1 }) {
+            for width in widths.take_while(|&width| {
+                width > 0 && len / width <= MOST_VALUES / if len > MOST_VALUES { 16 } else { 1 }
+            }) {
                 for first in (0..len).step_by(width) {
                     self.try_values(&Edit::Fill(n, first..first + width, plain[0]), &plain)?;
                 }
@@ -143,8 +181,19 @@ impl Shrinker<'_, '_> {
     }
 
     fn try_values(&mut self, edit: &Edit, plain: &[Bits]) -> Result<()> {
-        let weight = |case: &Case| case.inputs.iter().flat_map(Tensor::elements).map(|bits| plain.iter().take_while(|&&own| own != bits).count()).sum::<usize>();
-        if let Some(edited) = self.has_time().then(|| edit.apply(&self.case)).flatten().filter(|edited| weight(edited) < weight(&self.case)) {
+        let weight = |case: &Case| {
+            case.inputs
+                .iter()
+                .flat_map(Tensor::elements)
+                .map(|bits| plain.iter().take_while(|&&own| own != bits).count())
+                .sum::<usize>()
+        };
+        if let Some(edited) = self
+            .has_time()
+            .then(|| edit.apply(&self.case))
+            .flatten()
+            .filter(|edited| weight(edited) < weight(&self.case))
+        {
             self.attempt(edited)?;
         }
         Ok(())

@@ -4,6 +4,7 @@ use fearless_simd::prelude::*;
 use opdiff_contract::DType;
 use opdiff_contract::ops::Quant;
 
+use crate::memory::{AHEAD, prefetch};
 use crate::simd::float::Float;
 use crate::simd::lanes::{bytes, store};
 
@@ -55,12 +56,28 @@ pub struct Results<'a> {
 impl Results<'_> {
     /// Stores a vector of outputs, the first of which is number `at` of the tile.
     #[inline(always)]
-    pub fn store<S: Simd, F: Fold>(&mut self, simd: S, fold: F, state: State<S>, counts: Counts<S>, at: usize) {
-        store::<S>(fold.finish(simd, state.value, counts), lanes_of::<S, F>() * F::SIZE, self.values, at * F::SIZE);
+    pub fn store<S: Simd, F: Fold>(
+        &mut self,
+        simd: S,
+        fold: F,
+        state: State<S>,
+        counts: Counts<S>,
+        at: usize,
+    ) {
+        prefetch(self.values.as_ptr().wrapping_add(at * F::SIZE + AHEAD as usize));
+        store::<S>(
+            fold.finish(simd, state.value, counts),
+            lanes_of::<S, F>() * F::SIZE,
+            self.values,
+            at * F::SIZE,
+        );
         if F::INDEXED && self.index_size == 4 {
+            prefetch(self.indices.as_ptr().wrapping_add(at * 4 + AHEAD as usize));
             store::<S>(state.index.to_bytes(), bytes::<S>(), self.indices, at * 4);
         } else if F::INDEXED && self.index_size == 8 {
             let (low, high) = state.index.widen();
+            prefetch(self.indices.as_ptr().wrapping_add(at * 8 + AHEAD as usize));
+            prefetch(self.indices.as_ptr().wrapping_add(at * 8 + bytes::<S>() + AHEAD as usize));
             store::<S>(low.to_bytes(), bytes::<S>(), self.indices, at * 8);
             store::<S>(high.to_bytes(), bytes::<S>(), self.indices, at * 8 + bytes::<S>());
         }
@@ -94,11 +111,12 @@ impl<F: Float, const INDEXED: bool> Fold for Max<F, INDEXED> {
     fn step<S: Simd>(state: State<S>, term: S::u8s, index: S::u32s) -> State<S> {
         let (x, best) = (S::f32s::from_bytes(term), S::f32s::from_bytes(state.value));
         if INDEXED {
-            let wins = wins::<S>(x, best);
-            State { value: wins.select(x, best).to_bytes(), index: wins.select(index, state.index) }
+            // Put this way round, AVX-512 does both comparisons in two instructions.
+            let stays = x.simd_eq(x) & !x.simd_gt(best);
+            State { value: stays.select(best, x).to_bytes(), index: stays.select(state.index, index) }
         } else if cfg!(target_arch = "x86_64") {
             // x86's maximum is exactly "x if it is greater, else best".
-            State { value: x.is_nan().select(x, x.max(best)).to_bytes(), ..state }
+            State { value: x.simd_eq(x).select(x.max(best), x).to_bytes(), ..state }
         } else {
             State { value: wins::<S>(x, best).select(x, best).to_bytes(), ..state }
         }
@@ -148,7 +166,8 @@ pub struct Requantize {
 impl Requantize {
     pub fn new([input, output]: [Quant; 2], dtype: DType) -> Self {
         let flip = if dtype == DType::I8 { 128 } else { 0 };
-        let [input_zero, output_zero] = [input, output].map(|quant| quant.zero_point as i32 + i32::from(flip));
+        let [input_zero, output_zero] =
+            [input, output].map(|quant| quant.zero_point as i32 + i32::from(flip));
         Self { ratio: input.scale / output.scale, input_zero, output_zero, flip }
     }
 

@@ -83,7 +83,8 @@ pub fn pool3d(call: &Call<Pool3d>, config: Optimized) -> Box<dyn Job> {
     let axis = |axis, input, output| {
         let kernel = nth(&op.kernel, axis, input);
         let (stride, before) = (nth(&op.stride, axis, kernel), nth(&op.pad_before, axis, 0));
-        let counted_after = (op.kind != PoolKind::Max && !op.exclude_padding).then(|| nth(&op.pad_after, axis, 0));
+        let counted_after =
+            (op.kind != PoolKind::Max && !op.exclude_padding).then(|| nth(&op.pad_after, axis, 0));
         Axis::sliding(input, output, Slide { kernel, stride, dilation: 1, before, counted_after })
     };
     route::plan(Pooling::new(call, reduction, axis), config)

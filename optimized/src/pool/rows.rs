@@ -6,10 +6,10 @@ use fearless_simd::prelude::*;
 use super::fold::{Counts, Fold, Max, Results, State, wins};
 use super::tiled::{Block, Line};
 use super::windows::Window;
-use crate::simd::inlined;
 use crate::parallel::LINE;
 use crate::simd::float::Float;
-use crate::simd::lanes::{bytes, get, lanes, load, permute, put};
+use crate::simd::inlined;
+use crate::simd::lanes::{bytes, front, get, lanes, load, permute, put};
 
 const MOST_LANES: usize = LINE / 4;
 
@@ -70,27 +70,33 @@ fn vector<S: Simd>(simd: S, table: &[u32; MOST_LANES]) -> S::u32s {
 /// Folds every tap in scan order, as sums of floats must be.
 #[inline(always)]
 pub fn pool<S: Simd, F: Fold>(simd: S, fold: F, block: &Block, mut results: Results) {
-    let mut at = 0;
+    let (share, mut at) = (block.share(block.groups.len().div_ceil(2)), 0);
     block.for_each_line(
         #[inline(always)]
-        |line| {
-            let mut ahead = line.upcoming;
-            let share = (2 * block.line_bytes / block.groups.len()).next_multiple_of(LINE);
-            let mut finish = inlined(#[inline(always)] |group: &Group, state| {
-                let divisor = (vector(simd, &group.counted) * line.counted as u32).cast_signed().to_float();
-                results.store(simd, fold, state, Counts { taps: vector(simd, &group.taps) * line.taps() as u32, divisor }, at);
-                at += group.outputs as usize;
-            });
+        |mut line| {
+            let (rows, counted) = (line.taps() as u32, line.counted as u32);
+            let mut finish = inlined(
+                #[inline(always)]
+                |group: &Group, state| {
+                    let divisor = (vector(simd, &group.counted) * counted).cast_signed().to_float();
+                    results.store(
+                        simd,
+                        fold,
+                        state,
+                        Counts { taps: vector(simd, &group.taps) * rows, divisor },
+                        at,
+                    );
+                    at += group.outputs as usize;
+                },
+            );
             let (pairs, last) = block.groups.as_chunks();
             for pair in pairs {
-                block.prefetch(&mut ahead, share);
-                let [first, second] = fold_groups::<S, F, 2>(simd, block, &line, pair);
+                let [first, second] = fold_groups::<S, F, 2>(simd, block, &mut line, share, pair);
                 finish(&pair[0], first);
                 finish(&pair[1], second);
             }
             if let Some(group) = last.first_chunk() {
-                block.prefetch(&mut ahead, share / 2);
-                let [state] = fold_groups::<S, F, 1>(simd, block, &line, group);
+                let [state] = fold_groups::<S, F, 1>(simd, block, &mut line, share, group);
                 finish(&group[0], state);
             }
         },
@@ -98,23 +104,59 @@ pub fn pool<S: Simd, F: Fold>(simd: S, fold: F, block: &Block, mut results: Resu
 }
 
 #[inline(always)]
-fn fold_groups<S: Simd, F: Fold, const GROUPS: usize>(simd: S, block: &Block, line: &Line, groups: &[Group; GROUPS]) -> [State<S>; GROUPS] {
+fn fold_groups<S: Simd, F: Fold, const GROUPS: usize>(
+    simd: S,
+    block: &Block,
+    line: &mut Line,
+    share: usize,
+    groups: &[Group; GROUPS],
+) -> [State<S>; GROUPS] {
     let (identity, bytes) = (S::u32s::from_bytes(F::identity(simd)), lanes::<S>() * F::SIZE);
     // A one-long row has no stride of its own.
     let step = (block.tap_indices[2] as usize * block.channels * F::SIZE) as isize;
     let taps = groups[GROUPS - 1].first_tap..groups[0].end_tap;
+    let first = groups[0].first as isize * F::SIZE as isize + taps.start as isize * step;
+    let apart = (groups[GROUPS - 1].first - groups[0].first) as usize * F::SIZE;
+    let reach = (taps.len() - 1) * step as usize + apart + 2 * bytes;
     let mut states = [State { value: identity.to_bytes(), index: identity }; GROUPS];
+    let mut tables = [[identity; 3]; GROUPS];
+    for (own, group) in tables.iter_mut().zip(groups) {
+        *own = [vector(simd, &group.picks), vector(simd, &group.skipped), vector(simd, &group.taps)];
+    }
+    let mut take = inlined(
+        #[inline(always)]
+        |n: usize, tap: u32, low: S::u8s, high: S::u8s| {
+            let [picks, skipped, taps] = tables[n];
+            let terms = permute(simd, F::term(simd, low).bitcast(), F::term(simd, high).bitcast(), picks);
+            let inside = (S::u32s::splat(simd, tap) - skipped).simd_lt(taps);
+            states[n] = F::step(states[n], inside.select(terms, identity).to_bytes(), identity);
+        },
+    );
     block.for_each_row(
         line,
+        share,
         #[inline(always)]
         |row, _| {
-            for tap in taps.clone() {
-                for (group, state) in groups.iter().zip(&mut states) {
-                    let at = row + group.first as isize * F::SIZE as isize + tap as isize * step;
-                    let low = F::term(simd, load(simd, block.source, at, bytes));
-                    let high = F::term(simd, load(simd, block.source, at + bytes as isize, bytes));
-                    let terms = permute(simd, low.bitcast(), high.bitcast(), vector(simd, &group.picks));
-                    *state = F::step(*state, group.inside(simd, tap).select(terms, identity).to_bytes(), identity);
+            if block.source.holds(row + first, reach) {
+                for (tap, run) in
+                    taps.clone().zip(block.source.runs(row + first, step, taps.len(), apart + 2 * bytes))
+                {
+                    for n in 0..GROUPS {
+                        let own = &run[n * apart..][..2 * bytes];
+                        take(n, tap, front(simd, &own[..bytes]), front(simd, &own[bytes..]));
+                    }
+                }
+                return;
+            }
+            for (tap, at) in taps.clone().zip((0..).map(|taps| row + first + taps * step)) {
+                for n in 0..GROUPS {
+                    let at = at + (n * apart) as isize;
+                    take(
+                        n,
+                        tap,
+                        load(simd, block.source, at, bytes),
+                        load(simd, block.source, at + bytes as isize, bytes),
+                    );
                 }
             }
         },
@@ -135,18 +177,17 @@ pub fn maxima<S: Simd, F: Float>(simd: S, block: &Block, mut results: Results, s
     const MARGIN: usize = 2 * LINE;
     let (values, indices) = scratch.split_at_mut(scratch.len() / 2);
     let vectors = block.row_elements.div_ceil(lanes::<S>());
-    let mut at = 0;
+    let (share, mut at) = (block.share(vectors), 0);
     block.for_each_line(
         #[inline(always)]
-        |line| {
-            let mut ahead = line.upcoming;
-            let share = (block.line_bytes / vectors).next_multiple_of(LINE / 4);
+        |mut line| {
             let mut done = 0;
             macro_rules! columns {
                 ($vectors:literal) => {
                     while done + $vectors <= vectors {
-                        block.prefetch(&mut ahead, $vectors * share);
-                        for state in fold_columns::<S, F, $vectors>(simd, block, &line, done) {
+                        for state in
+                            fold_columns::<S, F, $vectors>(simd, block, &mut line, $vectors * share, done)
+                        {
                             put::<S>(state.value, values, MARGIN + done * bytes::<S>());
                             put::<S>(state.index.to_bytes(), indices, MARGIN + done * bytes::<S>());
                             done += 1;
@@ -169,16 +210,39 @@ pub fn maxima<S: Simd, F: Float>(simd: S, block: &Block, mut results: Results, s
 
 /// The maximum of each column of the line's rows, with the index of its row's start.
 #[inline(always)]
-fn fold_columns<S: Simd, F: Float, const VECTORS: usize>(simd: S, block: &Block, line: &Line, first: usize) -> [State<S>; VECTORS] {
+fn fold_columns<S: Simd, F: Float, const VECTORS: usize>(
+    simd: S,
+    block: &Block,
+    line: &mut Line,
+    share: usize,
+    first: usize,
+) -> [State<S>; VECTORS] {
     let bytes = lanes::<S>() * F::SIZE;
-    let mut states = [State { value: Max::<F, true>::identity(simd), index: S::u32s::splat(simd, line.index) }; VECTORS];
+    let mut states =
+        [State { value: Max::<F, true>::identity(simd), index: S::u32s::splat(simd, line.index) }; VECTORS];
     block.for_each_row(
         line,
+        share,
         #[inline(always)]
         |row, index| {
-            for (vector, state) in (first..).zip(&mut states) {
-                let term = Max::<F, true>::term(simd, load(simd, block.source, row + (vector * bytes) as isize, bytes));
-                *state = Max::<F, true>::step(*state, term, S::u32s::splat(simd, index));
+            let (at, index) = (row + (first * bytes) as isize, S::u32s::splat(simd, index));
+            let step = inlined(
+                #[inline(always)]
+                |state, raw| Max::<F, true>::step(state, Max::<F, true>::term(simd, raw), index),
+            );
+            for line in 0..if block.new_taps > 0 { (VECTORS * bytes).div_ceil(LINE) } else { 0 } {
+                block.source.prefetch(at + (line * LINE) as isize + AHEAD);
+            }
+            if block.source.holds(at, VECTORS * bytes) {
+                for (state, own) in
+                    states.iter_mut().zip(block.source.run(at, VECTORS * bytes).chunks_exact(bytes))
+                {
+                    *state = step(*state, front(simd, own));
+                }
+            } else {
+                for (vector, state) in states.iter_mut().enumerate() {
+                    *state = step(*state, load(simd, block.source, at + (vector * bytes) as isize, bytes));
+                }
             }
         },
     );
@@ -186,15 +250,36 @@ fn fold_columns<S: Simd, F: Float, const VECTORS: usize>(simd: S, block: &Block,
 }
 
 #[inline(always)]
-fn across_columns<S: Simd, F: Float>(simd: S, block: &Block, group: &Group, values: &[u8], indices: &[u8], margin: usize) -> State<S> {
+fn across_columns<S: Simd, F: Float>(
+    simd: S,
+    block: &Block,
+    group: &Group,
+    values: &[u8],
+    indices: &[u8],
+    margin: usize,
+) -> State<S> {
     let (picks, step) = (vector(simd, &group.picks), block.tap_indices[2]);
-    let column = inlined(#[inline(always)] |tap: u32| {
-        let at = margin.wrapping_add_signed(4 * (group.first as isize + (tap * step) as isize * block.channels as isize));
-        let pick = inlined(#[inline(always)] |row: &[u8]| {
-            permute(simd, get(simd, row, at).bitcast(), get(simd, row, at + bytes::<S>()).bitcast(), picks)
-        });
-        (pick(values).bitcast::<S::f32s>(), pick(indices) + vector(simd, &group.columns) + tap * step)
-    });
+    let column = inlined(
+        #[inline(always)]
+        |tap: u32| {
+            let at = margin.wrapping_add_signed(
+                4 * (group.first as isize + (tap * step) as isize * block.channels as isize),
+            );
+            let pick = inlined(
+                #[inline(always)]
+                |row: &[u8]| {
+                    let both = &row[at..][..2 * bytes::<S>()];
+                    permute(
+                        simd,
+                        get(simd, both, 0).bitcast(),
+                        get(simd, both, bytes::<S>()).bitcast(),
+                        picks,
+                    )
+                },
+            );
+            (pick(values).bitcast::<S::f32s>(), pick(indices) + vector(simd, &group.columns) + tap * step)
+        },
+    );
     let (x, index) = column(group.first_tap);
     let inside = group.inside(simd, group.first_tap);
     let mut best = inside.select(x, Max::<F, true>::identity(simd).bitcast());
@@ -202,7 +287,8 @@ fn across_columns<S: Simd, F: Float>(simd: S, block: &Block, group: &Group, valu
     for tap in group.first_tap + 1..group.end_tap {
         let (x, index) = column(tap);
         let is_later = index.simd_gt(best_index);
-        let replaces = group.inside(simd, tap) & ((is_later & wins::<S>(x, best)) | !(is_later | wins::<S>(best, x)));
+        let replaces =
+            group.inside(simd, tap) & ((is_later & wins::<S>(x, best)) | !(is_later | wins::<S>(best, x)));
         best = replaces.select(x, best);
         best_index = replaces.select(index, best_index);
     }

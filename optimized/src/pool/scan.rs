@@ -29,7 +29,10 @@ impl Taps {
     fn new(pooling: &Pooling, outputs: &[usize]) -> Self {
         let windows: [Window; 3] = std::array::from_fn(|n| pooling.axes[n].window(outputs[n]));
         let strides = [0, 1, 2].map(|n| [pooling.strides[0][D + n], pooling.index_strides()[n] as isize]);
-        let own = merged((0..3).map(|n| Axis { len: windows[n].taps, strides: strides[n].map(|s| s.wrapping_mul(pooling.axes[n].step() as isize)) }));
+        let own = merged((0..3).map(|n| Axis {
+            len: windows[n].taps,
+            strides: strides[n].map(|s| s.wrapping_mul(pooling.axes[n].step() as isize)),
+        }));
         let mut axes = [Axis { len: 1, strides: [0; 2] }; 3];
         axes[3 - own.len()..].copy_from_slice(&own);
         Self {
@@ -55,8 +58,13 @@ pub fn cost(pooling: &Pooling, lanes: usize) -> f64 {
     let taps = Taps::new(pooling, &pooling.axes.map(|axis| axis.output / 2));
     let (row, channels) = (taps.axes[2], channels(pooling, lanes) as f64);
     let in_place = row.strides[0] == pooling.size() as isize && channels == 1.0;
-    let packing = crate::copy::cost(&[row.len, channels as usize], &[row.strides[0], pooling.strides[0][C]], pooling.size());
-    let each_tap = if keeps_order(pooling) { 4.0 / channels } else { 2.0 / lanes as f64 } + if in_place { 0.0 } else { packing };
+    let packing = crate::copy::cost(
+        &[row.len, channels as usize],
+        &[row.strides[0], pooling.strides[0][C]],
+        pooling.size(),
+    );
+    let each_tap = if keeps_order(pooling) { 4.0 / channels } else { 2.0 / lanes as f64 }
+        + if in_place { 0.0 } else { packing };
     let each_row = if in_place { 60.0 } else { 200.0 } + if row.len < lanes { 40.0 } else { 0.0 };
     let each_window = if pooling.axes.iter().all(|axis| axis.output == 1) { 30.0 } else { 200.0 };
     each_tap * taps.count as f64 + (each_row * (taps.count / row.len) as f64 + each_window) / channels
@@ -114,23 +122,41 @@ impl Scan {
         }
     }
 
-    fn scan(&self, input: Source, output: &[usize], channels: usize, taps: &Taps, share: Range<usize>, buffer: &mut [u8]) -> Partial {
+    fn scan(
+        &self,
+        input: Source,
+        output: &[usize],
+        channels: usize,
+        taps: &Taps,
+        share: Range<usize>,
+        buffer: &mut [u8],
+    ) -> Partial {
         let (size, from) = (self.pooling.size(), &self.pooling.strides[0]);
         let [planes, rows, row] = taps.axes;
         let volume = offset(&output[..D], from);
         let mut partial = Partial::zeroed();
         let mut next = share.start;
-        let mut at = if next == 0 { [0; 3] } else { [next / row.len / rows.len, next / row.len % rows.len, next % row.len] };
+        let mut at = if next == 0 {
+            [0; 3]
+        } else {
+            [next / row.len / rows.len, next / row.len % rows.len, next % row.len]
+        };
         while next < share.end {
             let len = self.piece.min(row.len - at[2]).min(share.end - next);
-            let [first, index] = [0, 1].map(|side| taps.corner[side] + offset(&at, &[planes, rows, row].map(|axis| axis.strides[side])));
+            let [first, index] = [0, 1].map(|side| {
+                taps.corner[side] + offset(&at, &[planes, rows, row].map(|axis| axis.strides[side]))
+            });
             let bytes = if channels == 1 && row.strides[0] == size as isize {
                 input.run(volume + first, len * size)
             } else {
                 pack((input, volume + first, &[row.strides[0], from[C]]), &[len, channels], size, buffer);
                 &buffer[..len * channels * size]
             };
-            self.scanner.feed(self.level, &mut partial, Piece { bytes, channels, index: index as usize, index_step: row.strides[1] as usize });
+            self.scanner.feed(
+                self.level,
+                &mut partial,
+                Piece { bytes, channels, index: index as usize, index_step: row.strides[1] as usize },
+            );
             next += len;
             at = match at {
                 [plane, line, column] if column + len < row.len => [plane, line, column + len],
@@ -149,7 +175,9 @@ impl Scan {
             outputs[0].run(first + channel as isize * strides[1][C], value.len()).copy_from_slice(value);
         }
         if let Some(indices) = outputs.get(1) {
-            indices.run(offset(output, &strides[2]), *index_size).copy_from_slice(&partial.number.to_le_bytes()[..*index_size]);
+            indices
+                .run(offset(output, &strides[2]), *index_size)
+                .copy_from_slice(&partial.number.to_le_bytes()[..*index_size]);
         }
     }
 }
@@ -159,7 +187,13 @@ impl Job for Scan {
         if self.parts == 1 {
             return self.team.run(workspace, &|windows, buffer| {
                 self.for_each_window(windows, |output, channels, taps| {
-                    self.write(outputs, output, channels, taps, self.scan(inputs[0], output, channels, taps, 0..taps.count, buffer));
+                    self.write(
+                        outputs,
+                        output,
+                        channels,
+                        taps,
+                        self.scan(inputs[0], output, channels, taps, 0..taps.count, buffer),
+                    );
                 });
             });
         }
@@ -170,15 +204,24 @@ impl Job for Scan {
             for task in tasks {
                 self.for_each_window(task / self.parts..task / self.parts + 1, |output, channels, taps| {
                     let start = task % self.parts * share(taps);
-                    let partial = self.scan(inputs[0], output, channels, taps, start..taps.count.min(start + share(taps)), buffer);
+                    let partial = self.scan(
+                        inputs[0],
+                        output,
+                        channels,
+                        taps,
+                        start..taps.count.min(start + share(taps)),
+                        buffer,
+                    );
                     slots.run((task * slot) as isize, slot).copy_from_slice(bytes_of(&partial));
                 });
             }
         });
         let windows: usize = self.lens.iter().product();
-        let mut partials = cast_slice::<u8, Partial>(&partials[..windows * self.parts * slot]).chunks(self.parts);
+        let mut partials =
+            cast_slice::<u8, Partial>(&partials[..windows * self.parts * slot]).chunks(self.parts);
         self.for_each_window(0..windows, |output, channels, taps| {
-            let parts = &partials.next().expect("one chunk for each window")[..taps.count.div_ceil(share(taps))];
+            let parts =
+                &partials.next().expect("one chunk for each window")[..taps.count.div_ceil(share(taps))];
             let mut whole = parts[0];
             parts[1..].iter().for_each(|later| self.scanner.merge(&mut whole, later));
             self.write(outputs, output, channels, taps, whole);

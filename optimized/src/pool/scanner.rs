@@ -6,11 +6,11 @@ use opdiff_contract::DType;
 
 use super::fold::{Counts, Fold, Max, Mean, Requantize, State};
 use super::{Pooling, Reduction};
-use crate::simd::inlined;
 use crate::memory::{AHEAD, Source, prefetch};
 use crate::parallel::LINE;
 use crate::simd::float::{BF16, F16, F32, Float};
-use crate::simd::lanes::{get, lanes, load, put};
+use crate::simd::inlined;
+use crate::simd::lanes::{front, get, lanes, load, put};
 use crate::simd::{Level, baseline, dispatch};
 
 /// The result for some of a window's taps.
@@ -47,7 +47,8 @@ impl<F: Float> Scanner for Max<F, false> {
         let beat = (partial.is_started != 0).then_some(partial.rank);
         if let Some((rank, at)) = dispatch!(level, simd => maximum::<_, F>(simd, piece.bytes, beat)) {
             partial.bytes[..F::SIZE].copy_from_slice(&piece.bytes[at * F::SIZE..][..F::SIZE]);
-            (partial.number, partial.rank, partial.is_started) = ((piece.index + at * piece.index_step) as u64, rank, 1);
+            (partial.number, partial.rank, partial.is_started) =
+                ((piece.index + at * piece.index_step) as u64, rank, 1);
         }
     }
 
@@ -72,41 +73,55 @@ fn maximum<S: Simd, F: Float>(simd: S, run: &[u8], beat: Option<f32>) -> Option<
         run = &filled[..lanes * F::SIZE];
     }
     let last = len.saturating_sub(lanes);
-    let ranks = inlined(#[inline(always)] |at: usize| {
-        F::embed(simd, load(simd, Source::buffer(run), (at.min(last) * F::SIZE) as isize, lanes * F::SIZE))
-    });
+    let bytes = lanes * F::SIZE;
+    let embed = inlined(
+        #[inline(always)]
+        |vector: &[u8]| F::embed(simd, front(simd, vector)),
+    );
+    let ranks = inlined(
+        #[inline(always)]
+        |at: usize| embed(&run[at.min(last) * F::SIZE..][..bytes]),
+    );
 
-    let mut greatest = [ranks(0); 4];
-    let mut has_nan = S::mask32s::splat(simd, false);
-    for start in (0..len).step_by(4 * lanes) {
-        for (vector, greatest) in greatest.iter_mut().enumerate() {
-            prefetch(run.as_ptr().wrapping_add((start + vector * lanes) * F::SIZE + AHEAD as usize));
-            let x = ranks(start + vector * lanes);
-            *greatest = greatest.max(x);
-            has_nan |= x.is_nan();
+    // A sum is NaN if a term is, and is cheaper to keep than a mask. Opposite infinities only cost a look.
+    let (mut greatest, mut sums) = ([ranks(last); 2], [ranks(last); 2]);
+    let pairs = run.chunks_exact(2 * bytes);
+    let odd = ranks(len.saturating_sub(pairs.remainder().len() / F::SIZE));
+    for pair in pairs {
+        for n in 0..2 {
+            prefetch(pair.as_ptr().wrapping_add(n * bytes + AHEAD as usize));
+            let x = embed(&pair[n * bytes..][..bytes]);
+            (greatest[n], sums[n]) = (greatest[n].max(x), sums[n] + x);
         }
     }
-    if has_nan.any_true() {
+    prefetch(run.as_ptr().wrapping_add(run.len() + AHEAD as usize - LINE));
+    if (sums[0] + sums[1] + odd).is_nan().any_true() {
         let real_lanes = u64::MAX >> (64 - len.min(lanes));
-        let mut start = last;
-        loop {
-            match ranks(start).is_nan().to_bitmask() & real_lanes {
-                0 => start = start.saturating_sub(lanes),
-                found => return Some((f32::NAN, start + found.ilog2() as usize)),
+        for end in (1..=len).rev().step_by(lanes) {
+            let start = end.saturating_sub(lanes);
+            if let Some(lane) = (ranks(start).is_nan().to_bitmask() & real_lanes).checked_ilog2() {
+                return Some((f32::NAN, start + lane as usize));
             }
         }
     }
-    let rank = greatest[0].max(greatest[1]).max(greatest[2].max(greatest[3])).reduce_max();
+    let rank = greatest[0].max(greatest[1]).max(odd).reduce_max();
     if beat.is_some_and(|beat| beat.is_nan() || rank <= beat) {
         return None;
     }
-    let mut start = 0;
-    loop {
-        match ranks(start).simd_eq(rank).to_bitmask() {
-            0 => start += lanes,
-            found => return Some((rank, start.min(last) + found.trailing_zeros() as usize)),
-        }
+    // Stopping at the first match would be mispredicted, which costs more than a short run does.
+    let (mut starts, mut first) = (S::u32s::splat(simd, last as u32), S::u32s::splat(simd, u32::MAX));
+    first = ranks(last).simd_eq(rank).select(starts, first);
+    starts = S::u32s::splat(simd, (len / lanes * lanes) as u32);
+    for vector in run[..len / lanes * bytes].rchunks_exact(bytes) {
+        starts -= lanes as u32;
+        first = embed(vector).simd_eq(rank).select(starts, first);
     }
+    let lane = S::u32s::from_fn(
+        simd,
+        #[inline(always)]
+        |lane| lane as u32,
+    );
+    Some((rank, first.saturating_add(lane).reduce_min() as usize))
 }
 
 impl<F: Float, const SQUARES: bool> Scanner for Mean<F, SQUARES> {
@@ -177,4 +192,3 @@ pub fn scanner(pooling: &Pooling) -> Box<dyn Scanner> {
         _ => of::<F32>(pooling.reduction),
     }
 }
-

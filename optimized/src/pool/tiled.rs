@@ -19,7 +19,9 @@ use crate::tiles::{Tiles, is_run, offset, packed_strides};
 pub const CHANNELS_FIRST: [usize; 5] = [N, C, D, D + 1, W];
 pub const CHANNELS_LAST: [usize; 5] = [N, D, D + 1, W, C];
 
-/// A tile as a kernel sees it: volumes of D × H × W × channels.
+/// A tile as a kernel sees it: volumes of D × H × W × channels. Kernels work on a copy, which
+/// lets the compiler keep its fields in registers.
+#[derive(Clone, Copy)]
 pub struct Block<'a> {
     /// Dense, so that whole vectors may be loaded anywhere.
     pub source: Source<'a>,
@@ -38,8 +40,10 @@ pub struct Block<'a> {
     /// How far a tap along D, H and W moves the offset and the index.
     pub tap_strides: [isize; 3],
     pub tap_indices: [u32; 3],
-    /// The input that is new to each line, on average; 0 where prefetching would not help.
-    pub line_bytes: usize,
+    /// The input that is new to each line, on average; 0 where prefetching whole planes would not help.
+    line_bytes: usize,
+    /// Then a kernel prefetches along each row instead: this many taps of each window are new.
+    pub new_taps: usize,
 }
 
 /// The windows of one row of outputs, along D and H.
@@ -48,8 +52,9 @@ pub struct Line {
     pub index: u32,
     rows: [usize; 2],
     pub counted: usize,
-    /// Where this line's share of the input of a later line starts.
-    pub upcoming: isize,
+    /// How far the input of later lines has been prefetched, and how far it should be.
+    upcoming: isize,
+    due: isize,
 }
 
 impl Line {
@@ -68,14 +73,18 @@ impl Block<'_> {
                 // A window reads several planes at once, which the processor's own prefetcher follows badly.
                 // So each line fetches its share of the planes that the next windows will need.
                 let planes = if self.strides[1] == 0 { 0 } else { depth.taps as isize * self.tap_strides[0] };
-                let mut upcoming = slab + self.windows[1][0].start as isize * self.strides[2] + planes + AHEAD;
+                let mut upcoming =
+                    slab + self.windows[1][0].start as isize * self.strides[2] + planes + AHEAD;
                 for height in self.windows[1] {
                     visit(Line {
                         first: slab + height.start as isize * self.strides[2],
-                        index: self.index[0] + depth.start as u32 * self.index[1] + height.start as u32 * self.index[2],
+                        index: self.index[0]
+                            + depth.start as u32 * self.index[1]
+                            + height.start as u32 * self.index[2],
                         rows: [depth.taps, height.taps],
                         counted: depth.counted * height.counted,
                         upcoming,
+                        due: upcoming,
                     });
                     upcoming += self.line_bytes as isize;
                 }
@@ -84,12 +93,18 @@ impl Block<'_> {
     }
 
     /// Calls `visit` with the offset and index at which each input row of `line` starts, in scan order.
+    /// Each row also prefetches `share` bytes: in one burst they would stall the arithmetic.
     #[inline(always)]
-    pub fn for_each_row(&self, line: &Line, mut visit: impl FnMut(isize, u32)) {
+    pub fn for_each_row(&self, line: &mut Line, share: usize, mut visit: impl FnMut(isize, u32)) {
         let mut plane = (line.first, line.index);
         for _ in 0..line.rows[0] {
             let mut row = plane;
             for _ in 0..line.rows[1] {
+                line.due += share as isize;
+                while line.upcoming < line.due {
+                    self.source.prefetch(line.upcoming);
+                    line.upcoming += LINE as isize;
+                }
                 visit(row.0, row.1);
                 row = (row.0 + self.tap_strides[1], row.1.wrapping_add(self.tap_indices[1]));
             }
@@ -97,12 +112,12 @@ impl Block<'_> {
         }
     }
 
+    /// The `share` for a kernel that goes over each line's rows `passes` times.
     #[inline(always)]
-    pub fn prefetch(&self, next: &mut isize, bytes: usize) {
-        for line in 0..bytes.div_ceil(LINE) {
-            self.source.prefetch(*next + (line * LINE) as isize);
-        }
-        *next += bytes as isize;
+    pub fn share(&self, passes: usize) -> usize {
+        let rows =
+            self.windows[0][self.windows[0].len() / 2].taps * self.windows[1][self.windows[1].len() / 2].taps;
+        self.line_bytes.div_ceil(passes * rows)
     }
 }
 
@@ -122,7 +137,9 @@ pub struct Tiling {
 impl Tiling {
     /// At least the lengths of a tile's input, as N, C, D, H, W.
     pub fn input_shape(&self, pooling: &Pooling) -> [usize; 5] {
-        array::from_fn(|at| if at < D { self.shape[at] } else { pooling.axes[at - D].longest_span(self.shape[at]) })
+        array::from_fn(|at| {
+            if at < D { self.shape[at] } else { pooling.axes[at - D].longest_span(self.shape[at]) }
+        })
     }
 
     pub fn ordered<T: Copy>(&self, by_axis: [T; 5]) -> [T; 5] {
@@ -144,7 +161,8 @@ impl Tiled {
     pub fn new(pooling: Pooling, tiling: Tiling, kernel: Kernel, threads: usize) -> Self {
         let tiles = Tiles::new(&tiling.ordered(pooling.lens), &tiling.ordered(tiling.shape));
         let input = tiling.input_shape(&pooling);
-        let packed = if tiling.packs { input.iter().product::<usize>() * pooling.size() + 2 * LINE } else { 0 };
+        let packed =
+            if tiling.packs { input.iter().product::<usize>() * pooling.size() + 2 * LINE } else { 0 };
         let [values, indices] = [pooling.size(), pooling.index_size].map(|size| size * tiles.elements());
         let [depth, height, width] = [0, 1, 2].map(|axis| tiling.shape[D + axis] * size_of::<Window>());
         let groups = tiling.group.map_or(0, |group| tiling.shape[W].div_ceil(group) * size_of::<Group>());
@@ -162,7 +180,10 @@ impl Tiled {
         // The tables depend only on how the windows lie within a tile, which is mostly as in the tile before.
         let mut table_keys = [None; 3];
         let strides = pooling.strides.map(|tensor| tiling.ordered(tensor));
-        let (depth_at, sizes) = (if tiling.order == CHANNELS_LAST { 1 } else { 2 }, [pooling.size(), pooling.index_size]);
+        let (depth_at, sizes) =
+            (if tiling.order == CHANNELS_LAST { 1 } else { 2 }, [pooling.size(), pooling.index_size]);
+
+        let line_bytes = if tiling.packs { 0 } else { self.line_bytes() };
 
         for tile in numbers.map(|number| self.tiles.get(number)) {
             let (mut corner, mut lens) = (tile.start.clone(), tile.lens.clone());
@@ -176,7 +197,10 @@ impl Tiled {
                     axis.fill(first, table);
                     table.iter_mut().for_each(|window| window.start -= span.start);
                     if let (2, Some(len)) = (n, tiling.group) {
-                        groups.iter_mut().zip(table.chunks(len)).for_each(|(group, own)| *group = Group::new(own, axis.step(), channels));
+                        groups
+                            .iter_mut()
+                            .zip(table.chunks(len))
+                            .for_each(|(group, own)| *group = Group::new(own, axis.step(), channels));
                     }
                 }
             }
@@ -188,7 +212,8 @@ impl Tiled {
                 (source, first, from) = (Source::buffer(packed), 0, &buffer_strides);
             }
             let (index_strides, steps) = (pooling.index_strides(), pooling.axes.map(|axis| axis.step()));
-            let index: usize = corner[depth_at..].iter().zip(index_strides).map(|(at, stride)| at * stride).sum();
+            let index: usize =
+                corner[depth_at..].iter().zip(index_strides).map(|(at, stride)| at * stride).sum();
             let block = Block {
                 source,
                 first,
@@ -201,17 +226,28 @@ impl Tiled {
                 index: [index, index_strides[0], index_strides[1]].map(|n| n as u32),
                 tap_strides: array::from_fn(|n| from[depth_at + n] * steps[n] as isize),
                 tap_indices: array::from_fn(|n| (index_strides[n] * steps[n]) as u32),
-                line_bytes: if tiling.packs { 0 } else { self.line_bytes() },
+                line_bytes,
+                new_taps: if tiling.packs || line_bytes > 0 { 0 } else { pooling.axes[2].advance(1) },
             };
 
             let place = |n: usize| (outputs[n], offset(&tile.start, &strides[1 + n]), &strides[1 + n][..]);
             let in_place = [0, 1].map(|n| n < outputs.len() && is_run(&tile.lens, &strides[1 + n], sizes[n]));
             let room = |n: usize, buffer| {
                 let bytes = tile.elements() * sizes[n];
-                if in_place[n] { outputs[n].run(place(n).1, bytes) } else { Sink::buffer(buffer).run(0, bytes) }
+                if in_place[n] {
+                    outputs[n].run(place(n).1, bytes)
+                } else {
+                    Sink::buffer(buffer).run(0, bytes)
+                }
             };
-            (self.kernel)(&block, Results { values: room(0, values), indices: room(1, indices), index_size: sizes[1] }, scratch);
-            for (n, buffer) in [&values, &indices].into_iter().enumerate().take(outputs.len()).filter(|&(n, _)| !in_place[n]) {
+            (self.kernel)(
+                &block,
+                Results { values: room(0, values), indices: room(1, indices), index_size: sizes[1] },
+                scratch,
+            );
+            for (n, buffer) in
+                [&values, &indices].into_iter().enumerate().take(outputs.len()).filter(|&(n, _)| !in_place[n])
+            {
                 unpack(buffer, &tile.lens, sizes[n], place(n));
             }
         }
@@ -223,9 +259,12 @@ impl Tiled {
         let [depth, height, width] = pooling.axes;
         let channels = if tiling.order == CHANNELS_LAST { pooling.lens[C] } else { 1 };
         let whole_rows = tiling.shape[W] == width.output && tiling.shape[C] >= channels;
-        let touches_all = pooling.axes.iter().all(|axis| axis.usual_taps() * axis.output as f64 * 1.5 > axis.input as f64);
+        let touches_all =
+            pooling.axes.iter().all(|axis| axis.usual_taps() * axis.output as f64 * 1.5 > axis.input as f64);
         let volume = depth.input * height.input * width.input * channels * pooling.size();
-        if whole_rows && touches_all { volume / (depth.output * height.output) } else { 0 }
+        // Planes that are fetched a whole window ahead must still be in the cache by then.
+        let stay_cached = (volume / depth.input) as f64 * depth.usual_taps() <= f64::from(256 << 10);
+        if whole_rows && touches_all && stay_cached { volume / (depth.output * height.output) } else { 0 }
     }
 }
 

@@ -59,7 +59,9 @@ impl Axis {
 
     /// Roughly the taps of a window that lie inside the input.
     pub fn usual_taps(&self) -> f64 {
-        self.slide.map_or(self.input as f64 / self.output as f64 + 1.0, |slide| slide.kernel as f64).min(self.input as f64)
+        self.slide
+            .map_or(self.input as f64 / self.output as f64 + 1.0, |slide| slide.kernel as f64)
+            .min(self.input as f64)
     }
 
     /// At least the distance between the unclipped starts of windows that are `outputs` apart.
@@ -72,7 +74,9 @@ impl Axis {
 
     /// At least the length of the [`Axis::span`] of any `outputs` windows in a row.
     pub fn longest_span(&self, outputs: usize) -> usize {
-        self.advance(outputs - 1).saturating_add((self.kernel() - 1).saturating_mul(self.step()) + 1).min(self.input)
+        self.advance(outputs - 1)
+            .saturating_add((self.kernel() - 1).saturating_mul(self.step()) + 1)
+            .min(self.input)
     }
 
     /// The input positions that these windows cover, and a key that is the same for any two ranges
@@ -83,7 +87,11 @@ impl Axis {
         // A clipped window starts on its own dilation grid, possibly after its neighbour does.
         let start = if first.skipped > 0 && outputs.len() > 1 { 0 } else { first.start };
         let cut_short = last.skipped + last.taps < self.kernel() && self.slide.is_some();
-        let end = if cut_short && outputs.len() > 1 { self.input } else { last.start + (last.taps - 1) * self.step() + 1 };
+        let end = if cut_short && outputs.len() > 1 {
+            self.input
+        } else {
+            last.start + (last.taps - 1) * self.step() + 1
+        };
         (start..end, [if clipped { outputs.start } else { usize::MAX }, outputs.len()])
     }
 
@@ -117,7 +125,8 @@ impl Axis {
             let skipped = taps_in(before.saturating_sub(origin));
             let start = origin + skipped * dilation - before;
             let taps = taps_in(self.input - start).min(kernel - skipped);
-            let counted = counted_after.map_or(taps, |after| kernel.min((self.input + before - origin).saturating_add(after)));
+            let counted = counted_after
+                .map_or(taps, |after| kernel.min((self.input + before - origin).saturating_add(after)));
             *window = Window { start, taps, skipped, counted };
         }
     }

@@ -19,15 +19,19 @@ use crate::memory::{Sink, Source, is_dense};
 use crate::parallel::{LINE, Team, carve};
 use crate::simd::Level;
 use crate::simd::float::{BF16, F16, F32};
-use crate::tiles::{Axis, Dims, Odometer, Tile, Tiles, byte_strides, is_run, merged, offset, packed_strides, unravel};
+use crate::tiles::{
+    Axis, Dims, Odometer, Tile, Tiles, byte_strides, is_run, merged, offset, packed_strides, unravel,
+};
 use crate::{Optimized, pad};
 
-pub const PATHS: &[&str] = &["columns", "columns-packed", "rows", "rows-packed", "regions"];
+pub const PATHS: &[&str] = &["columns", "columns-packed", "rows", "rows-packed", "short-rows", "regions"];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Lanes {
     Columns,
     Rows,
+    /// Several whole rows to a vector.
+    ShortRows,
 }
 
 struct Product {
@@ -108,23 +112,39 @@ pub fn plan(call: &Call<ReduceProd>, config: Optimized) -> Box<dyn Job> {
     let (outputs, factors) = (output.len(), input.len() / output.len());
     let (across, along) = (kept[kept.len() - 1], reduced[reduced.len() - 1]);
     let is_real = input.dtype.part() == input.dtype;
-    let (row_outputs, packed_elements) = (config.tile_bytes / 2 / multiply.wide(), 2 * config.tile_bytes / size);
+    let (row_outputs, packed_elements) =
+        (config.tile_bytes / 2 / multiply.wide(), 2 * config.tile_bytes / size);
 
     let is_contiguous = |stride: isize| stride == size as isize && is_dense(input);
     let outputs_are_closer = across.strides[0].abs() < along.strides[0].abs();
-    let (lanes, chunk, tiles) = if is_contiguous(across.strides[0]) && across.len * size >= 32 && across.len * factors >= 128 {
-        (Lanes::Columns, None, Tiles::of_at_most(&lens, across.len.min(row_outputs)))
-    } else if is_real && is_contiguous(along.strides[0]) && along.len == factors && factors >= 48 {
-        (Lanes::Rows, None, Tiles::of_at_most(&lens, row_outputs.min(8 * packed_elements / factors)))
-    } else if !is_real || factors < 48 || (outputs >= 16 && outputs_are_closer) {
-        let chunk = (packed_elements / outputs.min(row_outputs)).clamp(BLOCK, factors.max(BLOCK)).next_power_of_two();
-        let chunk = if outputs_are_closer { chunk } else { chunk.max(64) };
-        (Lanes::Columns, Some(chunk), Tiles::of_at_most(&lens, row_outputs.min(packed_elements / factors.clamp(1, chunk))))
-    } else {
-        let together = if outputs_are_closer { outputs } else { packed_elements / factors };
-        let tiles = Tiles::of_at_most(&lens, together.min(row_outputs));
-        (Lanes::Rows, Some((packed_elements / tiles.elements()).next_power_of_two()), tiles)
-    };
+    let (lanes, chunk, tiles) =
+        if is_contiguous(across.strides[0]) && across.len * size >= 32 && across.len * factors >= 128 {
+            (Lanes::Columns, None, Tiles::of_at_most(&lens, across.len.min(row_outputs)))
+        } else if is_real && is_contiguous(along.strides[0]) && along.len == factors && factors >= 48 {
+            (Lanes::Rows, None, Tiles::of_at_most(&lens, row_outputs.min(8 * packed_elements / factors)))
+        } else if is_real
+            && is_contiguous(along.strides[0])
+            && matches!(factors, 2 | 4 | 8)
+            && along.len == factors
+            && kept.len() == 1
+            && across.strides[0] > 0
+        {
+            (Lanes::ShortRows, None, Tiles::of_at_most(&lens, row_outputs))
+        } else if !is_real || factors < 48 || (outputs >= 16 && outputs_are_closer) {
+            let chunk = (packed_elements / outputs.min(row_outputs))
+                .clamp(BLOCK, factors.max(BLOCK))
+                .next_power_of_two();
+            let chunk = if outputs_are_closer { chunk } else { chunk.max(64) };
+            (
+                Lanes::Columns,
+                Some(chunk),
+                Tiles::of_at_most(&lens, row_outputs.min(packed_elements / factors.clamp(1, chunk))),
+            )
+        } else {
+            let together = if outputs_are_closer { outputs } else { packed_elements / factors };
+            let tiles = Tiles::of_at_most(&lens, together.min(row_outputs));
+            (Lanes::Rows, Some((packed_elements / tiles.elements()).next_power_of_two()), tiles)
+        };
 
     // With too few tiles to keep the threads evenly busy, the factors are shared out as well.
     let threads = config.threads_for(input.len().saturating_mul(size));
@@ -134,13 +154,23 @@ pub fn plan(call: &Call<ReduceProd>, config: Optimized) -> Box<dyn Job> {
 
     let pitch = (tiles.elements() * multiply.wide()).next_multiple_of(LINE);
     let depth = factors.max(1).ilog2() as usize + 1;
-    let buffers = [depth * pitch, chunk.map_or(0, |chunk| chunk.min(factors) * tiles.elements() * size + LINE), pitch];
+    let buffers =
+        [depth * pitch, chunk.map_or(0, |chunk| chunk.min(factors) * tiles.elements() * size + LINE), pitch];
     Box::new(Product {
         team: Team::new(threads, tiles.count() * parts, &buffers),
         kept: [0, 1].map(|tensor| kept.iter().map(|axis| axis.strides[tensor]).collect()),
         reduced_lens: reduced.iter().map(|axis| axis.len).collect(),
         reduced_strides: reduced.iter().map(|axis| axis.strides[0]).collect(),
-        multiply, size, lanes, chunk, tiles, factors, part, parts, pitch, buffers,
+        multiply,
+        size,
+        lanes,
+        chunk,
+        tiles,
+        factors,
+        part,
+        parts,
+        pitch,
+        buffers,
     })
 }
 
@@ -155,11 +185,18 @@ impl Product {
         let Some(chunk) = self.chunk else {
             return match self.lanes {
                 Lanes::Columns => {
-                    let starts = Odometer::new(&self.reduced_lens, &self.reduced_strides, factors.start, first);
+                    let starts =
+                        Odometer::new(&self.reduced_lens, &self.reduced_strides, factors.start, first);
                     self.multiply.columns(input, starts, factors.len(), stack);
                 }
+                Lanes::ShortRows => self.multiply.short_rows(input, first, factors.len(), stack),
                 Lanes::Rows => {
-                    let starts = Odometer::new(&tile.lens, &self.kept[0], 0, first + (factors.start * self.size) as isize);
+                    let starts = Odometer::new(
+                        &tile.lens,
+                        &self.kept[0],
+                        0,
+                        first + (factors.start * self.size) as isize,
+                    );
                     self.multiply.rows(input, starts, factors.len(), stack);
                 }
             };
@@ -167,12 +204,13 @@ impl Product {
         for start in factors.clone().step_by(chunk) {
             let count = chunk.min(factors.end - start);
             self.pack(input, tile, start..start + count, packed);
-            let (lines, line) = if self.lanes == Lanes::Columns { (count, stack.outputs) } else { (stack.outputs, count) };
+            let (lines, line) =
+                if self.lanes == Lanes::Columns { (count, stack.outputs) } else { (stack.outputs, count) };
             let (lens, strides) = ([lines], [(line * self.size) as isize]);
             let starts = Odometer::new(&lens, &strides, 0, 0);
             match self.lanes {
                 Lanes::Columns => self.multiply.columns(Source::buffer(packed), starts, count, stack),
-                Lanes::Rows => self.multiply.rows(Source::buffer(packed), starts, count, stack),
+                _ => self.multiply.rows(Source::buffer(packed), starts, count, stack),
             }
         }
     }
@@ -181,7 +219,7 @@ impl Product {
     fn pack(&self, input: Source, tile: &Tile, factors: Range<usize>, packed: &mut [u8]) {
         let (output_step, factor_step) = match self.lanes {
             Lanes::Columns => (self.size, self.size * tile.elements()),
-            Lanes::Rows => (self.size * factors.len(), self.size),
+            _ => (self.size * factors.len(), self.size),
         };
         let mut next = factors.start;
         while next < factors.end {
@@ -196,9 +234,14 @@ impl Product {
             factor_lens[0] = (factor_lens[0] - index[axis]).min(left / inner);
 
             let (mut lens, mut from, mut to) = (Dims::new(), Dims::new(), Dims::new());
-            let sides = [(&tile.lens, &self.kept[0][..], output_step), (&factor_lens, &self.reduced_strides[axis..], factor_step)];
+            let sides = [
+                (&tile.lens, &self.kept[0][..], output_step),
+                (&factor_lens, &self.reduced_strides[axis..], factor_step),
+            ];
             for (side_lens, strides, step) in sides {
-                for ((&len, &stride), packed) in side_lens.iter().zip(strides).zip(packed_strides(side_lens, step)) {
+                for ((&len, &stride), packed) in
+                    side_lens.iter().zip(strides).zip(packed_strides(side_lens, step))
+                {
                     if len > 1 {
                         lens.push(len);
                         from.push(stride);
@@ -237,7 +280,11 @@ impl Job for Product {
                 if self.parts == 1 {
                     self.write(&stack, &tile, results, outputs[0]);
                 } else {
-                    self.multiply.finish(&stack, false, partial.run((task * self.pitch) as isize, self.pitch));
+                    self.multiply.finish(
+                        &stack,
+                        false,
+                        partial.run((task * self.pitch) as isize, self.pitch),
+                    );
                 }
             }
         });

@@ -9,8 +9,8 @@ use std::marker::PhantomData;
 use fearless_simd::prelude::*;
 
 use super::factor::Factor;
-use crate::simd::inlined;
 use crate::memory::{AHEAD, Source};
+use crate::simd::inlined;
 use crate::simd::lanes::{bytes, get, load, put, store};
 use crate::simd::{Level, dispatch};
 use crate::tiles::Odometer;
@@ -43,6 +43,8 @@ pub trait Multiply: Send + Sync {
     fn columns(&self, source: Source, factors: Odometer, count: usize, stack: &mut Stack);
     /// Pushes one block. At each offset of `outputs` lie `count` factors of that output.
     fn rows(&self, source: Source, outputs: Odometer, count: usize, stack: &mut Stack);
+    /// Pushes one block. From `first` on lie `count` factors, 2, 4 or 8, of each output in turn.
+    fn short_rows(&self, source: Source, first: isize, count: usize, stack: &mut Stack);
     /// Takes in the block at [`Stack::next_row`].
     fn carry(&self, stack: &mut Stack);
     /// Multiplies out the stack into `out`, as elements if `round`, else as partial products.
@@ -62,6 +64,11 @@ impl<F: Factor> Multiply for Tree<F> {
 
     fn rows(&self, source: Source, outputs: Odometer, count: usize, stack: &mut Stack) {
         dispatch!(self.0, simd => rows::<_, F>(simd, source, outputs, count, stack));
+        self.carry(stack);
+    }
+
+    fn short_rows(&self, source: Source, first: isize, count: usize, stack: &mut Stack) {
+        dispatch!(self.0, simd => short_rows::<_, F>(simd, source, first, count, stack));
         self.carry(stack);
     }
 
@@ -90,7 +97,11 @@ fn carry<S: Simd, F: Factor>(simd: S, stack: &mut Stack) {
     let (earlier, latest) = stack.rows.split_at_mut(top * stack.pitch);
     for row in 0..top {
         for at in (0..stack.outputs * F::WIDE).step_by(bytes::<S>()) {
-            put::<S>(F::times::<S>(get(simd, earlier, row * stack.pitch + at), get(simd, latest, at)), latest, at);
+            put::<S>(
+                F::times::<S>(get(simd, earlier, row * stack.pitch + at), get(simd, latest, at)),
+                latest,
+                at,
+            );
         }
     }
     stack.blocks += 1;
@@ -101,7 +112,8 @@ fn finish<S: Simd, F: Factor>(simd: S, stack: &Stack, round: bool, out: &mut [u8
     for vector in 0..(stack.outputs * F::WIDE).div_ceil(bytes::<S>()) {
         let (mut product, mut left) = (F::one(simd), stack.blocks);
         while left != 0 {
-            let earlier = get(simd, stack.rows, left.trailing_zeros() as usize * stack.pitch + vector * bytes::<S>());
+            let earlier =
+                get(simd, stack.rows, left.trailing_zeros() as usize * stack.pitch + vector * bytes::<S>());
             product = if left == stack.blocks { earlier } else { F::times::<S>(earlier, product) };
             left &= left - 1;
         }
@@ -114,7 +126,13 @@ fn finish<S: Simd, F: Factor>(simd: S, stack: &Stack, round: bool, out: &mut [u8
 }
 
 #[inline(always)]
-fn columns<S: Simd, F: Factor>(simd: S, source: Source, mut factors: Odometer, count: usize, stack: &mut Stack) {
+fn columns<S: Simd, F: Factor>(
+    simd: S,
+    source: Source,
+    mut factors: Odometer,
+    count: usize,
+    stack: &mut Stack,
+) {
     let mut upcoming = [0; BLOCK];
     for start in &mut upcoming {
         *start = factors.advance();
@@ -128,13 +146,26 @@ fn columns<S: Simd, F: Factor>(simd: S, source: Source, mut factors: Odometer, c
         let out = stack.next_row();
         for vector in 0..vectors {
             let along = (vector * input_bytes::<S, F>()) as isize;
-            let factor = inlined(#[inline(always)] |n: usize| {
-                source.prefetch(upcoming[n] + along);
-                factors_at::<S, F>(simd, source, starts[n] + along)
-            });
-            let two = inlined(#[inline(always)] |n: usize| if n + 1 < len { F::times::<S>(factor(n), factor(n + 1)) } else { factor(n) });
-            let four = inlined(#[inline(always)] |n: usize| if n + 2 < len { F::times::<S>(two(n), two(n + 2)) } else { two(n) });
-            put::<S>(if 4 < len { F::times::<S>(four(0), four(4)) } else { four(0) }, out, vector * bytes::<S>());
+            let factor = inlined(
+                #[inline(always)]
+                |n: usize| {
+                    source.prefetch(upcoming[n] + along);
+                    factors_at::<S, F>(simd, source, starts[n] + along)
+                },
+            );
+            let two = inlined(
+                #[inline(always)]
+                |n: usize| if n + 1 < len { F::times::<S>(factor(n), factor(n + 1)) } else { factor(n) },
+            );
+            let four = inlined(
+                #[inline(always)]
+                |n: usize| if n + 2 < len { F::times::<S>(two(n), two(n + 2)) } else { two(n) },
+            );
+            put::<S>(
+                if 4 < len { F::times::<S>(four(0), four(4)) } else { four(0) },
+                out,
+                vector * bytes::<S>(),
+            );
         }
         carry::<S, F>(simd, stack);
     }
@@ -154,21 +185,51 @@ fn block<S: Simd, F: Factor>(vector: impl Fn(usize) -> S::u8s) -> S::u8s {
     pairs::<S, F>(first, second)
 }
 
+/// Each round of [`pairs`] halves every row at once.
+#[inline(always)]
+fn short_rows<S: Simd, F: Factor>(simd: S, source: Source, first: isize, count: usize, stack: &mut Stack) {
+    let (step, vectors) = (input_bytes::<S, F>(), (stack.outputs * F::WIDE).div_ceil(bytes::<S>()));
+    let out = stack.next_row();
+    for done in 0..vectors {
+        let vector = inlined(
+            #[inline(always)]
+            |n: usize| {
+                let at = first + ((done * count + n) * step) as isize;
+                source.prefetch(at + AHEAD);
+                factors_at::<S, F>(simd, source, at)
+            },
+        );
+        let products = match count {
+            2 => pairs::<S, F>(vector(0), vector(1)),
+            4 => pairs::<S, F>(pairs::<S, F>(vector(0), vector(1)), pairs::<S, F>(vector(2), vector(3))),
+            _ => block::<S, F>(vector),
+        };
+        put::<S>(products, out, done * bytes::<S>());
+    }
+}
+
 /// Along a row the counting is done on whole vectors, whose lanes hold partial products in order. The row
 /// is filled up with ones to a power of two.
 #[inline(always)]
 fn rows<S: Simd, F: Factor>(simd: S, source: Source, mut outputs: Odometer, count: usize, stack: &mut Stack) {
     let (lanes, step, one) = (bytes::<S>() / F::WIDE, input_bytes::<S, F>(), F::one(simd));
-    let lane_of_byte = S::u8s::from_fn(simd, #[inline(always)] |byte| (byte / F::WIDE) as u8);
+    let lane_of_byte = S::u8s::from_fn(
+        simd,
+        #[inline(always)]
+        |byte| (byte / F::WIDE) as u8,
+    );
     let (whole, rest) = (count / (BLOCK * lanes), count % (BLOCK * lanes));
     let mut partial = [one; usize::BITS as usize];
     for output in 0..stack.outputs {
         let mut at = outputs.advance();
         for done in 0..whole {
-            let mut product = block::<S, F>(#[inline(always)] |n| {
-                source.prefetch(at + (n * step) as isize + AHEAD);
-                factors_at::<S, F>(simd, source, at + (n * step) as isize)
-            });
+            let mut product = block::<S, F>(
+                #[inline(always)]
+                |n| {
+                    source.prefetch(at + (n * step) as isize + AHEAD);
+                    factors_at::<S, F>(simd, source, at + (n * step) as isize)
+                },
+            );
             let top = done.trailing_ones() as usize;
             for &earlier in &partial[..top] {
                 product = pairs::<S, F>(earlier, product);
@@ -178,16 +239,25 @@ fn rows<S: Simd, F: Factor>(simd: S, source: Source, mut outputs: Odometer, coun
         }
         let mut product = one;
         if rest > 0 {
-            product = block::<S, F>(#[inline(always)] |n| match rest.saturating_sub(n * lanes).min(lanes) {
-                0 => one,
-                left => {
-                    source.prefetch(at + (n * step) as isize + AHEAD);
-                    lane_of_byte.simd_lt(left as u8).select(factors_at::<S, F>(simd, source, at + (n * step) as isize), one)
-                }
-            });
+            product = block::<S, F>(
+                #[inline(always)]
+                |n| match rest.saturating_sub(n * lanes).min(lanes) {
+                    0 => one,
+                    left => {
+                        source.prefetch(at + (n * step) as isize + AHEAD);
+                        lane_of_byte
+                            .simd_lt(left as u8)
+                            .select(factors_at::<S, F>(simd, source, at + (n * step) as isize), one)
+                    }
+                },
+            );
         }
         for (bit, &earlier) in partial[..(usize::BITS - whole.leading_zeros()) as usize].iter().enumerate() {
-            product = if whole >> bit & 1 == 1 { pairs::<S, F>(earlier, product) } else { pairs::<S, F>(product, one) };
+            product = if whole >> bit & 1 == 1 {
+                pairs::<S, F>(earlier, product)
+            } else {
+                pairs::<S, F>(product, one)
+            };
         }
         for _ in 0..lanes.ilog2() {
             product = pairs::<S, F>(product, product);

@@ -146,8 +146,12 @@ mod f16c {
     #[inline(always)]
     pub fn widen<S: Simd>(simd: S, raw: S::u8s) -> Option<S::f32s> {
         match simd.level() {
-            Level::Avx512(token) => Some(S::f32s::from_slice(simd, widen_512(token, raw.as_slice()).as_slice())),
-            Level::Avx2(token) => Some(S::f32s::from_slice(simd, widen_256(token, raw.as_slice()).as_slice())),
+            Level::Avx512(token) => {
+                Some(S::f32s::from_slice(simd, widen_512(token, raw.as_slice()).as_slice()))
+            }
+            Level::Avx2(token) => {
+                Some(S::f32s::from_slice(simd, widen_256(token, raw.as_slice()).as_slice()))
+            }
             _ => None,
         }
     }

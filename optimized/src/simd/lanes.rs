@@ -26,6 +26,14 @@ pub fn load<S: Simd>(simd: S, source: Source, at: isize, len: usize) -> S::u8s {
     S::u8s::from_slice(simd, &line[..bytes::<S>()])
 }
 
+/// A vector that starts with `bytes`, and is zero after them.
+#[inline(always)]
+pub fn front<S: Simd>(simd: S, bytes: &[u8]) -> S::u8s {
+    let mut line = [0; 64];
+    line[..bytes.len()].copy_from_slice(bytes);
+    get(simd, &line, 0)
+}
+
 /// The vector at byte `at` of a buffer that is known to hold it.
 #[inline(always)]
 pub fn get<S: Simd>(simd: S, buffer: &[u8], at: usize) -> S::u8s {
@@ -63,14 +71,24 @@ pub fn permute<S: Simd>(simd: S, a: S::u32s, b: S::u32s, picks: S::u32s) -> S::u
         use fearless_simd::Level;
         match simd.level() {
             Level::Avx512(token) => {
-                return S::u32s::from_slice(simd, x86::permute_512(token, a.as_slice(), b.as_slice(), picks.as_slice()).as_slice());
+                return S::u32s::from_slice(
+                    simd,
+                    x86::permute_512(token, a.as_slice(), b.as_slice(), picks.as_slice()).as_slice(),
+                );
             }
             Level::Avx2(token) => {
-                return S::u32s::from_slice(simd, x86::permute_256(token, a.as_slice(), b.as_slice(), picks.as_slice()).as_slice());
+                return S::u32s::from_slice(
+                    simd,
+                    x86::permute_256(token, a.as_slice(), b.as_slice(), picks.as_slice()).as_slice(),
+                );
             }
             Level::Sse2(_) => {
                 let both = [a[0], a[1], a[2], a[3], b[0], b[1], b[2], b[3]];
-                return S::u32s::from_fn(simd, #[inline(always)] |lane| both[picks[lane] as usize % 8]);
+                return S::u32s::from_fn(
+                    simd,
+                    #[inline(always)]
+                    |lane| both[picks[lane] as usize % 8],
+                );
             }
             _ => {}
         }

@@ -115,17 +115,35 @@ macro_rules! dispatch {
         use $crate::simd::Token;
         match $level.0 {
             #[cfg(target_arch = "x86_64")]
-            Token::Sse2($simd) => $simd.vectorize(#[inline(always)] || $body),
+            Token::Sse2($simd) => $simd.vectorize(
+                #[inline(always)]
+                || $body,
+            ),
             #[cfg(target_arch = "x86_64")]
-            Token::Sse4_2($simd) => $simd.vectorize(#[inline(always)] || $body),
+            Token::Sse4_2($simd) => $simd.vectorize(
+                #[inline(always)]
+                || $body,
+            ),
             #[cfg(target_arch = "x86_64")]
-            Token::Avx2($simd) => $simd.vectorize(#[inline(always)] || $body),
+            Token::Avx2($simd) => $simd.vectorize(
+                #[inline(always)]
+                || $body,
+            ),
             #[cfg(target_arch = "x86_64")]
-            Token::Avx512($simd) => $simd.vectorize(#[inline(always)] || $body),
+            Token::Avx512($simd) => $simd.vectorize(
+                #[inline(always)]
+                || $body,
+            ),
             #[cfg(target_arch = "aarch64")]
-            Token::Neon($simd) => $simd.vectorize(#[inline(always)] || $body),
+            Token::Neon($simd) => $simd.vectorize(
+                #[inline(always)]
+                || $body,
+            ),
             #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-            Token::Scalar($simd) => $simd.vectorize(#[inline(always)] || $body),
+            Token::Scalar($simd) => $simd.vectorize(
+                #[inline(always)]
+                || $body,
+            ),
         }
     }};
 }

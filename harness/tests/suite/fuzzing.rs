@@ -1,0 +1,188 @@
+//! The generator and the optimized kernels. `OPDIFF_SEED` and `OPDIFF_CASES` change the main run.
+
+use std::env;
+
+use serde_json::{Value, json};
+
+use crate::{Folder, findings};
+
+#[test]
+fn optimized_matches_the_reference_on_every_path() {
+    let [seed, cases] = [("OPDIFF_SEED", "0"), ("OPDIFF_CASES", "24000")]
+        .map(|(name, usual)| env::var(name).unwrap_or(usual.into()));
+    let report = Folder::new().report(&format!("opdiff fuzz --seed {seed} --cases {cases}"), 0);
+    assert_eq!(report["checked"].to_string(), cases);
+    if cases.parse::<u64>().unwrap() >= 24_000 {
+        for (op, counts) in report["coverage"].as_object().unwrap() {
+            let never: Vec<_> = counts
+                .as_object()
+                .unwrap()
+                .iter()
+                .filter(|(name, count)| **count == 0 && !name.contains('×'))
+                .collect();
+            assert!(never.is_empty(), "{op} never met {never:?}");
+        }
+    }
+}
+
+#[test]
+fn the_reference_does_not_depend_on_layout() {
+    Folder::new().sh("opdiff fuzz --backend reference --seed 1 --cases 3000").exits(0);
+}
+
+#[test]
+fn each_profile_draws_its_own_calls_and_those_just_outside() {
+    for profile in ["ascend910", "ascend910_93", "ascend950", "ascend610lite", "arm-compute"] {
+        let report =
+            Folder::new().report(&format!("opdiff fuzz --profile {profile} --seed 1 --cases 900"), 0);
+        assert!(
+            report["coverage"]
+                .as_object()
+                .unwrap()
+                .values()
+                .any(|counts| counts["refusal for profile"].as_u64() > Some(0)),
+            "{profile}"
+        );
+    }
+    Folder::new()
+        .sh("opdiff fuzz --profile arm-compute --op less_equal")
+        .exits(2)
+        .says("no call of less_equal");
+}
+
+#[test]
+fn generator_and_shrinker_stay_inside_a_users_profile() {
+    let folder = Folder::new();
+    folder.write(
+        "mine.json",
+        r#"{accepts: {pool3d: {kind: "max", dtype: "float32", kernel: [2, 3], channels: {multiple_of: 4}}}}"#,
+    );
+    let report = folder.report("opdiff fuzz --backend fault:max-starts-at-zero --profile mine.json --format ndhwc --values finite --seed 1 --cases 200", 1);
+    assert_eq!(report["matrix"]["pool3d"].as_object().unwrap().keys().collect::<Vec<_>>(), ["f32"]);
+    for case in findings(&report).iter().map(|finding| &finding["case"]) {
+        assert!(case["attrs"]["kernel"].as_array().unwrap().iter().all(|k| k == 2 || k == 3), "{case}");
+        assert_eq!(case["inputs"][0]["shape"].as_array().unwrap().last().unwrap(), 4);
+        folder
+            .write("case.json", case.to_string())
+            .sh("opdiff replay case.json --backend fault:max-starts-at-zero")
+            .exits(1);
+    }
+    folder
+        .write("typo.json", "{accepts: {pool3d: {chanels: 4}}}")
+        .sh("opdiff fuzz --profile typo.json")
+        .exits(2)
+        .says("did you mean \"channels\"");
+}
+
+#[test]
+fn limits_narrow_the_draw() {
+    let coverage = |flags: &str| {
+        Folder::new().report(&format!("opdiff fuzz --backend reference --op pool3d --seed 1 --cases 400 {flags}"), 0)["coverage"]["pool3d"].take()
+    };
+    let met = |counts: &Value| {
+        ["gaps between elements", "negative strides", "permuted strides", "a NaN", "an infinity"]
+            .map(|name| counts[name] != 0)
+    };
+    assert_eq!(met(&coverage("")), [true; 5]);
+    assert_eq!(met(&coverage("--layout pitched --values no-nan")), [true, false, false, false, true]);
+    assert_eq!(met(&coverage("--layout packed --values finite")), [false; 5]);
+}
+
+#[test]
+fn a_seed_gives_the_same_cases_on_any_threads_and_shards() {
+    let folder = Folder::new();
+    let fuzz = "opdiff fuzz --backend reference --seed 5 --cases 1001";
+    let whole = folder.report(&format!("{fuzz} --jobs 1"), 0);
+    folder
+        .sh(&format!("for i in 1 2 3; do {fuzz} --jobs 3 --shard $i/3 --json $i.json || exit; done"))
+        .exits(0);
+    let merged = folder.report("opdiff report 1.json 2.json 3.json", 0);
+    for field in ["checked", "matrix", "coverage"] {
+        assert_eq!(whole[field], merged[field]);
+    }
+    folder.sh("opdiff report 1.json 3.json").exits(2).says("missing: shard 2 of 3");
+    folder.sh("opdiff report 1.json 1.json").exits(2).says("given twice");
+    folder.sh("opdiff fuzz --backend reference --seed 6 --cases 9 --shard 2/3 --json 2.json; opdiff report 1.json 2.json").exits(2).says("seeds differ");
+    folder.sh("opdiff fuzz --shard 1/2").exits(2).says("--shard needs --seed");
+}
+
+#[test]
+fn planted_faults_are_caught_and_lawful_kernels_are_not() {
+    let report = Folder::new().report("opdiff selftest --seeds 1 --side-cases 400", 0);
+    let faults = report["faults"].as_array().unwrap();
+    assert!(faults.len() >= 60 && faults.iter().filter(|fault| fault["conditions"] == 3).count() >= 15);
+    let small = faults.iter().filter(|fault| fault["catches"][0]["shrunk_elements"].as_u64().unwrap() <= 64);
+    assert!(small.count() * 10 >= faults.len() * 9);
+    Folder::new()
+        .sh("opdiff selftest --only index-in-16-bits --cases 3 --side-cases 1")
+        .exits(1)
+        .says("Caught 0 of 1");
+}
+
+#[test]
+fn findings_are_diagnosed_saved_once_and_fail_again() {
+    let faults = [
+        ("last-tie", "took the last of equal maxima"),
+        ("index-half-written", "only 4 of its 8 bytes written"),
+        ("one-leftover-channel-skipped", "passes with channels 16, fails with 17"),
+        ("reversed-rows-in-unaligned-f16", "only with negative strides"),
+        ("stale-workspace", "only after an earlier call"),
+        ("lawful-sum-backwards", "ulp off; within the rounding bound"),
+        ("panics-at-rank-zero", "no last axis"),
+        ("padding-over-half-accepted", "accepted a call"),
+    ];
+    for (fault, words) in faults {
+        let (folder, backend) = (Folder::new(), format!("--backend fault:{fault} --exact"));
+        let fuzz =
+            format!("opdiff fuzz {backend} --seed 1 --cases 1500 --jobs 1 --save saved --json report.json");
+        folder.sh(&fuzz).exits(1).says(words);
+        let saved = findings(&folder.json("report.json")).to_vec();
+        for finding in &saved {
+            folder.sh(finding["repeat"].as_str().unwrap()).exits(1).says(finding["kind"].as_str().unwrap());
+        }
+        folder.sh("opdiff replay saved").exits(0);
+        if fault == "last-tie" {
+            folder.sh(&fuzz).exits(1);
+            assert_eq!(folder.path("saved").read_dir().unwrap().count(), saved.len());
+            assert_eq!(saved[0]["input_elements"], 2);
+        }
+    }
+}
+
+#[test]
+fn a_case_from_a_file_shrinks_too() {
+    let folder = Folder::new();
+    let input = json!({"dtype": "f32", "shape": [2, 3, 4, 5, 6], "data": vec![1; 720]});
+    folder.write(
+        "big.json",
+        json!({"op": "adaptive_max_pool3d", "attrs": {"output_size": 2}, "inputs": input}).to_string(),
+    );
+    let report = folder.report("opdiff replay big.json --backend fault:last-tie --shrink", 1);
+    assert_eq!(report["findings"][0]["input_elements"], 2);
+    folder.sh(report["findings"][0]["repeat"].as_str().unwrap()).exits(1).says("last of equal maxima");
+}
+
+#[test]
+fn known_findings_are_counted_and_hide_nothing_else() {
+    let folder = Folder::new();
+    let fuzz = "opdiff fuzz --backend fault:nan-dropped-unless-first --seed 1 --cases 300 --known known.json";
+    let case = json!({"op": "adaptive_max_pool3d", "attrs": {"output_size": 1}, "inputs": {"dtype": "f32", "shape": [1, 1, 1, 2], "data": [1, "nan"]}});
+    let entry = json!({"op": "adaptive_max_pool3d", "kind": ["value", "index"], "values": "nan", "reason": "drops NaN", "case": case});
+    folder.write("known.json", json!({"known": [entry]}).to_string());
+    assert!(folder.report(fuzz, 0)["known"][0]["count"].as_u64() > Some(10));
+    folder
+        .sh("opdiff fuzz --backend fault:last-tie --seed 1 --cases 300 --known known.json")
+        .exits(1)
+        .says("its case now passes");
+    for (key, narrower) in [
+        ("dtype", json!("f32")),
+        ("when", json!({"index_dtype": "i32"})),
+        ("kind", json!("crash")),
+        ("values", json!("inf")),
+        ("symptom", json!("tie")),
+    ] {
+        let mut entry = entry.clone();
+        entry[key] = narrower;
+        folder.write("known.json", json!({"known": [entry]}).to_string()).sh(fuzz).exits(1);
+    }
+}

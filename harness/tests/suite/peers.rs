@@ -1,0 +1,83 @@
+//! Python kernels, other libraries and another processor. `.ci/run` installs what these need, and names it in
+//! `OPDIFF_PYTHON`, `ONEDNN` and `NEON_WORKER`.
+
+use crate::Folder;
+
+fn python(source: &str, flags: &str) -> crate::Ran {
+    Folder::new()
+        .write("kernel.py", source)
+        .sh(&format!("opdiff fuzz --backend py:kernel.py --seed 1 --cases 150 --shrink-time 3s {flags}"))
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn python_kernels_pass_and_fail() {
+    Folder::new()
+        .sh("opdiff fuzz --backend py:$PACKAGE/examples/replication_pad.py --seed 1 --cases 1000")
+        .exits(0)
+        .says("1000 checked");
+    let kernel = |parameters: &str, body: &str| {
+        format!(
+            "import os, numpy as np\nprint('hello')\ndef less_equal(a, b, {parameters}**_):\n    {body}\n"
+        )
+    };
+    python(&kernel("", "print(a); return a <= b"), "").exits(0);
+    python(&kernel("out, ", "out[...] = a <= b"), "").exits(0).says("guard zones");
+    python(&kernel("out, ", "pass"), "").exits(1).says("never written");
+    python(&kernel("", "return a < b"), "").exits(1).says("[value]");
+    python(&kernel("", "return (a <= b).astype('int8')"), "").exits(1).says("wrong-output");
+    python(&kernel("", "return (a <= b)[None]"), "").exits(1).says("wrong-output");
+    python(&kernel("", "r = a <= b; a[...] = 1; return r"), "").exits(1).says("input-changed");
+    python(&kernel("", "raise ValueError('no')"), "").exits(1).says("refused-valid");
+    python(&kernel("", "return 1 / 0"), "").exits(1).says("ZeroDivisionError");
+    python(&kernel("", "raise NotImplementedError"), "").exits(2).says("unsupported every time");
+    python(&format!("TENSORS = 'torch'\n{}", kernel("out, ", "out.copy_(a.le(b))")), "--dtype f32").exits(0);
+    python("import absent_module", "").exits(2).says("pip install absent_module");
+}
+
+#[test]
+#[ignore = "needs NumPy, PyTorch and ONNX Runtime"]
+fn the_reference_agrees_with_the_libraries_but_for_their_known_faults() {
+    Folder::new().sh("opdiff fuzz --backend numpy --seed 1 --cases 10000").exits(0);
+    for (backend, cases) in [("torch", 20_000), ("onnxruntime", 10_000)] {
+        let report = Folder::new().report(&format!("opdiff fuzz --backend {backend} --known $PACKAGE/../known/{backend}.json --seed 1 --cases {cases}"), 0);
+        assert!(report["checked"].as_u64() > Some(cases / 4), "{report}");
+    }
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn run_writes_exactly_pytorchs_answer() {
+    let script = r#"
+import subprocess, numpy as np, torch
+x = np.random.default_rng(0).standard_normal((2, 64, 16, 56, 56), np.float32)
+np.save("x.npy", x)
+subprocess.run("opdiff run adaptive_max_pool3d x.npy --set 'output_size=[5,12,12]' --out out", shell=True, check=True)
+for n, right in enumerate(torch.nn.functional.adaptive_max_pool3d(torch.from_numpy(x), (5, 12, 12), return_indices=True)):
+    np.testing.assert_array_equal(np.load(f"out/output{n}.npy"), right.numpy(), strict=True)
+"#;
+    Folder::new().write("check.py", script).sh("$OPDIFF_PYTHON check.py").exits(0);
+}
+
+#[test]
+#[ignore = "needs oneDNN"]
+fn the_onednn_example_passes_on_ordinary_values() {
+    let folder = Folder::new();
+    folder.sh("opdiff header > opdiff.h && cc -shared -fPIC -I. -I$ONEDNN/include $PACKAGE/examples/onednn_pool.c -L$ONEDNN/lib -Wl,-rpath,$ONEDNN/lib -ldnnl -o onednn.so").exits(0);
+    let report = folder.report("opdiff fuzz --backend lib:onednn.so --values finite --layout packed --dtype f32 --seed 1 --cases 400", 0);
+    assert!(report["checked"].as_u64() > Some(100), "{report}");
+}
+
+#[test]
+#[ignore = "needs an AArch64 build and an emulator"]
+fn neon_matches_the_reference() {
+    let folder = Folder::new();
+    folder
+        .sh("opdiff replay $PACKAGE/../corpus --invalid --backend \"cmd:$NEON_WORKER\" --timeout 1m")
+        .exits(0)
+        .says("neon");
+    folder
+        .sh("opdiff fuzz --invalid --backend \"cmd:$NEON_WORKER\" --timeout 1m --seed 1 --cases 6000")
+        .exits(0)
+        .says("neon");
+}
