@@ -10,7 +10,8 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 use ndarray::{
-    ArrayView, ArrayViewD, ArrayViewMut, ArrayViewMutD, Axis, Dimension, IxDyn, RawArrayViewMut, ShapeBuilder,
+    ArrayBase, ArrayView, ArrayViewD, ArrayViewMut, ArrayViewMutD, Axis, Dimension, IxDyn, RawData,
+    ShapeBuilder, StrideShape,
 };
 
 use crate::error::require;
@@ -73,9 +74,9 @@ impl<'a> View<'a> {
 
     /// The elements as any plain type of their size, such as `u16` or `[u8; 2]` for `f16`.
     pub fn bits<T: Pod>(&self) -> Result<ArrayViewD<'a, T>, Error> {
-        let raw = raw_array(self.first.cast_mut(), &self.spec)?;
-        // SAFETY: the elements are borrowed for `'a`, and any bits are a valid `T`.
-        Ok(unsafe { raw.deref_into_view() })
+        let (shape, lowest) = forward_layout::<T>(self.first.cast_mut(), &self.spec)?;
+        // SAFETY: the layout reaches exactly the elements, which are borrowed for `'a`; any bits are a valid `T`.
+        Ok(turned(unsafe { ArrayView::from_shape_ptr(shape, lowest) }, &self.spec))
     }
 }
 
@@ -121,10 +122,10 @@ impl<'a> ViewMut<'a> {
 
     /// The elements as any plain type of their size, such as `u16` or `[u8; 2]` for `f16`.
     pub fn bits<T: Pod>(&mut self) -> Result<ArrayViewMutD<'_, T>, Error> {
-        let raw = raw_array(self.first, &self.spec)?;
+        let (shape, lowest) = forward_layout::<T>(self.first, &self.spec)?;
         // SAFETY: the elements are distinct and exclusively borrowed through `self`, and every dtype
         // accepts any bits.
-        Ok(unsafe { raw.deref_into_view_mut() })
+        Ok(turned(unsafe { ArrayViewMut::from_shape_ptr(shape, lowest) }, &self.spec))
     }
 }
 
@@ -161,7 +162,9 @@ fn has_dtype<T: Element>(spec: &Spec) -> Result<(), Error> {
     Err(Error::Unsupported(format!("{} where the kernel takes {}", spec.dtype, T::DTYPE)))
 }
 
-fn raw_array<T>(first: *mut u8, spec: &Spec) -> Result<RawArrayViewMut<T, IxDyn>, Error> {
+/// The tensor from its lowest address on. ndarray takes only non-negative strides with a pointer, so
+/// [`turned`] reverses axes afterwards.
+fn forward_layout<T>(first: *mut u8, spec: &Spec) -> Result<(StrideShape<IxDyn>, *mut T), Error> {
     if size_of::<T>() != spec.dtype.size() || align_of::<T>() > spec.dtype.part().size() {
         return Err(Error::Unsupported(format!(
             "{} cannot be viewed as {}",
@@ -170,19 +173,19 @@ fn raw_array<T>(first: *mut u8, spec: &Spec) -> Result<RawArrayViewMut<T, IxDyn>
         )));
     }
     if spec.is_empty() {
-        // SAFETY: ndarray gives an empty shape strides of zero, so the pointer is never moved or read.
-        return Ok(unsafe { RawArrayViewMut::from_shape_ptr(IxDyn(&spec.shape), std::ptr::dangling_mut()) });
+        // ndarray gives an empty shape strides of zero, so the pointer is never moved or read.
+        return Ok((IxDyn(&spec.shape).into(), std::ptr::dangling_mut()));
     }
-    // ndarray takes only non-negative strides here, so start from the lowest address and flip afterwards.
     let mut strides = IxDyn::zeros(spec.rank());
     for (axis, (len, stride)) in spec.axes().enumerate() {
         strides[axis] = if len > 1 { stride.unsigned_abs() } else { 0 };
     }
-    let lowest = first.cast::<T>().wrapping_offset(spec.extent().start);
-    // SAFETY: these strides reach exactly the view's elements, which lie in one allocation.
-    let mut raw = unsafe { RawArrayViewMut::from_shape_ptr(IxDyn(&spec.shape).strides(strides), lowest) };
+    Ok((IxDyn(&spec.shape).strides(strides), first.cast::<T>().wrapping_offset(spec.extent().start)))
+}
+
+fn turned<S: RawData>(mut array: ArrayBase<S, IxDyn>, spec: &Spec) -> ArrayBase<S, IxDyn> {
     for (axis, _) in spec.strides.iter().enumerate().filter(|&(_, &stride)| stride < 0) {
-        raw.invert_axis(Axis(axis));
+        array.invert_axis(Axis(axis));
     }
-    Ok(raw)
+    array
 }

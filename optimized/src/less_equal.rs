@@ -11,7 +11,7 @@ use opdiff_contract::{Call, DType};
 use crate::Optimized;
 use crate::copy::{pack, unpack};
 use crate::job::Job;
-use crate::memory::{Sink, Source, prefetch};
+use crate::memory::{AHEAD, Sink, Source, prefetch};
 use crate::parallel::{LINE, Team, carve};
 use crate::simd::{Level, dispatch};
 use crate::tiles::{Axis, Dims, Tile, Tiles, byte_strides, is_run, merged, offset};
@@ -260,12 +260,7 @@ fn compare<T: Pod>(a: &[T], b: &[T], out: &mut [u8], le: impl Fn(T, T) -> bool) 
 #[inline(always)]
 fn block<T: Pod>(row: &[T], at: usize) -> [T; BLOCK] {
     for line in 0..BLOCK * size_of::<T>() / LINE {
-        prefetch(
-            row.as_ptr()
-                .wrapping_add(at)
-                .cast::<u8>()
-                .wrapping_add(line * LINE + crate::memory::AHEAD as usize),
-        );
+        prefetch(row.as_ptr().wrapping_add(at).cast::<u8>().wrapping_add(line * LINE + AHEAD as usize));
     }
     *row[at..].first_chunk().expect("blocks lie inside the row")
 }

@@ -65,8 +65,8 @@ pub fn load(path: &Path) -> Result<InProcess> {
         // SAFETY: the header gives each of these names the type that it is read as.
         unsafe { library.get::<T>(name) }.ok().map(|symbol| *symbol)
     }
-    // SAFETY: the header declares these as strings.
     let text = |name: &str| {
+        // SAFETY: the header declares these as strings.
         symbol(library, name).map(|text| unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned())
     };
     let words = |name: &str| {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Mutex;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
@@ -59,6 +59,8 @@ fn hunt(fault: Fault, seed: u64, cases: u64) -> Result<Option<Catch>> {
     let mut fuzz =
         Fuzz { seed, cases: Some(cases), jobs: Some(1), stops_at_first_finding: true, ..Fuzz::new() };
     fuzz.settings.exact = true;
+    // Only cases that cannot get small take longer.
+    fuzz.settings.shrink_time = Duration::from_millis(500);
     let (start, last_begun) = (Instant::now(), Mutex::new(0.0));
     let report = fuzz.run_on(&fault.backend(), &|_| {
         last_begun.lock().iter_mut().for_each(|at| **at = start.elapsed().as_secs_f64())

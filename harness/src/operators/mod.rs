@@ -97,7 +97,15 @@ pub trait Definition: Op {
     /// The form of the attributes, which coverage crosses with dtype and format; exactly one is met.
     fn forms(&self) -> Situations;
     fn situations(call: &Call<Self>) -> Situations;
+
+    /// Whether there are valid calls of this dtype in this one of the [`Definition::forms`].
+    fn has_form(_: DType, _form: &str) -> bool {
+        true
+    }
 }
+
+/// An error if the attributes cannot even be written down as the operator's type.
+type Typed = Result<Box<dyn AnyCall>, Error>;
 
 /// An operator, whichever it is.
 #[derive(Clone, Copy)]
@@ -108,7 +116,8 @@ pub struct Operator {
     pub fact_names: fn() -> Vec<String>,
     pub draw: fn(&mut Draw) -> (Value, Vec<Spec>),
     pub spoil: fn(&mut Draw, &mut Case) -> Option<&'static str>,
-    typed: fn(&Attrs, &[Spec], Option<&[Spec]>) -> Result<Box<dyn AnyCall>, Error>,
+    pub has_form: fn(DType, &str) -> bool,
+    typed: fn(&Attrs, &[Spec], Option<&[Spec]>) -> Typed,
 }
 
 impl Operator {
@@ -122,6 +131,7 @@ impl Operator {
             fact_names: Facts::names::<O>,
             draw: O::draw,
             spoil: O::spoil,
+            has_form: O::has_form,
             typed: typed::<O>,
         }
     }
@@ -137,11 +147,7 @@ impl fmt::Debug for Operator {
     }
 }
 
-fn typed<O: Definition>(
-    attrs: &Attrs,
-    inputs: &[Spec],
-    outputs: Option<&[Spec]>,
-) -> Result<Box<dyn AnyCall>, Error> {
+fn typed<O: Definition>(attrs: &Attrs, inputs: &[Spec], outputs: Option<&[Spec]>) -> Typed {
     if let Some(missing) =
         O::ATTRIBUTES.iter().find(|attribute| attribute.required && !attrs.contains_key(attribute.name))
     {
@@ -210,8 +216,7 @@ pub struct Request {
     given: Attrs,
     pub inputs: Vec<Spec>,
     pub outputs: Vec<Spec>,
-    /// An error if the attributes cannot even be written down as the operator's type.
-    pub call: Result<Box<dyn AnyCall>, Error>,
+    pub call: Typed,
     verdict: Result<(), Error>,
 }
 

@@ -134,6 +134,10 @@ impl Definition for Pool3d {
         ]
     }
 
+    fn has_form(dtype: DType, form: &str) -> bool {
+        dtype.is_float() || form != "l2"
+    }
+
     fn situations(call: &Call<Self>) -> Situations {
         let (op, outputs) = (&call.attrs, size(&call.outputs[0]));
         let padded = op.pad_before.iter().chain(&op.pad_after).any(|&pad| pad > 0);

@@ -44,7 +44,7 @@ pub fn record(counts: &mut Counts, case: &Case, verdict: &Verdict, about: &About
         {
             let exists = |form: &&str| {
                 (scope.formats.is_empty() || scope.formats.contains(&format))
-                    && (*form != "l2" || dtype.is_float())
+                    && (case.op.has_form)(dtype, form)
             };
             forms
                 .iter()

@@ -61,9 +61,9 @@ fn fold_window<S: Simd, F: Fold, const VECTORS: usize>(
         line,
         share,
         #[inline(always)]
-        |row, row_index| {
+        |row, row_index, is_new| {
             let mut index = S::u32s::splat(simd, row_index + start as u32);
-            for tap in 0..taps.min(block.new_taps) as isize {
+            for tap in 0..if is_new { taps.min(block.new_taps) as isize } else { 0 } {
                 for line in 0..(VECTORS * bytes).div_ceil(LINE) {
                     block.source.prefetch(row + along + tap * step + (line * LINE) as isize + AHEAD / 2);
                 }

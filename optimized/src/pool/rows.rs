@@ -6,6 +6,7 @@ use fearless_simd::prelude::*;
 use super::fold::{Counts, Fold, Max, Results, State, wins};
 use super::tiled::{Block, Line};
 use super::windows::Window;
+use crate::memory::AHEAD;
 use crate::parallel::LINE;
 use crate::simd::float::Float;
 use crate::simd::inlined;
@@ -136,7 +137,7 @@ fn fold_groups<S: Simd, F: Fold, const GROUPS: usize>(
         line,
         share,
         #[inline(always)]
-        |row, _| {
+        |row, _, _| {
             if block.source.holds(row + first, reach) {
                 for (tap, run) in
                     taps.clone().zip(block.source.runs(row + first, step, taps.len(), apart + 2 * bytes))
@@ -184,7 +185,7 @@ pub fn maxima<S: Simd, F: Float>(simd: S, block: &Block, mut results: Results, s
             let mut done = 0;
             macro_rules! columns {
                 ($vectors:literal) => {
-                    while done + $vectors <= vectors {
+                    for _ in 0..(vectors - done) / $vectors {
                         for state in
                             fold_columns::<S, F, $vectors>(simd, block, &mut line, $vectors * share, done)
                         {
@@ -224,13 +225,13 @@ fn fold_columns<S: Simd, F: Float, const VECTORS: usize>(
         line,
         share,
         #[inline(always)]
-        |row, index| {
+        |row, index, is_new| {
             let (at, index) = (row + (first * bytes) as isize, S::u32s::splat(simd, index));
             let step = inlined(
                 #[inline(always)]
                 |state, raw| Max::<F, true>::step(state, Max::<F, true>::term(simd, raw), index),
             );
-            for line in 0..if block.new_taps > 0 { (VECTORS * bytes).div_ceil(LINE) } else { 0 } {
+            for line in 0..if is_new { (VECTORS * bytes).div_ceil(LINE) } else { 0 } {
                 block.source.prefetch(at + (line * LINE) as isize + AHEAD);
             }
             if block.source.holds(at, VECTORS * bytes) {

@@ -42,7 +42,9 @@ pub struct Block<'a> {
     pub tap_indices: [u32; 3],
     /// The input that is new to each line, on average; 0 where prefetching whole planes would not help.
     line_bytes: usize,
-    /// Then a kernel prefetches along each row instead: this many taps of each window are new.
+    /// Then a kernel prefetches along each row instead: this many rows of each plane, and taps of each
+    /// row, are new to a window.
+    new_rows: usize,
     pub new_taps: usize,
 }
 
@@ -92,20 +94,21 @@ impl Block<'_> {
         }
     }
 
-    /// Calls `visit` with the offset and index at which each input row of `line` starts, in scan order.
+    /// Calls `visit` with the offset and index at which each input row of `line` starts, in scan order,
+    /// and with whether to prefetch along it.
     /// Each row also prefetches `share` bytes: in one burst they would stall the arithmetic.
     #[inline(always)]
-    pub fn for_each_row(&self, line: &mut Line, share: usize, mut visit: impl FnMut(isize, u32)) {
+    pub fn for_each_row(&self, line: &mut Line, share: usize, mut visit: impl FnMut(isize, u32, bool)) {
         let mut plane = (line.first, line.index);
         for _ in 0..line.rows[0] {
             let mut row = plane;
-            for _ in 0..line.rows[1] {
+            for left in (0..line.rows[1]).rev() {
                 line.due += share as isize;
                 while line.upcoming < line.due {
                     self.source.prefetch(line.upcoming);
                     line.upcoming += LINE as isize;
                 }
-                visit(row.0, row.1);
+                visit(row.0, row.1, left < self.new_rows);
                 row = (row.0 + self.tap_strides[1], row.1.wrapping_add(self.tap_indices[1]));
             }
             plane = (plane.0 + self.tap_strides[0], plane.1.wrapping_add(self.tap_indices[0]));
@@ -227,7 +230,8 @@ impl Tiled {
                 tap_strides: array::from_fn(|n| from[depth_at + n] * steps[n] as isize),
                 tap_indices: array::from_fn(|n| (index_strides[n] * steps[n]) as u32),
                 line_bytes,
-                new_taps: if tiling.packs || line_bytes > 0 { 0 } else { pooling.axes[2].advance(1) },
+                new_rows: if tiling.packs || line_bytes > 0 { 0 } else { pooling.axes[1].advance(1) },
+                new_taps: pooling.axes[2].advance(1),
             };
 
             let place = |n: usize| (outputs[n], offset(&tile.start, &strides[1 + n]), &strides[1 + n][..]);
@@ -263,7 +267,7 @@ impl Tiled {
             pooling.axes.iter().all(|axis| axis.usual_taps() * axis.output as f64 * 1.5 > axis.input as f64);
         let volume = depth.input * height.input * width.input * channels * pooling.size();
         // Planes that are fetched a whole window ahead must still be in the cache by then.
-        let stay_cached = (volume / depth.input) as f64 * depth.usual_taps() <= f64::from(256 << 10);
+        let stay_cached = (volume / depth.input) as f64 * depth.usual_taps() <= f64::from(640 << 10);
         if whole_rows && touches_all && stay_cached { volume / (depth.output * height.output) } else { 0 }
     }
 }

@@ -88,9 +88,9 @@ impl Float for F16 {
     const EMBEDDED_MINUS_INFINITY: u32 = 0xfc00 << 16;
 
     #[inline(always)]
-    fn widen<S: Simd>(simd: S, raw: S::u8s) -> S::f32s {
+    fn widen<S: Simd>(_simd: S, raw: S::u8s) -> S::f32s {
         #[cfg(target_arch = "x86_64")]
-        if let Some(wide) = f16c::widen(simd, raw) {
+        if let Some(wide) = f16c::widen(_simd, raw) {
             return wide;
         }
         let halves = spread::<S>(raw);
@@ -100,7 +100,6 @@ impl Float for F16 {
         let subnormal = (magnitude.cast_signed().to_float::<S::f32s>() * (1.0 / 16_777_216.0)).to_bits();
         let finite = magnitude.cast_signed().simd_lt(0x0400).select(subnormal, rebiased);
         let unsigned = magnitude.cast_signed().simd_lt(0x7c00).select(finite, rebiased | 0x7f80_0000);
-        let _ = simd;
         (unsigned | ((halves ^ magnitude) << 16)).bitcast()
     }
 
