@@ -8,6 +8,7 @@
 use std::marker::PhantomData;
 use std::slice;
 
+use arrayvec::ArrayVec;
 use opdiff_contract::{Spec, View, ViewMut};
 
 /// How far ahead of a sequential read to prefetch, in bytes. The processor's own prefetcher stops at each page.
@@ -137,6 +138,49 @@ fn read_edge(bytes: &[u8], start: isize) -> [u8; 64] {
             .copy_from_slice(&bytes[from as usize..to as usize]);
     }
     line
+}
+
+/// A fixed pattern of offsets, each with a label, whose bounds can be checked all at once.
+pub struct Stencil<T, const MOST: usize> {
+    points: ArrayVec<(isize, T), MOST>,
+    /// The least and the greatest offset, or zero.
+    reach: [isize; 2],
+}
+
+impl<T: Copy, const MOST: usize> Stencil<T, MOST> {
+    pub fn new() -> Self {
+        Self { points: ArrayVec::new(), reach: [0; 2] }
+    }
+
+    pub fn clear(&mut self) {
+        self.points.clear();
+        self.reach = [0; 2];
+    }
+
+    pub fn push(&mut self, offset: isize, label: T) {
+        self.points.push((offset, label));
+        self.reach = [self.reach[0].min(offset), self.reach[1].max(offset)];
+    }
+
+    /// The `len` bytes at each offset from `at`, with its label; `None` unless all are inside the extent.
+    #[inline(always)]
+    pub fn runs<'a>(
+        &self,
+        source: Source<'a>,
+        at: isize,
+        len: usize,
+    ) -> Option<impl Iterator<Item = (&'a [u8], T)>> {
+        let origin = source.0.lowest.wrapping_offset(source.0.origin + at);
+        (source.holds(at + self.reach[0], len) && source.holds(at + self.reach[1], len)).then_some(
+            self.points.iter().map(
+                // SAFETY: the run lies between two that are inside the extent.
+                #[inline(always)]
+                move |&(offset, label)| {
+                    (unsafe { slice::from_raw_parts(origin.wrapping_offset(offset), len) }, label)
+                },
+            ),
+        )
+    }
 }
 
 /// A tensor or buffer to write.

@@ -5,35 +5,83 @@ use fearless_simd::prelude::*;
 use super::fold::{Counts, Fold, Results, State, lanes_of};
 use super::tiled::{Block, Line};
 use super::windows::Window;
-use crate::memory::AHEAD;
+use crate::memory::{AHEAD, Stencil, prefetch};
 use crate::parallel::LINE;
 use crate::simd::lanes::{front, load};
 
 /// Vectors folded side by side, so that each step's latency is hidden.
 const UNROLL: usize = 4;
+/// The most taps of a window that is listed. Nested loops of two or three turns cost more than the
+/// arithmetic in them, and a list makes them one loop.
+const MOST_LISTED: usize = 256;
+
+#[derive(Clone, Copy)]
+struct Tap {
+    index: u32,
+    /// Whether no earlier window has read it, so that what follows it is worth prefetching.
+    is_new: bool,
+}
+
+/// The taps of a window of some shape, counted from its first.
+struct Listed {
+    shape: [usize; 3],
+    taps: Stencil<Tap, MOST_LISTED>,
+}
+
+impl Listed {
+    #[inline(never)]
+    fn reshape(&mut self, block: Block, shape: [usize; 3]) {
+        self.shape = shape;
+        self.taps.clear();
+        for d in 0..shape[0] {
+            for h in 0..shape[1] {
+                for w in 0..shape[2] {
+                    let offset = [d, h, w]
+                        .iter()
+                        .zip(block.tap_strides)
+                        .map(|(&at, stride)| at as isize * stride)
+                        .sum();
+                    let index =
+                        [d, h, w].iter().zip(block.tap_indices).map(|(&at, stride)| at as u32 * stride).sum();
+                    self.taps.push(
+                        offset,
+                        Tap {
+                            index,
+                            is_new: shape[1] - h <= block.new_taps[0] && shape[2] - w <= block.new_taps[1],
+                        },
+                    );
+                }
+            }
+        }
+    }
+}
 
 #[inline(always)]
 pub fn pool<S: Simd, F: Fold>(simd: S, fold: F, block: &Block, mut results: Results) {
     let (lanes, mut at) = (lanes_of::<S, F>(), 0);
-    let (whole, rest) = (block.channels / (UNROLL * lanes), block.channels % (UNROLL * lanes));
-    let share = block.share(block.windows[2].len() * (whole + rest.div_ceil(lanes)));
+    // A row has windows of a few shapes: mostly one inside, and others at its ends.
+    let mut lists = [(); 3].map(|()| Listed { shape: [0; 3], taps: Stencil::new() });
     block.for_each_line(
         #[inline(always)]
         |mut line| {
             for window in block.windows[2] {
-                let counts = Counts {
-                    taps: S::u32s::splat(simd, (line.taps() * window.taps) as u32),
-                    divisor: S::f32s::splat(simd, (line.counted * window.counted) as i32 as f32),
-                };
+                let (shape, taps) = ([line.rows[0], line.rows[1], window.taps], line.taps() * window.taps);
+                let list = &mut lists[window.taps % 3];
+                if list.shape != shape && taps <= MOST_LISTED {
+                    list.reshape(*block, shape);
+                }
+                let list = (taps <= MOST_LISTED).then_some(&*list);
+                let divisor = S::f32s::splat(simd, (line.counted * window.counted) as i32 as f32);
+                let counts = Counts { taps: S::u32s::splat(simd, taps as u32), divisor };
                 let mut channel = 0;
-                for _ in 0..whole {
-                    for state in fold_window::<S, F, UNROLL>(simd, block, &mut line, share, window, channel) {
+                while channel + UNROLL * lanes <= block.channels {
+                    for state in fold_window::<S, F, UNROLL>(simd, block, &mut line, window, list, channel) {
                         results.store(simd, fold, state, counts, at + channel);
                         channel += lanes;
                     }
                 }
                 while channel < block.channels {
-                    let [state] = fold_window::<S, F, 1>(simd, block, &mut line, share, window, channel);
+                    let [state] = fold_window::<S, F, 1>(simd, block, &mut line, window, list, channel);
                     results.store(simd, fold, state, counts, at + channel);
                     channel += lanes;
                 }
@@ -48,43 +96,75 @@ fn fold_window<S: Simd, F: Fold, const VECTORS: usize>(
     simd: S,
     block: &Block,
     line: &mut Line,
-    share: usize,
     window: &Window,
+    list: Option<&Listed>,
     channel: usize,
 ) -> [State<S>; VECTORS] {
-    let (bytes, start, taps) = (lanes_of::<S, F>() * F::SIZE, window.start, window.taps);
-    let along = start as isize * block.strides[3] + (channel * F::SIZE) as isize;
-    let (step, index_step) = (block.tap_strides[2], S::u32s::splat(simd, block.tap_indices[2]));
-    let first_index = S::u32s::splat(simd, line.index + start as u32);
-    let mut states = [State { value: F::identity(simd), index: first_index }; VECTORS];
-    block.for_each_row(
-        line,
-        share,
+    let bytes = lanes_of::<S, F>() * F::SIZE;
+    let along = window.start as isize * block.strides[3] + (channel * F::SIZE) as isize;
+    // Indices are counted from the window's first tap until the end.
+    let mut states = [State { value: F::identity(simd), index: S::u32s::splat(simd, 0) }; VECTORS];
+    let first_index = line.index;
+    if let Some(taps) = list.and_then(
         #[inline(always)]
-        |row, row_index, is_new| {
-            let mut index = S::u32s::splat(simd, row_index + start as u32);
-            for tap in 0..if is_new { taps.min(block.new_taps) as isize } else { 0 } {
-                for line in 0..(VECTORS * bytes).div_ceil(LINE) {
-                    block.source.prefetch(row + along + tap * step + (line * LINE) as isize + AHEAD / 2);
+        |list| list.taps.runs(block.source, line.first + along, VECTORS * bytes),
+    ) {
+        for (run, tap) in taps {
+            take::<S, F, VECTORS>(simd, &mut states, run, tap);
+        }
+    } else {
+        let (step, index_step) = (block.tap_strides[2], block.tap_indices[2]);
+        block.for_each_row(
+            line,
+            0,
+            #[inline(always)]
+            |row, row_index, _| {
+                for n in 0..window.taps {
+                    let (at, index) =
+                        (row + along + n as isize * step, row_index - first_index + n as u32 * index_step);
+                    if VECTORS == 1 {
+                        // The vector may run on past the last channel, and so past the tensor.
+                        states[0] = F::step(
+                            states[0],
+                            F::term(simd, load(simd, block.source, at, bytes)),
+                            S::u32s::splat(simd, index),
+                        );
+                    } else {
+                        take::<S, F, VECTORS>(
+                            simd,
+                            &mut states,
+                            block.source.run(at, VECTORS * bytes),
+                            Tap { index, is_new: true },
+                        );
+                    }
                 }
-            }
-            if VECTORS == 1 && block.channels - channel < lanes_of::<S, F>() {
-                // The vector runs on past the last channel, and so perhaps past the tensor.
-                for tap in 0..taps as isize {
-                    let raw = load(simd, block.source, row + along + tap * step, bytes);
-                    states[0] = F::step(states[0], F::term(simd, raw), index);
-                    index += index_step;
-                }
-                return;
-            }
-            for tap in block.source.runs(row + along, step, taps, VECTORS * bytes) {
-                for (vector, state) in states.iter_mut().enumerate() {
-                    *state =
-                        F::step(*state, F::term(simd, front(simd, &tap[vector * bytes..][..bytes])), index);
-                }
-                index += index_step;
-            }
-        },
-    );
+            },
+        );
+    }
+    for state in &mut states {
+        state.index += first_index + window.start as u32;
+    }
     states
+}
+
+#[inline(always)]
+fn take<S: Simd, F: Fold, const VECTORS: usize>(
+    simd: S,
+    states: &mut [State<S>; VECTORS],
+    run: &[u8],
+    tap: Tap,
+) {
+    let bytes = lanes_of::<S, F>() * F::SIZE;
+    if tap.is_new {
+        for line in 0..(VECTORS * bytes).div_ceil(LINE) {
+            prefetch(run.as_ptr().wrapping_add(line * LINE + AHEAD as usize / 2));
+        }
+    }
+    for (vector, state) in states.iter_mut().enumerate() {
+        *state = F::step(
+            *state,
+            F::term(simd, front(simd, &run[vector * bytes..][..bytes])),
+            S::u32s::splat(simd, tap.index),
+        );
+    }
 }

@@ -86,8 +86,18 @@ impl Results<'_> {
 
 /// Where a later tap replaces the best so far.
 #[inline(always)]
-pub fn wins<S: Simd>(later: S::f32s, best: S::f32s) -> S::mask32s {
+fn wins<S: Simd>(later: S::f32s, best: S::f32s) -> S::mask32s {
     later.simd_gt(best) | later.is_nan()
+}
+
+/// The better of two maxima that were not found in scan order, so that their indices must settle ties
+/// and NaNs. `other` counts only in the lanes of `valid`.
+#[inline(always)]
+pub fn merged<S: Simd>(own: State<S>, other: State<S>, valid: S::mask32s) -> State<S> {
+    let (best, x) = (S::f32s::from_bytes(own.value), S::f32s::from_bytes(other.value));
+    let is_later = other.index.simd_gt(own.index);
+    let replaces = valid & ((is_later & wins::<S>(x, best)) | !(is_later | wins::<S>(best, x)));
+    State { value: replaces.select(x, best).to_bytes(), index: replaces.select(other.index, own.index) }
 }
 
 #[derive(Clone, Copy, Default)]

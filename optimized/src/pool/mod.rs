@@ -3,6 +3,7 @@
 //! What goes into a vector's lanes depends on the shape, and [`route`] estimates which is cheapest:
 //! channels ([`channels`]), neighbouring outputs of a row ([`rows`]), or the taps of one long window
 //! ([`scan`]). The first two work on tiles ([`tiled`]), which are packed when the layout does not suit them.
+//! Global maxima of many small volumes have a path of their own ([`volumes`]).
 
 mod channels;
 mod fold;
@@ -11,6 +12,7 @@ mod rows;
 mod scan;
 mod scanner;
 mod tiled;
+mod volumes;
 mod windows;
 
 use std::array;
@@ -25,7 +27,7 @@ use crate::job::Job;
 use crate::memory::is_dense;
 use crate::tiles::byte_strides;
 
-pub const PATHS: &[&str] = &["channels", "channels-packed", "rows", "rows-packed", "scan"];
+pub const PATHS: &[&str] = &["channels", "channels-packed", "rows", "rows-packed", "scan", "volumes"];
 
 #[derive(Clone, Copy)]
 enum Reduction {

@@ -5,6 +5,7 @@ use opdiff_contract::DType;
 use super::fold::{CodeMax, CodeMean, Fold, Max, Mean};
 use super::scan::{self, Scan};
 use super::tiled::{CHANNELS_FIRST, CHANNELS_LAST, Kernel, Tiled, Tiling};
+use super::volumes::Volumes;
 use super::{C, D, N, Pooling, Reduction, W, channels, rows};
 use crate::job::Job;
 use crate::parallel::LINE;
@@ -18,6 +19,9 @@ pub fn plan(pooling: Pooling, config: Optimized) -> Box<dyn Job> {
     let taps: f64 = pooling.axes.iter().map(|axis| axis.usual_taps()).product();
     let threads = config
         .threads_for((outputs as f64 * (taps * pooling.size() as f64 + pooling.index_size as f64)) as usize);
+    if let Some(volumes) = Volumes::new(&pooling, config, threads) {
+        return Box::new(volumes);
+    }
     let router = Router { pooling: &pooling, config, threads, lanes: config.level.vector_bytes() / 4, taps };
     let cheapest =
         router.tilings().map(|tiling| (router.cost(&tiling), tiling)).min_by(|a, b| a.0.total_cmp(&b.0));

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use fearless_simd::prelude::*;
 
-use super::fold::{Counts, Fold, Max, Results, State, wins};
+use super::fold::{Counts, Fold, Max, Results, State, merged};
 use super::tiled::{Block, Line};
 use super::windows::Window;
 use crate::memory::AHEAD;
@@ -283,15 +283,13 @@ fn across_columns<S: Simd, F: Float>(
     );
     let (x, index) = column(group.first_tap);
     let inside = group.inside(simd, group.first_tap);
-    let mut best = inside.select(x, Max::<F, true>::identity(simd).bitcast());
-    let mut best_index = inside.select(index, S::u32s::splat(simd, u32::MAX));
+    let mut best = State {
+        value: inside.select(x, Max::<F, true>::identity(simd).bitcast()).to_bytes(),
+        index: inside.select(index, S::u32s::splat(simd, u32::MAX)),
+    };
     for tap in group.first_tap + 1..group.end_tap {
         let (x, index) = column(tap);
-        let is_later = index.simd_gt(best_index);
-        let replaces =
-            group.inside(simd, tap) & ((is_later & wins::<S>(x, best)) | !(is_later | wins::<S>(best, x)));
-        best = replaces.select(x, best);
-        best_index = replaces.select(index, best_index);
+        best = merged(best, State { value: x.to_bytes(), index }, group.inside(simd, tap));
     }
-    State { value: best.to_bytes(), index: best_index }
+    best
 }

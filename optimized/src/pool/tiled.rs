@@ -42,17 +42,15 @@ pub struct Block<'a> {
     pub tap_indices: [u32; 3],
     /// The input that is new to each line, on average; 0 where prefetching whole planes would not help.
     line_bytes: usize,
-    /// Then a kernel prefetches along each row instead: this many rows of each plane, and taps of each
-    /// row, are new to a window.
-    new_rows: usize,
-    pub new_taps: usize,
+    /// The rows of each plane, and the taps of each row, that are new to a window; none in a packed tile.
+    pub new_taps: [usize; 2],
 }
 
 /// The windows of one row of outputs, along D and H.
 pub struct Line {
-    first: isize,
+    pub first: isize,
     pub index: u32,
-    rows: [usize; 2],
+    pub rows: [usize; 2],
     pub counted: usize,
     /// How far the input of later lines has been prefetched, and how far it should be.
     upcoming: isize,
@@ -108,7 +106,7 @@ impl Block<'_> {
                     self.source.prefetch(line.upcoming);
                     line.upcoming += LINE as isize;
                 }
-                visit(row.0, row.1, left < self.new_rows);
+                visit(row.0, row.1, self.line_bytes == 0 && left < self.new_taps[0]);
                 row = (row.0 + self.tap_strides[1], row.1.wrapping_add(self.tap_indices[1]));
             }
             plane = (plane.0 + self.tap_strides[0], plane.1.wrapping_add(self.tap_indices[0]));
@@ -230,8 +228,7 @@ impl Tiled {
                 tap_strides: array::from_fn(|n| from[depth_at + n] * steps[n] as isize),
                 tap_indices: array::from_fn(|n| (index_strides[n] * steps[n]) as u32),
                 line_bytes,
-                new_rows: if tiling.packs || line_bytes > 0 { 0 } else { pooling.axes[1].advance(1) },
-                new_taps: pooling.axes[2].advance(1),
+                new_taps: [1, 2].map(|n| if tiling.packs { 0 } else { pooling.axes[n].advance(1) }),
             };
 
             let place = |n: usize| (outputs[n], offset(&tile.start, &strides[1 + n]), &strides[1 + n][..]);
@@ -267,7 +264,7 @@ impl Tiled {
             pooling.axes.iter().all(|axis| axis.usual_taps() * axis.output as f64 * 1.5 > axis.input as f64);
         let volume = depth.input * height.input * width.input * channels * pooling.size();
         // Planes that are fetched a whole window ahead must still be in the cache by then.
-        let stay_cached = (volume / depth.input) as f64 * depth.usual_taps() <= f64::from(640 << 10);
+        let stay_cached = (volume / depth.input) as f64 * depth.usual_taps() <= f64::from(256 << 10);
         if whole_rows && touches_all && stay_cached { volume / (depth.output * height.output) } else { 0 }
     }
 }

@@ -1,0 +1,132 @@
+//! The maximum of each of many small, contiguous volumes, as at the head of a network.
+//!
+//! Reducing one vector to a number is slow, and would cost more than the volume itself. So each volume
+//! is only folded to a vector, and a vector's worth of those are merged together, neighbouring lanes first.
+
+use std::ops::Range;
+
+use fearless_simd::prelude::*;
+
+use super::fold::{Counts, Fold, Max, Results, State, merged};
+use super::{C, D, N, Pooling, Reduction};
+use crate::job::Job;
+use crate::memory::{AHEAD, Sink, Source};
+use crate::parallel::{LINE, Team};
+use crate::simd::float::{BF16, F16, F32, Float};
+use crate::simd::lanes::{front, lanes};
+use crate::simd::{Level, dispatch, inlined};
+use crate::tiles::is_run;
+use crate::{DType, Optimized};
+
+pub struct Volumes {
+    pooling: Pooling,
+    level: Level,
+    /// The elements of a volume: at least a vector's.
+    len: usize,
+    team: Team,
+}
+
+impl Volumes {
+    pub fn new(pooling: &Pooling, config: Optimized, threads: usize) -> Option<Self> {
+        let (lens, lanes) = (pooling.axes.map(|axis| axis.input), config.level.vector_bytes() / 4);
+        let (len, [from, values, indices]) = (lens.iter().product(), pooling.strides);
+        let suits = matches!(pooling.reduction, Reduction::Max)
+            && pooling.axes.iter().all(|axis| axis.output == 1 && axis.window(0).taps == axis.input)
+            && (lanes..=2048).contains(&len)
+            && is_run(&lens, &from[D..], pooling.size())
+            && pooling.lens[N] == 1
+            && [values[C], indices[C]] == [pooling.size(), pooling.index_size].map(|size| size as isize);
+        suits.then(|| Self {
+            pooling: pooling.clone(),
+            level: config.level,
+            len,
+            team: Team::new(threads, pooling.lens[C].div_ceil(lanes), &[]),
+        })
+    }
+
+    #[inline(always)]
+    fn pool<S: Simd, F: Float>(&self, simd: S, input: Source, outputs: &[Sink], groups: Range<usize>) {
+        let (lanes, index_size) = (lanes::<S>(), self.pooling.index_size);
+        let volumes = groups.start * lanes..self.pooling.lens[C].min(groups.end * lanes);
+        let room = |n: usize, size: usize| {
+            outputs.get(n).map(|output| output.run((volumes.start * size) as isize, volumes.len() * size))
+        };
+        let mut results = Results {
+            values: room(0, F::SIZE).unwrap_or_default(),
+            indices: room(1, index_size).unwrap_or_default(),
+            index_size,
+        };
+        let unused = S::u32s::splat(simd, 0);
+        let mut states = [State::<S> { value: unused.to_bytes(), index: unused }; LINE / 4];
+        for first in volumes.clone().step_by(lanes) {
+            for (volume, state) in (first..volumes.end).zip(&mut states[..lanes]) {
+                *state = fold::<S, F>(simd, input, volume as isize * self.pooling.strides[0][C], self.len);
+            }
+            for round in 1..=lanes.ilog2() {
+                for n in 0..lanes >> round {
+                    let (a, b) = (states[2 * n], states[2 * n + 1]);
+                    let (values, indices) = (
+                        S::u32s::from_bytes(a.value).deinterleave(S::u32s::from_bytes(b.value)),
+                        a.index.deinterleave(b.index),
+                    );
+                    let [even, odd] = [
+                        State { value: values.0.to_bytes(), index: indices.0 },
+                        State { value: values.1.to_bytes(), index: indices.1 },
+                    ];
+                    states[n] = merged(even, odd, S::mask32s::splat(simd, true));
+                }
+            }
+            let counts = Counts { taps: unused, divisor: unused.bitcast() };
+            results.store(simd, Max::<F, true>::default(), states[0], counts, first - volumes.start);
+        }
+    }
+}
+
+/// The maximum of each lane of a volume. The last vector overlaps the one before.
+#[inline(always)]
+fn fold<S: Simd, F: Float>(simd: S, input: Source, first: isize, len: usize) -> State<S> {
+    let (lanes, volume) = (lanes::<S>(), input.run(first, len * F::SIZE));
+    let lane = S::u32s::from_fn(
+        simd,
+        #[inline(always)]
+        |lane| lane as u32,
+    );
+    let term = inlined(
+        #[inline(always)]
+        |vector: &[u8]| Max::<F, true>::term(simd, front(simd, vector)),
+    );
+    let (mut state, mut index) = (State { value: Max::<F, true>::identity(simd), index: lane }, lane);
+    for (n, vector) in volume.chunks_exact(lanes * F::SIZE).enumerate() {
+        input.prefetch(first + (n * lanes * F::SIZE) as isize + AHEAD);
+        state = Max::<F, true>::step(state, term(vector), index);
+        index += lanes as u32;
+    }
+    input.prefetch(first + volume.len() as isize + AHEAD - 1);
+    Max::<F, true>::step(
+        state,
+        term(&volume[(len - lanes) * F::SIZE..][..lanes * F::SIZE]),
+        lane + (len - lanes) as u32,
+    )
+}
+
+impl Job for Volumes {
+    fn run(&self, inputs: &[Source], outputs: &[Sink], workspace: &mut [u8]) {
+        self.team.run(workspace, &|groups, _| match self.pooling.dtype {
+            DType::F16 => {
+                dispatch!(self.level, simd => self.pool::<_, F16>(simd, inputs[0], outputs, groups))
+            }
+            DType::BF16 => {
+                dispatch!(self.level, simd => self.pool::<_, BF16>(simd, inputs[0], outputs, groups))
+            }
+            _ => dispatch!(self.level, simd => self.pool::<_, F32>(simd, inputs[0], outputs, groups)),
+        });
+    }
+
+    fn workspace_bytes(&self) -> usize {
+        0
+    }
+
+    fn path(&self) -> &'static str {
+        "volumes"
+    }
+}
