@@ -161,7 +161,7 @@ def carry_out(module: types.ModuleType, arrays: Arrays, order: Json, buffers: li
     function = getattr(module, order["op"], None)
     if function is None:
         raise NotImplementedError(f"no function {order['op']}")
-    if order["plan_only"] or order["incomplete"]:
+    if order["plan_only"] or order["incomplete"] or (order["invalid_outputs"] and not takes_out(function)):
         raise NotImplementedError("this invalid call cannot be put to a Python function")
     uploaded = [arrays.upload(buffer) for buffer in buffers]
     views = [arrays.view(own, slot) for own, slot in zip(uploaded, order["inputs"] + order["outputs"])]

@@ -1,7 +1,7 @@
 //! The maximum of a window, and pooling that reports where it was.
 
 use opdiff_contract::half::{bf16, f16};
-use opdiff_contract::{DType, Error, Operands};
+use opdiff_contract::{DType, Element, Error, Operands};
 
 use crate::float::Float;
 use crate::undefined;
@@ -25,29 +25,28 @@ pub fn pool_with_indices(operands: Operands, window: impl Fn(usize, i128) -> Tap
     }
 }
 
-fn pool<T: Float>(mut operands: Operands, window: impl Fn(usize, i128) -> Taps) -> Result<(), Error> {
+fn pool<T: Float>(operands: Operands, window: impl Fn(usize, i128) -> Taps) -> Result<(), Error> {
+    if operands.outputs[1].spec().dtype == DType::I32 {
+        pool_into::<T, _>(operands, window, |index| index as i32)
+    } else {
+        pool_into::<T, _>(operands, window, |index| index as i64)
+    }
+}
+
+fn pool_into<T: Float, Index: Element>(
+    mut operands: Operands,
+    window: impl Fn(usize, i128) -> Taps,
+    narrow: fn(usize) -> Index,
+) -> Result<(), Error> {
     let format = operands.inputs[0].spec().format;
     let input = ncdhw(operands.inputs[0].array::<T>()?, format);
-
-    let mut found = Vec::new();
-    for ((n, c, d, h, w), value) in ncdhw(operands.outputs[0].array::<T>()?, format).indexed_iter_mut() {
-        let (best, index) =
+    let (values, indices) = operands.outputs.split_at_mut(1);
+    let (mut values, indices) =
+        (ncdhw(values[0].array::<T>()?, format), ncdhw(indices[0].array::<Index>()?, format));
+    for (((n, c, d, h, w), value), index) in values.indexed_iter_mut().zip(indices) {
+        let best =
             maximum(scan(&input, n, c, [window(0, d as i128), window(1, h as i128), window(2, w as i128)]));
-        *value = best;
-        found.push(index);
-    }
-
-    let indices = &mut operands.outputs[1];
-    if indices.spec().dtype == DType::I32 {
-        ncdhw(indices.array::<i32>()?, format)
-            .iter_mut()
-            .zip(found)
-            .for_each(|(out, index)| *out = index as i32);
-    } else {
-        ncdhw(indices.array::<i64>()?, format)
-            .iter_mut()
-            .zip(found)
-            .for_each(|(out, index)| *out = index as i64);
+        (*value, *index) = (best.0, narrow(best.1));
     }
     Ok(())
 }

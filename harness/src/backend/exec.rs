@@ -64,7 +64,7 @@ impl Session for &Program {
         let could_start = !matches!(ending.status.and_then(|status| status.code()), Some(126 | 127));
         ensure!(
             could_start,
-            "backend {} cannot start; give the path of an executable file:{}",
+            "backend {} cannot start; give the path of an executable file, such as ./program:{}",
             self.about.name,
             ending.printed
         );

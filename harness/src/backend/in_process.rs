@@ -155,8 +155,7 @@ impl Session for InProcessSession<'_> {
     }
 
     fn run_in_turn(&mut self, variant: usize, jobs: &mut [Job]) -> Result<Outcome> {
-        Ok(self
-            .with_runner(variant, jobs, |jobs, run| jobs.iter_mut().fold(Outcome::done(), |_, job| run(job))))
+        Ok(self.with_runner(variant, jobs, |jobs, run| jobs.iter_mut().map(run).fold(Outcome::done(), worse)))
     }
 
     fn run_together(&mut self, variant: usize, jobs: &mut [Job]) -> Result<Outcome> {
@@ -164,11 +163,15 @@ impl Session for InProcessSession<'_> {
             let start = &Barrier::new(jobs.len());
             let (last, others) = jobs.split_last_mut().expect("a case has its own call");
             thread::scope(|scope| {
-                for job in others {
-                    scope.spawn(move || (start.wait(), run(job)));
-                }
+                let others: Vec<_> =
+                    others.iter_mut().map(|job| scope.spawn(move || (start.wait(), run(job)).1)).collect();
                 start.wait();
-                run(last)
+                let own = run(last);
+                others
+                    .into_iter()
+                    .flat_map(thread::ScopedJoinHandle::join)
+                    .chain([own])
+                    .fold(Outcome::done(), worse)
             })
         }))
     }
@@ -176,6 +179,11 @@ impl Session for InProcessSession<'_> {
     fn reset(&mut self) {
         self.variants.clear();
     }
+}
+
+/// The later outcome, unless the earlier call failed outright.
+fn worse(earlier: Outcome, later: Outcome) -> Outcome {
+    if matches!(earlier, Outcome::Fault(..)) { earlier } else { later }
 }
 
 impl Job<'_> {

@@ -62,8 +62,8 @@ impl Buffer {
     }
 
     /// An output whose every byte is wrong, given the right values.
-    pub fn poisoned(right: &Tensor) -> Self {
-        let wrong = right.bytes().iter().map(|byte| byte ^ POISON).collect();
+    pub fn poisoned(right: &Tensor, poison: u8) -> Self {
+        let wrong = right.bytes().iter().map(|byte| byte ^ poison).collect();
         Self::output(&Tensor { offset: right.offset, ..Tensor::new(right.spec.clone(), wrong) })
     }
 

@@ -66,12 +66,12 @@ pub trait Session {
         self.run_in_turn(variant, jobs)
     }
 
-    /// Gives the outcome of the last call, or of the first that takes the kernel down.
+    /// Gives the outcome of the last call, or of the first that fails outright.
     fn run_in_turn(&mut self, variant: usize, jobs: &mut [Job]) -> Result<Outcome> {
         let mut outcome = Outcome::done();
         for job in jobs {
             outcome = self.run(variant, job)?;
-            if matches!(outcome, Outcome::Fault(Kind::Crash | Kind::Hang, _)) {
+            if matches!(outcome, Outcome::Fault(..)) {
                 break;
             }
         }

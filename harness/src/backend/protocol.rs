@@ -83,6 +83,8 @@ pub struct Order {
     pub plan_only: bool,
     /// Whether an input, an output or a required attribute is missing.
     pub incomplete: bool,
+    /// Whether it is the supplied outputs that break a rule.
+    pub invalid_outputs: bool,
     pub time: Option<Timing>,
 }
 

@@ -12,7 +12,7 @@ use super::process::Process;
 use super::protocol::{Answer, Hello, MAGIC, Order, Reply, Side, Slot, VERSION, receive, send};
 use super::{About, Backend, Job, Outcome, Region, Session};
 use crate::check::{Allowance, Kind};
-use crate::operators::Operator;
+use crate::operators::{Operator, Request};
 use crate::{limits, names, run};
 
 /// How long a worker may take to start, if `--timeout` is shorter. Importing PyTorch is slow.
@@ -122,6 +122,10 @@ impl Connection {
                 job.request.valid(),
                 Err(Error::Refused { status: Status::ParamNullptr, .. })
             ),
+            invalid_outputs: job.request.valid().is_err()
+                && Request::new(job.request.op, &job.request.attrs(), job.request.inputs.clone(), None)
+                    .valid()
+                    .is_ok(),
             time: job.timing,
             variant,
             guard,

@@ -134,6 +134,7 @@ pub fn case(json: &Json, folder: &Path) -> Result<Case> {
         case.breaks.is_none() || case.expect_error.is_some(),
         "breaks: only a case with `expect_error` breaks a rule"
     );
+    ensure!(case.expect.as_ref().is_none_or(|expect| !expect.is_empty()), "expect: the list is empty");
     let has_values = case.inputs.iter().all(|input| input.data.is_some() || input.spec.is_empty());
     ensure!(
         case.expect.is_none() || has_values,

@@ -122,6 +122,15 @@ impl Evidence {
                 verdict(has(Allowance::Ties) && self.pointed_at().filter(ties).any(stands_for))
             }
             Arithmetic::Move => Judgement::Wrong,
+            // One factor is not multiplied at all.
+            Arithmetic::Product if rounds && dtype.part().is_float() && self.terms.len() == 1 => {
+                let values = |bits| scalar::parts(dtype, bits).map(|part| scalar::real(dtype.part(), part));
+                verdict(
+                    values(self.expected.value)
+                        .zip(values(self.actual.value))
+                        .all(|(a, b)| a == b || a.is_nan() && b.is_nan()),
+                )
+            }
             _ if rounds && dtype.part().is_float() => self
                 .is_within_bound(has(Allowance::NarrowAccumulator), has(Allowance::FlushSubnormals))
                 .map_or(Judgement::Unchecked, verdict),

@@ -7,13 +7,13 @@ use crate::scalar::{self, Bits, Class, Float};
 
 #[derive(Debug)]
 pub enum Bound {
-    /// Any NaN.
+    /// Any NaN, in both parts of a complex number.
     Nan,
     /// Whatever a number between these two rounds to.
     Between(f64, f64),
     /// A complex number within this distance of this one.
     Disc([Wide; 2], f64),
-    /// Some order could overflow or underflow, so nothing can be said.
+    /// Some order could overflow, underflow or lose every digit, so nothing can be said.
     None,
 }
 
@@ -44,7 +44,9 @@ impl Accumulator {
     fn holds_products(self, sizes: impl Iterator<Item = f64> + Clone, error: f64, room: f64) -> bool {
         let largest: f64 = sizes.clone().filter(|&size| size > 1.0).product();
         let smallest: f64 = sizes.filter(|&size| 0.0 < size && size < 1.0).product();
-        largest * (1.0 + error) <= self.greatest && smallest * (1.0 - error) >= self.least_normal * room
+        error < 1.0
+            && largest * (1.0 + error) <= self.greatest
+            && smallest * (1.0 - error) >= self.least_normal * room
     }
 }
 
@@ -69,7 +71,7 @@ pub fn mean(terms: &[f64], divisor: f64, squares: bool, accumulator: Accumulator
         _ if forced.is_infinite() && !(can_overflow && finite.clone().any(opposes)) => {
             return Bound::Between(forced, forced);
         }
-        _ if can_overflow => return Bound::None,
+        _ if can_overflow || error >= 1.0 => return Bound::None,
         _ => {}
     }
     let exact = finite.fold(Wide::from(0.0), |sum, term| sum + Wide::from(term)).rounded() / divisor;
@@ -140,7 +142,7 @@ impl Bound {
     /// any subnormal.
     pub fn contains(&self, dtype: DType, bits: Bits, flushes: bool) -> Option<bool> {
         match *self {
-            Self::Nan => Some(Class::Nan.is_in(dtype, bits)),
+            Self::Nan => Some(scalar::parts(dtype, bits).all(|part| Class::Nan.is_in(dtype.part(), part))),
             Self::Between(low, high) => {
                 let ends = [low, high].map(|end| scalar::nearest(dtype, end));
                 let within = |[low, high]: [Bits; 2]| {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::allow::{Answer, Evidence, Judgement};
 use super::failure::{Difference, Failure, Kind, Shown, Symptom};
 use super::{Allowance, reference_outputs};
-use crate::backend::memory::{POISON, surrounding};
+use crate::backend::memory::surrounding;
 use crate::case::{Case, Tensor, unravel};
 use crate::operators::{AnyCall, Arithmetic};
 use crate::scalar::{self, Bits, Class, Float};
@@ -21,6 +21,8 @@ pub struct Comparison<'a> {
     pub call: &'a dyn AnyCall,
     pub expected: &'a [Tensor],
     pub actual: &'a [Tensor],
+    /// What the expected bytes were flipped by before the run; none for a recorded answer.
+    poison: Option<u8>,
     /// The reference's outputs for inputs whose subnormals are zero, once they are needed.
     on_flushed: OnceCell<Option<Vec<Tensor>>>,
 }
@@ -33,8 +35,14 @@ fn answer(outputs: &[Tensor], flat: usize) -> Answer {
 }
 
 impl<'a> Comparison<'a> {
-    pub fn new(case: &'a Case, call: &'a dyn AnyCall, expected: &'a [Tensor], actual: &'a [Tensor]) -> Self {
-        Self { case, call, expected, actual, on_flushed: OnceCell::new() }
+    pub fn new(
+        case: &'a Case,
+        call: &'a dyn AnyCall,
+        expected: &'a [Tensor],
+        actual: &'a [Tensor],
+        poison: Option<u8>,
+    ) -> Self {
+        Self { case, call, expected, actual, poison, on_flushed: OnceCell::new() }
     }
 
     /// The number of unchecked elements, or the first wrong element that `is_known` does not excuse.
@@ -47,13 +55,16 @@ impl<'a> Comparison<'a> {
         for flat in (0..self.expected[0].spec.len()).filter(|&flat| self.differs(flat)) {
             let evidence = self.evidence(flat);
             let judgement = self.judge(&evidence, flat, allow);
-            // Poison that a wide bound happens to cover says nothing either way.
-            if judgement == Judgement::Unchecked
-                || judgement == Judgement::Lawful
-                    && self.unwritten(flat).is_some_and(|(_, left)| left == evidence.dtype.size())
-            {
-                unchecked += 1;
-            } else if judgement == Judgement::Wrong {
+            let is_poison = self.unwritten(flat).is_some_and(|(_, left)| left == evidence.dtype.size());
+            // Poison that a wide bound happens to cover says nothing either way. Without a bound, any value
+            // but poison is left alone.
+            let judgement = match judgement {
+                Judgement::Lawful if is_poison => Judgement::Unchecked,
+                Judgement::Unchecked if is_poison => Judgement::Wrong,
+                other => other,
+            };
+            unchecked += u64::from(judgement == Judgement::Unchecked);
+            if judgement == Judgement::Wrong {
                 let (mut failure, would_pass_with) = self.classify(&evidence, flat, allow);
                 if !is_known(&failure, &evidence) {
                     failure.difference = Some(self.describe(&evidence, flat, would_pass_with));
@@ -103,7 +114,7 @@ impl<'a> Comparison<'a> {
         self.expected.iter().zip(self.actual).enumerate().find_map(|(output, (expected, actual))| {
             let (size, changed) =
                 (expected.dtype().size(), (expected.get(flat) ^ actual.get(flat)).to_le_bytes());
-            let left = changed[..size].iter().rev().take_while(|&&byte| byte == POISON).count();
+            let left = changed[..size].iter().rev().take_while(|&&byte| Some(byte) == self.poison).count();
             (left == size || left >= 4).then_some((output, left))
         })
     }

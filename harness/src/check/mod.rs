@@ -23,7 +23,7 @@ pub use trial::{check_size, gather, reference_outputs};
 use self::compare::Comparison;
 use self::trial::Trial;
 use crate::backend::folder::Dumps;
-use crate::backend::memory::{Buffer, job};
+use crate::backend::memory::{Buffer, POISON, job};
 use crate::backend::{About, Backend, Job, Outcome, Session};
 use crate::case::{Case, Tensor};
 use crate::operators::AnyCall;
@@ -67,13 +67,27 @@ impl<'a> Checker<'a> {
 
     /// Checks every variant of the backend, or `only` one. The inputs of a valid case must have values.
     pub fn check(&mut self, case: &Case, only: Option<usize>) -> Result<Verdict> {
+        let verdict = self.check_with(case, only, POISON)?;
+        if verdict.failure.as_ref().is_none_or(|failure| failure.kind != Kind::Unwritten) {
+            return Ok(verdict);
+        }
+        // A narrow element can be written with the poison's bits by chance, but not with those of two poisons.
+        let again = self.check_with(case, only, !POISON)?;
+        Ok(if again.failure.is_some() || again.unchecked > 0 || !again.known.is_empty() {
+            again
+        } else {
+            verdict
+        })
+    }
+
+    fn check_with(&mut self, case: &Case, only: Option<usize>, poison: u8) -> Result<Verdict> {
         let request = case.request();
         let admitted = case.admit(&request);
         if let Some(message) = disagreement(case, &admitted) {
             return Ok(Verdict { failure: Some(Failure::new(Kind::Rules, message)), ..Verdict::default() });
         }
         let trial = match request.valid().ok().filter(|_| admitted.is_ok()) {
-            Some(call) => match Trial::valid(case, &request, call)? {
+            Some(call) => match Trial::valid(case, &request, call, poison)? {
                 Ok(trial) => trial,
                 Err(failure) => return Ok(Verdict { failure: Some(*failure), ..Verdict::default() }),
             },
@@ -141,6 +155,7 @@ impl<'a> Checker<'a> {
             verdict.known.extend(entry);
             entry.is_some()
         };
+        let all_values = || case.inputs.iter().flat_map(Tensor::elements).collect();
         let inputs = request.inputs.len().min(buffers.len());
         let failure = match (outcome, &trial.answer) {
             (Outcome::Unsupported(reason), _) => {
@@ -171,27 +186,28 @@ impl<'a> Checker<'a> {
             }
             (Outcome::Done { path, .. }, Some(answer)) => {
                 verdict.paths.extend(path.map(|path| (variant, path)));
-                let mut stray = changed_input(&buffers[..inputs], &trial.before);
-                if stray.is_none()
-                    && buffers[inputs..]
-                        .iter()
-                        .zip(&answer.laid_out)
-                        .any(|(actual, right)| actual.first_difference(right).is_some())
-                {
-                    let actual = gather(request, buffers);
-                    stray = stray_write(&buffers[inputs..], &answer.outputs, &actual);
-                    if stray.is_none() {
-                        let comparison = Comparison::new(case, answer.call, &answer.outputs, &actual);
-                        let unchecked = comparison.run(&self.allow, |failure, evidence| {
-                            is_known(failure, &|| evidence.terms.iter().map(|term| term.0).collect())
-                        })?;
-                        verdict.unchecked = verdict.unchecked.max(unchecked);
-                    }
+                let is_right = buffers[inputs..]
+                    .iter()
+                    .zip(&answer.laid_out)
+                    .all(|(actual, right)| actual.first_difference(right).is_none());
+                let actual = if is_right { Vec::new() } else { gather(request, buffers) };
+                let mut strays = changed_input(&buffers[..inputs], &trial.before)
+                    .into_iter()
+                    .chain(stray_write(&buffers[inputs..], &answer.outputs, &actual));
+                if let Some(stray) = strays.find(|stray| !is_known(stray, &all_values)) {
+                    return Err(Box::new(stray));
                 }
-                stray
+                if !is_right {
+                    let comparison =
+                        Comparison::new(case, answer.call, &answer.outputs, &actual, Some(answer.poison));
+                    let unchecked = comparison.run(&self.allow, |failure, evidence| {
+                        is_known(failure, &|| evidence.terms.iter().map(|term| term.0).collect())
+                    })?;
+                    verdict.unchecked = verdict.unchecked.max(unchecked);
+                }
+                None
             }
         };
-        let all_values = || case.inputs.iter().flat_map(Tensor::elements).collect();
         failure
             .filter(|failure| !is_known(failure, &all_values))
             .map_or(Ok(()), |failure| Err(Box::new(failure)))
@@ -237,11 +253,11 @@ fn changed_input(after: &[Buffer], before: &[Buffer]) -> Option<Failure> {
     })
 }
 
-/// Finds a write to anything but the outputs' own elements.
+/// Finds a write to anything but the elements of the `actual` outputs.
 fn stray_write(after: &[Buffer], placed: &[Tensor], actual: &[Tensor]) -> Option<Failure> {
-    after.iter().enumerate().find_map(|(n, after)| {
+    after.iter().zip(actual).enumerate().find_map(|(n, (after, actual))| {
         let at = after
-            .first_difference(&Buffer::output(&Tensor { offset: placed[n].offset, ..actual[n].clone() }))?;
+            .first_difference(&Buffer::output(&Tensor { offset: placed[n].offset, ..actual.clone() }))?;
         Some(Failure::new(
             Kind::StrayWrite,
             format!("wrote {} output {n}", whereabouts(at, after, "in a gap of")),

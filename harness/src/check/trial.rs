@@ -78,6 +78,8 @@ pub struct RightAnswer<'a> {
     pub call: &'a dyn AnyCall,
     pub outputs: Vec<Tensor>,
     pub laid_out: Vec<Buffer>,
+    /// The bits that are flipped in each byte of it before the run.
+    pub poison: u8,
 }
 
 impl<'a> Trial<'a> {
@@ -85,6 +87,7 @@ impl<'a> Trial<'a> {
         case: &'a Case,
         request: &'a Request,
         call: &'a dyn AnyCall,
+        poison: u8,
     ) -> Result<Result<Self, Box<Failure>>> {
         let (right, mut unchecked) = (reference_outputs(case)?, 0);
         if let Some(recorded) = &case.expect {
@@ -101,7 +104,7 @@ impl<'a> Trial<'a> {
                 );
                 return Ok(Err(Box::new(Failure::new(Kind::Recorded, message))));
             }
-            match Comparison::new(case, call, &right, recorded).run(&case.allow, |_, _| false) {
+            match Comparison::new(case, call, &right, recorded, None).run(&case.allow, |_, _| false) {
                 Ok(elements) => unchecked = elements,
                 Err(failure) => {
                     let message = format!(
@@ -135,11 +138,12 @@ impl<'a> Trial<'a> {
                 .inputs
                 .iter()
                 .map(Buffer::input)
-                .chain(outputs.iter().map(Buffer::poisoned))
+                .chain(outputs.iter().map(|right| Buffer::poisoned(right, poison)))
                 .collect(),
             earlier,
             unchecked,
             answer: Some(RightAnswer {
+                poison,
                 call,
                 laid_out: outputs.iter().map(Buffer::output).collect(),
                 outputs,

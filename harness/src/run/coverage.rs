@@ -8,7 +8,7 @@ use crate::backend::About;
 use crate::case::layout::Layout;
 use crate::case::{Case, unravel};
 use crate::check::Verdict;
-use crate::generate::Scope;
+use crate::generate::{Layouts, Scope, Values};
 use crate::operators::{AnyCall, Arithmetic, Situations};
 use crate::scalar::{self, Class};
 
@@ -83,6 +83,18 @@ pub fn record(counts: &mut Counts, case: &Case, verdict: &Verdict, about: &About
         .chain(in_windows(case, call))
     {
         count(counts, name, is_met);
+    }
+}
+
+/// Whether the limits of the run make a situation impossible, so that missing it is no news.
+pub fn is_ruled_out(name: &str, scope: &Scope) -> bool {
+    let has_floats = scope.dtypes.is_empty() || scope.dtypes.iter().any(|dtype| dtype.part().is_float());
+    match name {
+        "a NaN" => !has_floats || scope.values != Values::All,
+        "an infinity" | "nothing above -inf" => !has_floats || scope.values == Values::Finite,
+        "a subnormal" => !has_floats,
+        "a strided output" | "gaps between elements" => scope.layouts == Layouts::Packed,
+        _ => scope.layouts != Layouts::Any && Layout::packed(0).traits().iter().any(|each| each.0 == name),
     }
 }
 

@@ -134,6 +134,11 @@ impl Fuzz {
     pub(crate) fn operators(&self, about: &About) -> Result<Vec<Operator>> {
         let has_calls = |op: &Operator| !self.scope.dtypes_of(*op).is_empty();
         if let Some(op) = self.ops.iter().find(|op| !has_calls(op)) {
+            ensure!(
+                self.scope.profile.as_ref().is_none_or(|profile| !profile.rows(op.name).is_empty()),
+                "the profile accepts no call of {}",
+                op.name
+            );
             anyhow::bail!(
                 "the profile and dtypes leave no call of {}, which takes {}",
                 op.name,
@@ -219,6 +224,9 @@ impl Fuzz {
         (report.command, report.seed, report.seconds) =
             ("fuzz".into(), self.seed, start.elapsed().as_secs_f64());
         report.shards.extend(self.shard);
+        report.coverage.values_mut().for_each(|counts| {
+            counts.retain(|name, count| *count > 0 || !super::coverage::is_ruled_out(name, &scope))
+        });
         report.limits = limits(&scope);
         report.never_supported = self.never_supported(&report, about);
         conclude(&mut report, &self.settings);

@@ -190,7 +190,7 @@ pub(super) fn prepare(case: &mut Case, seed: u64) -> Result<()> {
 /// Saves the findings if asked to, and gives each the command that repeats it.
 pub fn conclude(report: &mut Report, settings: &Settings) {
     let mut flags = settings.repeat_flags.clone();
-    if !report.backend.is_empty() {
+    if !["", "optimized"].contains(&report.backend.as_str()) {
         flags.insert(0, format!("--backend {}", quoted(&report.backend)));
     }
     for finding in &mut report.findings {

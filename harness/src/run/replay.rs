@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::inspector::{Inspector, Seen, conclude, prepare, unless_interrupted};
 use super::{Settings, is_interrupted};
@@ -25,9 +25,16 @@ impl Replay {
         let (start, scope, seen) = (Instant::now(), Scope::default(), Seen::default());
         let mut inspector = Inspector::new(backend, &self.settings, &scope, &seen, self.shrink);
         inspector.revisit_known().or_else(unless_interrupted)?;
+        let (mut has_dumps, mut has_runs) = (false, false);
         for found in read::all(paths).take_while(|_| !is_interrupted()) {
             let checked = found.and_then(|Found { origin, mut case }| {
                 case.name = Some(case.name.map_or(origin.clone(), |name| format!("{origin} ({name})")));
+                let is_usual = ["", "optimized"].contains(&backend.about().name.as_str());
+                ensure!(
+                    case.dumps.is_none() || is_usual,
+                    "{origin}: dumps: these are judged in place of a backend, so leave out --backend"
+                );
+                *if case.dumps.is_some() { &mut has_dumps } else { &mut has_runs } = true;
                 prepare(&mut case, self.seed).and_then(|()| inspector.inspect(case)).context(origin)
             });
             inspector
@@ -42,6 +49,15 @@ impl Replay {
             ..inspector.report
         };
         conclude(&mut report, &self.settings);
+        if has_dumps && !has_runs {
+            report = Report {
+                backend: "dumped outputs".into(),
+                backend_version: None,
+                variants: Vec::new(),
+                memory_checks: Vec::new(),
+                ..report
+            };
+        }
         Ok(report)
     }
 }

@@ -86,7 +86,11 @@ fn means_pass_up_to_the_bound_and_no_further() {
         "pool3d",
         attrs,
         &["narrow-accumulator"],
-        &[("f16", ones.clone(), json!("0x3c03"), "passes"), ("f16", ones.clone(), json!("0x3c04"), "fails")],
+        &[
+            ("f16", ones.clone(), json!("0x3c03"), "passes"),
+            ("f16", ones.clone(), json!("0x3c04"), "fails"),
+            ("bf16", json!(vec![1; 512]), json!(0.5), "unchecked"),
+        ],
     );
     // Seven roundings are halved by the root, which adds one.
     let rows = [
@@ -121,6 +125,9 @@ fn products_pass_up_to_the_bound_and_no_further() {
             ("f32", json!([1e-30, 1e-30, 1e30]), json!(1e-30), "unchecked"),
             ("f32", json!([1e30, 1e30, 0]), json!(0), "unchecked"),
             ("i32", threes, json!(82), "fails"),
+            ("f32", json!([1e-40]), json!(5), "fails"),
+            ("c64", json!([["inf", 2]]), json!([7, 7]), "fails"),
+            ("c64", json!([["nan", 2], [1, 1]]), json!([7, "nan"]), "fails"),
             // |5i| * sqrt(5) * 2^-24 is 6.7e-7.
             ("c64", json!([[2, 1], [1, 2]]), json!([6e-7, 5]), "passes"),
             ("c64", json!([[2, 1], [1, 2]]), json!([7e-7, 5]), "fails"),

@@ -81,7 +81,7 @@ fn limits_narrow_the_draw() {
     };
     let met = |counts: &Value| {
         ["gaps between elements", "negative strides", "permuted strides", "a NaN", "an infinity"]
-            .map(|name| counts[name] != 0)
+            .map(|name| counts[name].as_u64() > Some(0))
     };
     assert_eq!(met(&coverage("")), [true; 5]);
     assert_eq!(met(&coverage("--layout pitched --values no-nan")), [true, false, false, false, true]);

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use opdiff::ops::{AdaptiveMaxPool3d, LessEqual};
+use opdiff::ops::{AdaptiveMaxPool3d, LessEqual, ReduceProd, ReplicationPad};
 use opdiff::{DType, Error, Fuzz, Kernel, Kernels, Layouts, Operands, Reference};
 
 use crate::PACKAGE;
@@ -60,6 +60,37 @@ fn a_write_past_the_output_is_caught_and_shrunk() {
     let [finding] = report.findings() else { panic!("{report}") };
     assert_eq!(finding.kind(), "stray-write");
     assert!(finding.input_elements() <= 8 && finding.message().contains("past the end"), "{finding}");
+}
+
+#[test]
+fn an_element_without_a_bound_must_still_be_written() {
+    let skips_infinities = |op: &ReduceProd, mut operands: Operands| {
+        let before = operands.outputs[0].array::<f32>()?.to_owned();
+        right(op, &mut operands)?;
+        let overflows = operands.inputs[0].array::<f32>()?.iter().all(|factor| factor.is_finite());
+        operands.outputs[0].array::<f32>()?.zip_mut_with(&before, |out, &old| {
+            if overflows && out.is_infinite() {
+                *out = old
+            }
+        });
+        Ok(())
+    };
+    let report = Fuzz::new()
+        .dtypes([DType::F32])
+        .allow(opdiff::Allowance::Rounding)
+        .run(&Kernels::new().with(skips_infinities))
+        .unwrap();
+    assert_eq!(report.findings().iter().map(|finding| finding.kind()).collect::<Vec<_>>(), ["unwritten"]);
+}
+
+#[test]
+fn a_wrong_value_that_looks_like_poison_is_a_wrong_value() {
+    let kernel = |op: &ReplicationPad, mut operands: Operands| {
+        right(op, &mut operands)?;
+        operands.outputs[0].array::<u8>().map(|mut out| out.mapv_inplace(|byte| byte ^ 0xa5))
+    };
+    let report = Fuzz::new().cases(20).dtypes([DType::U8]).run(&Kernels::new().with(kernel)).unwrap();
+    assert_eq!(report.findings().iter().map(|finding| finding.kind()).collect::<Vec<_>>(), ["value"]);
 }
 
 #[test]

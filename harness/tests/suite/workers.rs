@@ -137,7 +137,9 @@ fn programs_on_files_are_checked_live_and_in_bulk() {
     folder
         .sh("for each in cases/*; do cp $each/expected0.bin $each/output0.bin; done; opdiff replay cases")
         .exits(0)
-        .says("60 checked");
+        .says("60 checked")
+        .says("dumped outputs");
+    folder.sh("opdiff replay cases --backend exec:./wrong").exits(2).says("leave out --backend");
     folder
         .sh("echo >> cases/000003-reduce_prod/output0.bin; opdiff replay cases")
         .exits(1)
