@@ -173,9 +173,9 @@ impl<T: Copy, const MOST: usize> Stencil<T, MOST> {
         let origin = source.0.lowest.wrapping_offset(source.0.origin + at);
         (source.holds(at + self.reach[0], len) && source.holds(at + self.reach[1], len)).then_some(
             self.points.iter().map(
-                // SAFETY: the run lies between two that are inside the extent.
                 #[inline(always)]
                 move |&(offset, label)| {
+                    // SAFETY: the run lies between two that are inside the extent.
                     (unsafe { slice::from_raw_parts(origin.wrapping_offset(offset), len) }, label)
                 },
             ),

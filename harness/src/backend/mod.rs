@@ -22,7 +22,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use anyhow::Result;
-pub use in_process::{InProcess, Kernels};
+#[cfg(feature = "cli")]
+pub use in_process::InProcess;
+pub use in_process::Kernels;
 use opdiff_contract::{DType, Error, Status};
 
 use self::timing::Timing;
