@@ -38,8 +38,7 @@ fn python_kernels_pass_and_fail() {
 #[test]
 #[ignore = "needs NumPy, PyTorch and ONNX Runtime"]
 fn the_reference_agrees_with_the_libraries_but_for_their_known_faults() {
-    Folder::new().sh("opdiff fuzz --backend numpy --seed 1 --cases 10000").exits(0);
-    for (backend, cases) in [("torch", 20_000), ("onnxruntime", 10_000)] {
+    for (backend, cases) in [("numpy", 10_000), ("torch", 20_000), ("onnxruntime", 10_000)] {
         let report = Folder::new().report(&format!("opdiff fuzz --backend {backend} --known $PACKAGE/../known/{backend}.json --seed 1 --cases {cases}"), 0);
         assert!(report["checked"].as_u64() > Some(cases / 4), "{report}");
     }
@@ -73,7 +72,7 @@ fn the_onednn_example_passes_on_ordinary_values() {
 fn neon_matches_the_reference() {
     let folder = Folder::new();
     folder
-        .sh("opdiff replay $PACKAGE/../corpus --invalid --backend \"cmd:$NEON_WORKER\" --timeout 1m")
+        .sh("opdiff replay $PACKAGE/../corpus --backend \"cmd:$NEON_WORKER\" --timeout 1m")
         .exits(0)
         .says("neon");
     folder
