@@ -45,7 +45,7 @@ fn a_failed_write_leaves_the_old_file() {
     let folder = Folder::new();
     folder
         .write("r.json", "old")
-        .sh("trap '' XFSZ; ulimit -f 1; opdiff fuzz --cases 60 --json r.json")
+        .sh("trap '' XFSZ; ulimit -f 1; opdiff fuzz --seed 1 --cases 60 --json r.json")
         .exits(2)
         .says("cannot write r.json");
     assert_eq!((folder.text("r.json").as_str(), folder.path("").read_dir().unwrap().count()), ("old", 1));
@@ -54,7 +54,7 @@ fn a_failed_write_leaves_the_old_file() {
 #[test]
 fn fuzz_writes_nothing_unless_asked_and_must_check_something() {
     let folder = Folder::new();
-    folder.sh("opdiff fuzz --backend fault:last-tie --cases 100").exits(1).says("seed");
+    folder.sh("opdiff fuzz --backend fault:last-tie --seed 1 --cases 100").exits(1).says("seed");
     assert_eq!(folder.path("").read_dir().unwrap().count(), 0);
     folder.sh("opdiff fuzz --cases 0").exits(2).says("no case was checked");
 }

@@ -23,7 +23,7 @@ fn the_c_example_passes_even_if_it_prints() {
     let folder = Folder::new();
     folder.compile(EXAMPLE).sh(&format!("{FUZZ} --cases 300")).exits(0).says("guard pages");
     folder
-        .sh("opdiff fuzz --backend lib:kernel.so --dtype f32,i8 --cases 60")
+        .sh("opdiff fuzz --backend lib:kernel.so --dtype f32,i8 --seed 1 --cases 60")
         .exits(1)
         .says("i8 was asked for");
     folder
