@@ -7,7 +7,7 @@ use std::ptr;
 use fearless_simd::prelude::*;
 use fearless_simd::{u8x16, u16x8, u32x4, u64x2};
 
-use crate::memory::{AHEAD, Sink, Source, prefetch};
+use crate::memory::{AHEAD, Sink, Source, prefetch_far};
 use crate::parallel::LINE;
 use crate::simd::baseline;
 use crate::tiles::{Axis, Dims, Odometer, merged, packed_strides};
@@ -191,7 +191,7 @@ unsafe fn transpose<const SIZE: usize>(from: *const u8, to: *mut u8, written: Ax
                 for (line, at) in square[..side].iter_mut().zip(row..) {
                     let address = from.wrapping_offset(at * written.strides[0] + column * SIZE as isize);
                     if starts_line && (at == row || written.strides[0].unsigned_abs() * side > LINE) {
-                        prefetch(address.wrapping_offset(ahead));
+                        prefetch_far(address.wrapping_offset(ahead));
                     }
                     // SAFETY: `side` elements from (at, column) are inside the plane.
                     *line = unsafe { address.cast::<[u8; 16]>().read() };

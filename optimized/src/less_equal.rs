@@ -6,12 +6,12 @@ use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice};
 use opdiff_contract::ops::LessEqual;
-use opdiff_contract::{Call, DType};
+use opdiff_contract::{Call, DType, Spec};
 
 use crate::Optimized;
 use crate::copy::{pack, unpack};
 use crate::job::Job;
-use crate::memory::{AHEAD, Sink, Source, prefetch};
+use crate::memory::{AHEAD, Sink, Source, finish_streaming, prefetch, stream};
 use crate::parallel::{LINE, Team, carve};
 use crate::simd::{Level, dispatch};
 use crate::tiles::{Axis, Dims, Tile, Tiles, byte_strides, is_run, merged, offset};
@@ -30,6 +30,7 @@ struct Comparison {
     tiles: Tiles,
     /// Whether a tile's rows are too short to fill vectors, so that it is compared as one packed run.
     flat: bool,
+    streams: bool,
     path: &'static str,
     buffers: [usize; 3],
     team: Team,
@@ -81,6 +82,7 @@ pub fn plan(call: &Call<LessEqual>, config: Optimized) -> Box<dyn Job> {
         shape[last - 1] = lens[last - 1].min(elements / shape[last]);
         (if across.is_some() { "transposed" } else { "rows" }, Tiles::new(&lens, &shape))
     };
+    let bytes = |spec: &Spec| spec.extent().len() * spec.dtype.size();
     let buffers = [size, size, 1].map(|size| size * tiles.elements());
     let team = Team::new(config.threads_for(output.len().saturating_mul(size + 1)), tiles.count(), &buffers);
     let strides = [0, 1, 2].map(|tensor| axes.iter().map(|axis| axis.strides[tensor]).collect());
@@ -91,6 +93,8 @@ pub fn plan(call: &Call<LessEqual>, config: Optimized) -> Box<dyn Job> {
         strides,
         tiles,
         flat,
+        streams: across.is_none()
+            && config.streams(call.inputs.iter().chain([output]).map(bytes).fold(0, usize::saturating_add)),
         path,
         buffers,
         team,
@@ -162,22 +166,28 @@ impl Comparison {
                     (self.compare)(self.level, a, b, out.memory.run(out.first + row * out.pitch, len));
                 }
             };
-            if let Some(out) = self.in_place(output, 2, &tile, len) {
-                compare_into(out);
-            } else {
-                compare_into(Rows {
-                    memory: Sink::buffer(results),
-                    first: 0,
-                    pitch: len as isize,
-                    bytes: len,
-                });
-                unpack(
-                    results,
-                    &tile.lens,
-                    1,
-                    (output, offset(&tile.start, &self.strides[2]), &self.strides[2]),
-                );
+            match self.in_place(output, 2, &tile, len) {
+                Some(out) if !self.streams => compare_into(out),
+                in_place => {
+                    compare_into(Rows {
+                        memory: Sink::buffer(results),
+                        first: 0,
+                        pitch: len as isize,
+                        bytes: len,
+                    });
+                    if let Some(out) = in_place {
+                        for (row, own) in (0..).zip(results[..tile.elements()].chunks(len)) {
+                            stream(own, output.run(out.first + row * out.pitch, len));
+                        }
+                    } else {
+                        let strides = &self.strides[2];
+                        unpack(results, &tile.lens, 1, (output, offset(&tile.start, strides), strides));
+                    }
+                }
             }
+        }
+        if self.streams {
+            finish_streaming();
         }
     }
 }

@@ -21,6 +21,7 @@ mod copy;
 mod job;
 mod less_equal;
 mod memory;
+mod outlet;
 mod pad;
 mod parallel;
 mod pool;

@@ -5,11 +5,15 @@
 //! own elements, never gaps; and the tiles that threads write never overlap.
 #![allow(unsafe_code)]
 
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64 as x86;
 use std::marker::PhantomData;
 use std::slice;
 
 use arrayvec::ArrayVec;
 use opdiff_contract::{Spec, View, ViewMut};
+
+use crate::parallel::LINE;
 
 /// How far ahead of a sequential read to prefetch, in bytes. The processor's own prefetcher stops at each page.
 pub const AHEAD: isize = 4096;
@@ -82,22 +86,6 @@ impl<'a> Source<'a> {
         self.0.holds(at, len)
     }
 
-    /// `count` runs of `len` bytes, `step` apart, for the price of checking the first and the last.
-    #[inline(always)]
-    pub fn runs(self, at: isize, step: isize, count: usize, len: usize) -> impl Iterator<Item = &'a [u8]> {
-        let mut next = self.address(at, len);
-        self.address(at + (count as isize - 1) * step, len);
-        (0..count).map(
-            #[inline(always)]
-            move |_| {
-                // SAFETY: the run lies between two that are inside the extent.
-                let run = unsafe { slice::from_raw_parts(next, len) };
-                next = next.wrapping_offset(step);
-                run
-            },
-        )
-    }
-
     /// For a dense tensor or a buffer: fills `into` from `at` on. Bytes outside the extent read as zero.
     #[inline(always)]
     pub fn read(self, at: isize, into: &mut [u8]) {
@@ -115,17 +103,64 @@ impl<'a> Source<'a> {
     pub fn prefetch(self, at: isize) {
         prefetch(self.0.lowest.wrapping_offset(self.0.origin.wrapping_add(at)));
     }
+
+    /// As [`prefetch_far`].
+    #[inline(always)]
+    pub fn prefetch_far(self, at: isize) {
+        prefetch_far(self.0.lowest.wrapping_offset(self.0.origin.wrapping_add(at)));
+    }
 }
 
-/// Starts loading the cache line at `address` into the level-2 cache.
+/// Starts loading the cache line at `address`, for use within a few kilobytes.
 #[inline(always)]
-pub fn prefetch(address: *const u8) {
+pub fn prefetch(_address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch never faults and changes nothing that a program can see.
     unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+        x86::_mm_prefetch::<{ x86::_MM_HINT_T0 }>(_address.cast());
     }
-    let _ = address;
+}
+
+/// Starts loading the cache line at `address` into the level-2 cache, for later use.
+#[inline(always)]
+pub fn prefetch_far(_address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: as in `prefetch`.
+    unsafe {
+        x86::_mm_prefetch::<{ x86::_MM_HINT_T1 }>(_address.cast());
+    }
+}
+
+/// Copies `from` to `to`, whole cache lines past the caches. Nothing may touch `to` again before this
+/// thread has called [`finish_streaming`].
+pub fn stream(from: &[u8], to: &mut [u8]) {
+    let (head, to) = to.split_at_mut((to.as_ptr().addr().wrapping_neg() % LINE).min(to.len()));
+    let ((lines, tail), (own_head, from)) = (to.as_chunks_mut::<LINE>(), from.split_at(head.len()));
+    let (own_lines, own_tail) = from.as_chunks::<LINE>();
+    assert_eq!(own_lines.len(), lines.len());
+    for (line, own) in lines.iter_mut().zip(own_lines) {
+        #[cfg(target_arch = "x86_64")]
+        for (quarter, own) in line.as_chunks_mut::<16>().0.iter_mut().zip(own.as_chunks::<16>().0) {
+            // SAFETY: both are 16 bytes, and `quarter` is aligned since `line` is. The callers fence.
+            unsafe { x86::_mm_stream_si128(quarter.as_mut_ptr().cast(), bytemuck::cast(*own)) };
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        line.copy_from_slice(own);
+    }
+    for (part, own) in [(head, own_head), (tail, own_tail)] {
+        if !own.is_empty() {
+            part.copy_from_slice(own);
+        }
+    }
+}
+
+/// Orders this thread's [`stream`]s before all that it does next.
+pub fn finish_streaming() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has the fence.
+    unsafe {
+        x86::_mm_sfence();
+    }
 }
 
 #[cold]

@@ -14,9 +14,10 @@ use opdiff_contract::{Call, Spec};
 use crate::Optimized;
 use crate::copy::copy;
 use crate::job::Job;
-use crate::memory::{AHEAD, Sink, Source, is_dense, prefetch};
+use crate::memory::{AHEAD, Sink, Source, is_dense};
+use crate::outlet::Outlet;
 use crate::parallel::{LINE, Team};
-use crate::simd::lanes::{bytes, get, load, store};
+use crate::simd::lanes::{bytes, get, load};
 use crate::simd::{Level, dispatch};
 use crate::tiles::{Dims, Tile, Tiles, byte_strides, is_run, offset, unravel};
 
@@ -171,6 +172,8 @@ struct Table {
     outer: Dims<Axis>,
     pieces: Vec<Piece>,
     block_bytes: usize,
+    /// 0 unless the output is written past the caches.
+    stage_bytes: usize,
     team: Team,
 }
 
@@ -203,40 +206,46 @@ impl Table {
             pieces.push(Piece { from, to, picks });
             to += last + 1;
         }
+        let streams = config.streams(bytes_from(0).saturating_mul(2));
+        let stage_bytes = if streams { Outlet::stage_bytes(block_bytes) } else { 0 };
         // Very short pieces mean a scattered input, which strided copies handle better.
         (pieces.len() <= 1 + block_bytes / 8).then(|| Self {
             level: config.level,
             outer: axes[..split].iter().copied().collect(),
             pieces,
             block_bytes,
-            team: Team::new(threads, bytes_from(0) / block_bytes, &[]),
+            stage_bytes,
+            team: Team::new(threads, bytes_from(0) / block_bytes, &[stage_bytes]),
         })
     }
 
     #[inline(always)]
-    fn build<S: Simd>(&self, simd: S, input: Source, output: Sink, blocks: Range<usize>) {
-        let out = output.run((blocks.start * self.block_bytes) as isize, blocks.len() * self.block_bytes);
+    fn build<S: Simd>(
+        &self,
+        simd: S,
+        input: Source,
+        output: Sink,
+        mut blocks: Range<usize>,
+        stage: &mut [u8],
+    ) {
+        let run = output.run((blocks.start * self.block_bytes) as isize, blocks.len() * self.block_bytes);
+        let mut outlet = Outlet::new(run, &mut stage[..self.stage_bytes]);
         let (lens, last) = (lens(&self.outer), self.outer.len() - 1);
-        let (axis, mut to) = (self.outer[last], 0);
-        while to < out.len() {
-            let index = unravel(blocks.start + to / self.block_bytes, &lens);
+        let axis = self.outer[last];
+        while !blocks.is_empty() {
+            let index = unravel(blocks.start, &lens);
             let line = source(&self.outer[..last], &index);
-            for at in (index[last]..axis.len).take((out.len() - to) / self.block_bytes) {
+            for (at, _) in (index[last]..axis.len).zip(&mut blocks) {
                 let from = line + axis.source(at);
                 for piece in &self.pieces {
                     input.prefetch(from + piece.from + AHEAD);
-                    prefetch(out.as_ptr().wrapping_add(to + piece.to + AHEAD as usize));
                     let vector = load(simd, input, from + piece.from, bytes::<S>());
-                    store::<S>(
-                        vector.swizzle_dyn(get(simd, &piece.picks, 0)),
-                        bytes::<S>(),
-                        out,
-                        to + piece.to,
-                    );
+                    outlet.store::<S>(vector.swizzle_dyn(get(simd, &piece.picks, 0)), bytes::<S>(), piece.to);
                 }
-                to += self.block_bytes;
+                outlet.advance(self.block_bytes);
             }
         }
+        outlet.finish();
     }
 }
 
@@ -244,12 +253,12 @@ impl Job for Table {
     fn run(&self, inputs: &[Source], outputs: &[Sink], workspace: &mut [u8]) {
         self.team.run(
             workspace,
-            &|blocks, _| dispatch!(self.level, simd => self.build(simd, inputs[0], outputs[0], blocks)),
+            &|blocks, stage| dispatch!(self.level, simd => self.build(simd, inputs[0], outputs[0], blocks, stage)),
         );
     }
 
     fn workspace_bytes(&self) -> usize {
-        0
+        self.team.workspace_bytes()
     }
 
     fn path(&self) -> &'static str {

@@ -1,17 +1,26 @@
 //! One engine for the three pooling operators.
 //!
 //! What goes into a vector's lanes depends on the shape, and [`route`] estimates which is cheapest:
-//! channels ([`channels`]), neighbouring outputs of a row ([`rows`]), or the taps of one long window
-//! ([`scan`]). The first two work on tiles ([`tiled`]), which are packed when the layout does not suit them.
-//! Global maxima of many small volumes have a path of their own ([`volumes`]).
+//! [`channels`], neighbouring outputs of one of the [`rows`], neighbouring [`columns`] of the input, or the
+//! taps of one long window ([`scan`]). The first three work on tiles ([`tiled`]), which are packed when the
+//! layout does not suit them. Within a tile, sums of floats keep their order ([`means`]), and all else is
+//! [`separable`]. Global maxima of many small volumes have a path of their own ([`volumes`]).
 
+mod block;
 mod channels;
+mod codes;
+mod columns;
 mod fold;
+mod kernel;
+mod means;
+mod results;
 mod route;
 mod rows;
 mod scan;
 mod scanner;
+mod separable;
 mod tiled;
+mod tiling;
 mod volumes;
 mod windows;
 
@@ -20,14 +29,15 @@ use std::array;
 use opdiff_contract::ops::{AdaptiveMaxPool3d, MaxPool3dWithArgmax, Pool3d, PoolKind};
 use opdiff_contract::{Call, DType, Format, Spec};
 
-use self::fold::Requantize;
+use self::codes::Requantize;
 use self::windows::{Axis, Slide};
 use crate::Optimized;
 use crate::job::Job;
 use crate::memory::is_dense;
 use crate::tiles::byte_strides;
 
-pub const PATHS: &[&str] = &["channels", "channels-packed", "rows", "rows-packed", "scan", "volumes"];
+pub const PATHS: &[&str] =
+    &["channels", "channels-packed", "rows", "rows-packed", "columns", "columns-packed", "scan", "volumes"];
 
 #[derive(Clone, Copy)]
 enum Reduction {
@@ -133,6 +143,25 @@ impl Pooling {
 
     fn size(&self) -> usize {
         self.dtype.size()
+    }
+
+    /// Of the input and the outputs together.
+    fn bytes(&self) -> usize {
+        let input: usize = self.lens[..D].iter().copied().chain(self.axes.map(|axis| axis.input)).product();
+        let outputs: usize = self.lens.iter().product();
+        input
+            .saturating_mul(self.size())
+            .saturating_add(outputs.saturating_mul(self.size() + self.index_size))
+    }
+
+    /// Whether the taps must be taken one by one, as those of a sum of floats must.
+    fn keeps_order(&self) -> bool {
+        matches!(self.reduction, Reduction::Mean | Reduction::RootMeanSquare)
+    }
+
+    /// At least the taps of a window, those in the padding included.
+    fn kernel(&self) -> usize {
+        self.axes.iter().fold(1, |taps, axis| taps.saturating_mul(axis.kernel()))
     }
 
     /// How far the index moves for a step along D, H and W.

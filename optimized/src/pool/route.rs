@@ -1,16 +1,14 @@
 //! Picks the kernel and the tiles, by estimating the cycles that each way takes for one output.
 
-use opdiff_contract::DType;
-
-use super::fold::{CodeMax, CodeMean, Fold, Max, Mean};
+use super::rows::Grouping;
 use super::scan::{self, Scan};
-use super::tiled::{CHANNELS_FIRST, CHANNELS_LAST, Kernel, Tiled, Tiling};
+use super::separable::STRIP;
+use super::tiled::Tiled;
+use super::tiling::{Across, CHANNELS_FIRST, CHANNELS_LAST, Tiling};
 use super::volumes::Volumes;
-use super::{C, D, N, Pooling, Reduction, W, channels, rows};
+use super::{C, D, N, Pooling, Reduction, W};
 use crate::job::Job;
 use crate::parallel::LINE;
-use crate::simd::float::{BF16, F16, F32, Float};
-use crate::simd::{Level, dispatch};
 use crate::tiles::is_run;
 use crate::{Optimized, copy};
 
@@ -22,14 +20,11 @@ pub fn plan(pooling: Pooling, config: Optimized) -> Box<dyn Job> {
     if let Some(volumes) = Volumes::new(&pooling, config, threads) {
         return Box::new(volumes);
     }
-    let router = Router { pooling: &pooling, config, threads, lanes: config.level.vector_bytes() / 4, taps };
+    let router = Router { pooling: &pooling, config, threads, lanes: config.level.vector_bytes() / 4 };
     let cheapest =
         router.tilings().map(|tiling| (router.cost(&tiling), tiling)).min_by(|a, b| a.0.total_cmp(&b.0));
-    match cheapest.filter(|(cost, _)| *cost < router.scan_cost()) {
-        Some((_, tiling)) => {
-            let kernel = kernel(&pooling, tiling.group.is_some(), config.level);
-            Box::new(Tiled::new(pooling, tiling, kernel, threads))
-        }
+    match cheapest.filter(|(cost, _)| *cost < scan::cost(&pooling, router.lanes)) {
+        Some((_, tiling)) => Box::new(Tiled::new(pooling, tiling, config, threads)),
         None => Box::new(Scan::new(pooling, config, threads)),
     }
 }
@@ -39,86 +34,73 @@ struct Router<'a> {
     config: Optimized,
     threads: usize,
     lanes: usize,
-    taps: f64,
 }
 
 impl Router<'_> {
     fn tilings(&self) -> impl Iterator<Item = Tiling> {
-        let Pooling { axes, lens, strides: [from, ..], dense, .. } = self.pooling;
-        // Lanes hold indices, and sums of codes, in 32 bits.
+        let Pooling { axes, lens, strides: [from, ..], dense, reduction, .. } = self.pooling;
+        // Lanes hold indices, and sums of codes, in 31 bits.
         let volume: usize = axes.iter().map(|axis| axis.input).product();
-        let kernel = axes.iter().fold(1usize, |taps, axis| taps.saturating_mul(axis.kernel()));
-        let fits_lanes = u32::try_from(volume).is_ok() && kernel <= 1 << 23;
+        let fits_lanes = i32::try_from(volume).is_ok() && self.pooling.kernel() <= 1 << 23;
 
-        let size = self.pooling.size();
-        let suits = |along: &[usize]| {
+        let tiling = |across, order, channels, run: &[usize]| {
             let input_len = |axis: usize| if axis == W { axes[2].input } else { lens[axis] };
             let (lens, strides): (Vec<_>, Vec<_>) =
-                along.iter().map(|&axis| (input_len(axis), from[axis])).unzip();
-            *dense && is_run(&lens, &strides, size)
+                run.iter().map(|&axis| (input_len(axis), from[axis])).unzip();
+            let packs = !(*dense && is_run(&lens, &strides, self.pooling.size()));
+            Tiling { across, order, shape: [1, channels, 1, 1, 1], packs, vector_bytes: 4 * self.lanes }
         };
-        let tiling = move |order, channels, packs, group| Tiling {
-            order,
-            shape: [1, channels, 1, 1, 1],
-            packs,
-            group,
-        };
-        let across = tiling(CHANNELS_LAST, lens[C].min(4 * self.lanes), !suits(&[C]), None);
-        let along = self.group(1).map(|group| tiling(CHANNELS_FIRST, 1, !suits(&[W]), Some(group)));
-        let interleaved = self
-            .group(lens[C])
-            .filter(|_| lens[C] > 1)
-            .map(|group| tiling(CHANNELS_LAST, lens[C], !suits(&[W, C]), Some(group)));
-        [Some(across), along, interleaved]
-            .into_iter()
-            .flatten()
-            .filter(move |_| fits_lanes)
-            .filter_map(|tiling| self.grown(tiling))
+        let mut tilings = vec![tiling(Across::Channels, CHANNELS_LAST, lens[C].min(4 * self.lanes), &[C])];
+        let interleaved = (lens[C] > 1).then_some((CHANNELS_LAST, lens[C], &[W, C][..]));
+        for (order, channels, run) in [(CHANNELS_FIRST, 1, &[W][..])].into_iter().chain(interleaved) {
+            for grouping in [false, true]
+                .into_iter()
+                .filter_map(|reloads| Grouping::new(&axes[2], channels, self.lanes, reloads))
+            {
+                tilings.push(tiling(Across::Rows(grouping), order, channels, run));
+                if matches!(reduction, Reduction::Max) {
+                    tilings.push(tiling(Across::Columns(grouping), order, channels, run));
+                }
+            }
+        }
+        tilings.into_iter().filter(move |_| fits_lanes).filter_map(|tiling| self.grown(tiling))
     }
 
-    /// The most positions along W whose outputs fit one vector while each of their taps fits two.
-    fn group(&self, channels: usize) -> Option<usize> {
-        let width = &self.pooling.axes[2];
-        let fits = |&positions: &usize| {
-            width.advance(positions - 1).saturating_add(1).saturating_mul(channels) <= 2 * self.lanes
-        };
-        let short =
-            width.kernel().saturating_mul(width.step()) <= 1 << 16 && width.step() < width.input.max(2);
-        (1..=self.lanes / channels).rev().find(fits).filter(|_| short)
+    /// Whether a tile's buffers are small enough, and what it reads twice is still in the level-2 cache.
+    fn fits(&self, tiling: &Tiling) -> bool {
+        let (pooling, tile_bytes) = (self.pooling, self.config.tile_bytes);
+        if tiling.shape[D..].iter().any(|&len| len > tile_bytes / 16) || tiling.interleaved() > tile_bytes {
+            return false;
+        }
+        let (buffers, depth) = (tiling.buffers(pooling), &pooling.axes[0]);
+        let band = [tiling.row_elements(pooling), tiling.input_shape(pooling)[D + 1], depth.most_taps()];
+        let band_bytes = band.iter().fold(pooling.size(), |bytes, &len| bytes.saturating_mul(len));
+        let is_buffered = !(0..2).all(|output| tiling.writes_in_place(pooling, output));
+        buffers.packed <= 16 * tile_bytes
+            && (!is_buffered || tiling.elements() <= tile_bytes)
+            && (depth.overlap() == 0
+                || depth.output == 1
+                || tiling.shape[D + 1] == 1
+                || band_bytes <= 40 * tile_bytes)
+            && buffers.memo.iter().all(|&bytes| bytes <= 48 * tile_bytes)
+            && [buffers.groups + buffers.picks, buffers.scratch].iter().all(|&bytes| bytes <= 16 * tile_bytes)
     }
 
-    /// Grows a tile from one window, innermost axis first, for as long as it fits its buffers.
+    /// Grows a tile from one window, innermost axis first, for as long as it fits.
     fn grown(&self, mut tiling: Tiling) -> Option<Tiling> {
-        let (pooling, tile_bytes, size) = (self.pooling, self.config.tile_bytes, self.pooling.size());
-        let input_bytes = |tiling: &Tiling| {
-            tiling.input_shape(pooling).iter().fold(size, |bytes, &len| bytes.saturating_mul(len))
-        };
-        let row_bytes = |tiling: &Tiling| {
-            tiling.input_shape(pooling)[W]
-                * if tiling.order == CHANNELS_LAST { 4 * tiling.shape[C] } else { 4 }
-        };
-        let most_input = match (tiling.packs, self.threads) {
-            (true, _) => 16 * tile_bytes,
-            (false, 1) => usize::MAX,
-            // Small enough for the threads to get several tiles each.
-            (false, threads) => (input_bytes(&Tiling { shape: pooling.lens, ..tiling }) / (4 * threads))
-                .max(2 * input_bytes(&tiling)),
-        };
-        let fits = |tiling: &Tiling| {
-            let positions = tile_bytes / 16;
-            input_bytes(tiling) <= most_input
-                && tiling.shape.iter().product::<usize>() <= tile_bytes
-                && tiling.shape[D..].iter().all(|&len| len <= positions)
-                && tiling.group.is_none_or(|group| {
-                    tiling.shape[W] <= group * positions / 8 && row_bytes(tiling) <= 8 * tile_bytes
-                })
-        };
-        while !fits(&tiling) {
-            if tiling.group.is_some() || tiling.shape[C] == 1 {
+        let (pooling, size) = (self.pooling, self.pooling.size());
+        while !self.fits(&tiling) {
+            if tiling.across.grouping().is_some() || tiling.shape[C] == 1 {
                 return None;
             }
             tiling.shape[C] /= 2;
         }
+        // Each thread should get several tiles; but where windows overlap, each cut repeats some work.
+        let overlaps = pooling.axes[..2].iter().any(|axis| axis.overlap() > 0);
+        let tiles = if self.threads == 1 { 1 } else { self.threads * if overlaps { 2 } else { 4 } };
+        let most_elements = (pooling.lens.iter().product::<usize>() / tiles).max(tiling.elements());
+        let fits = |tiling: &Tiling| tiling.elements() <= most_elements && self.fits(tiling);
+
         // Where channels have to be transposed into the lanes, a few vectors of them are enough until the
         // tile holds whole volumes. A channels-first kernel takes one batch at a time.
         let transposes = tiling.packs && pooling.strides[0][C] != size as isize;
@@ -142,9 +124,9 @@ impl Router<'_> {
             let (len, whole) = (tiling.shape[axis], pooling.lens[axis]);
             if len < whole {
                 // Tiles of equal length, in whole vectors where that matters.
-                let unit = match (axis, tiling.group) {
+                let unit = match (axis, tiling.across.grouping()) {
                     (C, None) => LINE / size,
-                    (W, Some(group)) => group,
+                    (W, Some(grouping)) => STRIP * grouping.positions,
                     _ => 1,
                 };
                 let even = whole.div_ceil(whole.div_ceil(len)).next_multiple_of(unit);
@@ -155,6 +137,9 @@ impl Router<'_> {
                 } else {
                     len
                 };
+            }
+            // A band of rows goes on along D, so that overlapping planes are read once.
+            if len < whole && (axis != D + 1 || pooling.axes[0].overlap() == 0) {
                 break;
             }
         }
@@ -163,78 +148,64 @@ impl Router<'_> {
 
     fn cost(&self, tiling: &Tiling) -> f64 {
         let pooling = self.pooling;
-        let (input, outputs) = (tiling.input_shape(pooling), tiling.shape.iter().product::<usize>() as f64);
+        let (input, outputs) = (tiling.input_shape(pooling), tiling.elements() as f64);
         let mut moves = 600.0 / outputs;
         if tiling.packs {
             let each =
                 copy::cost(&tiling.ordered(input), &tiling.ordered(pooling.strides[0]), pooling.size());
             moves += each * input.iter().product::<usize>() as f64 / outputs;
         }
-        for (strides, size) in
-            [(pooling.strides[1], pooling.size()), (pooling.strides[2], pooling.index_size)]
-        {
-            let (lens, strides) = (tiling.ordered(tiling.shape), tiling.ordered(strides));
-            if size > 0 && !is_run(&lens, &strides, size) {
-                moves += copy::cost(&lens, &strides, size);
+        for (output, size) in [pooling.size(), pooling.index_size].into_iter().enumerate() {
+            if !tiling.writes_in_place(pooling, output) {
+                moves += copy::cost(
+                    &tiling.ordered(tiling.shape),
+                    &tiling.ordered(pooling.strides[1 + output]),
+                    size,
+                );
             }
         }
-
-        let channels = if tiling.order == CHANNELS_LAST { tiling.shape[C] } else { 1 };
-        let Some(group) = tiling.group else {
-            let lanes =
-                if matches!(pooling.reduction, Reduction::CodeMax(_)) { 4 * self.lanes } else { self.lanes };
-            let each_tap = if channels >= 4 * lanes { 2.0 } else { 4.0 };
-            return moves + (each_tap * self.taps + 12.0) * channels.div_ceil(lanes) as f64 / channels as f64;
-        };
-        let along = pooling.axes[2].usual_taps();
-        let (rows, groups) = (self.taps / along, tiling.shape[W].div_ceil(group) as f64);
-        let line = match pooling.reduction {
-            Reduction::Max => {
-                (2.5 * rows + 4.0) * (input[W] * channels).div_ceil(self.lanes) as f64
-                    + (8.0 * along + 10.0) * groups
-            }
-            _ => (3.5 * self.taps + 20.0) * groups,
-        };
-        moves + (line + 25.0) / (tiling.shape[W] * channels) as f64
+        moves + (25.0 + self.line_cost(tiling)) / (tiling.shape[W] * tiling.interleaved()) as f64
     }
 
-    fn scan_cost(&self) -> f64 {
-        scan::cost(self.pooling, self.lanes)
-    }
-}
-
-fn kernel(pooling: &Pooling, along_rows: bool, level: Level) -> Kernel {
-    fn across(fold: impl Fold, level: Level) -> Kernel {
-        Box::new(
-            move |block, results, _| dispatch!(level, simd => channels::pool(simd, fold, &{ *block }, results)),
-        )
-    }
-    fn along(fold: impl Fold, level: Level) -> Kernel {
-        Box::new(
-            move |block, results, _| dispatch!(level, simd => rows::pool(simd, fold, &{ *block }, results)),
-        )
-    }
-    fn of<F: Float, const SIGNED: bool>(pooling: &Pooling, along_rows: bool, level: Level) -> Kernel {
-        match (pooling.reduction, along_rows) {
-            (Reduction::Max, true) => Box::new(
-                move |block, results, scratch| dispatch!(level, simd => rows::maxima::<_, F>(simd, &{ *block }, results, scratch)),
-            ),
-            (Reduction::Max, false) if pooling.index_size > 0 => across(Max::<F, true>::default(), level),
-            (Reduction::Max, false) => across(Max::<F, false>::default(), level),
-            (Reduction::Mean, true) => along(Mean::<F, false>::default(), level),
-            (Reduction::Mean, false) => across(Mean::<F, false>::default(), level),
-            (Reduction::RootMeanSquare, true) => along(Mean::<F, true>::default(), level),
-            (Reduction::RootMeanSquare, false) => across(Mean::<F, true>::default(), level),
-            (Reduction::CodeMax(quant), true) => along(CodeMax::<SIGNED, 4>(quant), level),
-            (Reduction::CodeMax(quant), false) => across(CodeMax::<SIGNED, 1>(quant), level),
-            (Reduction::CodeMean(quant), true) => along(CodeMean::<SIGNED>(quant), level),
-            (Reduction::CodeMean(quant), false) => across(CodeMean::<SIGNED>(quant), level),
+    fn line_cost(&self, tiling: &Tiling) -> f64 {
+        let pooling = self.pooling;
+        let [depth, height, width] = pooling.axes.map(|axis| axis.usual_taps());
+        let lanes = tiling.vector_bytes / tiling.across.lane_bytes(pooling);
+        let vectors = tiling.shape[W] * tiling.shape[C].div_ceil(lanes);
+        let reloads = f64::from(tiling.across.grouping().is_some_and(|grouping| grouping.reloads));
+        if pooling.keeps_order() {
+            let each_tap = if tiling.shape[C] >= 4 * lanes { 1.5 } else { 3.0 };
+            return match tiling.across {
+                Across::Channels => (each_tap * depth * height * width + 15.0) * vectors as f64,
+                _ => {
+                    (depth * height * (6.0 + width * (3.5 + 3.0 * reloads)) + 35.0)
+                        * tiling.strips(pooling) as f64
+                }
+            };
         }
-    }
-    match pooling.dtype {
-        DType::F16 => of::<F16, false>(pooling, along_rows, level),
-        DType::BF16 => of::<BF16, false>(pooling, along_rows, level),
-        DType::I8 => of::<F32, true>(pooling, along_rows, level),
-        _ => of::<F32, false>(pooling, along_rows, level),
+
+        let step = if pooling.size() == 2 && lanes > self.lanes { 8.0 } else { 4.0 };
+        let widening = if pooling.size() == 2 && lanes == self.lanes { 5.0 } else { 0.0 };
+        // Of the planes and rows of a window, those that the one before it has not folded.
+        let [new_planes, new_rows] = [0, 1].map(|n| {
+            let (axis, outputs) = (&pooling.axes[n], tiling.shape[D + n]);
+            axis.usual_taps().min(axis.longest_span(outputs) as f64 / outputs as f64)
+        });
+        let descent =
+            |row: f64| 30.0 + (depth + new_planes * height) * (step + 2.0) + new_planes * new_rows * row;
+        let strips = tiling.strips(pooling) as f64;
+        match tiling.across {
+            Across::Channels => {
+                descent(2.0 + width * (step + widening + 1.0)) * vectors.div_ceil(STRIP) as f64
+            }
+            Across::Rows(_) => {
+                descent(4.0 + 2.0 * widening + width * (step + 2.0 + (4.0 + 2.0 * widening) * reloads))
+                    * strips
+            }
+            Across::Columns(grouping) => {
+                let pairs = tiling.shape[W].div_ceil(STRIP * grouping.positions) as f64;
+                descent(widening) * strips + (40.0 + width * (12.0 + 8.0 * reloads)) * pairs
+            }
+        }
     }
 }

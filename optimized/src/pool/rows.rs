@@ -1,295 +1,230 @@
-//! Neighbouring outputs of a row in the lanes. Each tap is two loads and a permutation from a table.
+//! Neighbouring outputs of a row in the lanes. Each tap is a permutation, from a table, of two vectors of input.
 
 use bytemuck::{Pod, Zeroable};
 use fearless_simd::prelude::*;
 
-use super::fold::{Counts, Fold, Max, Results, State, merged};
-use super::tiled::{Block, Line};
-use super::windows::Window;
-use crate::memory::AHEAD;
+use super::block::{Block, Line};
+use super::fold::{Counts, Fold};
+use super::results::Lanes;
+use super::separable::{STRIP, Strip};
+use super::windows::{Axis, Window};
+use crate::memory::Source;
 use crate::parallel::LINE;
-use crate::simd::float::Float;
 use crate::simd::inlined;
-use crate::simd::lanes::{bytes, front, get, lanes, load, permute, put};
+use crate::simd::lanes::{lanes, load, permute};
 
-const MOST_LANES: usize = LINE / 4;
+/// One number for each lane of the widest vector.
+pub type Table = [u32; LINE / 4];
 
-/// The outputs of one vector. Their taps number t, padding included, lie within two vectors of input.
+/// How the outputs of a row are put into vectors.
+#[derive(Clone, Copy, Default)]
+pub struct Grouping {
+    /// The positions along W in each.
+    pub positions: usize,
+    /// Whether each tap needs its own two vectors of input; if not, the same two serve all.
+    pub reloads: bool,
+    /// Whether some windows are shorter than others. They then pick the last lane of the two vectors,
+    /// which is set to the fold's identity.
+    is_ragged: bool,
+    lanes: usize,
+}
+
+impl Grouping {
+    /// The most positions, of `channels` interleaved, whose outputs fit a vector while their taps fit two.
+    pub fn new(width: &Axis, channels: usize, lanes: usize, reloads: bool) -> Option<Self> {
+        let is_ragged = width.is_ragged();
+        let span = |positions: usize| match (reloads, is_ragged) {
+            (false, _) => width.longest_span(positions),
+            (true, false) => width.advance(positions - 1).saturating_add(1),
+            // A clipped window starts on its own dilation grid.
+            (true, true) => width.advance(positions - 1).saturating_add(1).max(width.step()),
+        };
+        let fits = |&positions: &usize| {
+            span(positions).saturating_mul(channels) <= 2 * lanes - usize::from(is_ragged)
+        };
+        let positions = (1..=lanes / channels).rev().find(fits)?;
+        Some(Self { positions, reloads, is_ragged, lanes })
+    }
+
+    /// Fills the tables for these `windows`, whose taps are `step` positions apart, and gives the taps of each group.
+    pub fn fill(
+        self,
+        windows: &[Window],
+        step: usize,
+        channels: usize,
+        groups: &mut [Group],
+        picks: &mut [Table],
+    ) -> usize {
+        let taps = windows.iter().map(|window| window.taps).max().unwrap_or(1);
+        let picks_apart = if self.reloads { 0 } else { step * channels };
+        for ((windows, group), picks) in
+            windows.chunks(self.positions).zip(groups).zip(picks.chunks_mut(taps))
+        {
+            let first = windows.iter().map(|window| window.start).min().unwrap_or(0);
+            let outputs = windows.len() * channels;
+            *group = Group { first: first * channels, outputs, counted: [1; _], ..Group::zeroed() };
+            picks.fill([2 * self.lanes as u32 - 1; _]);
+            for (window, first_lane) in windows.iter().zip((0..).step_by(channels)) {
+                for (channel, lane) in (first_lane..first_lane + channels).enumerate() {
+                    group.taps[lane] = window.taps as u32;
+                    group.counted[lane] = window.counted as u32;
+                    group.columns[lane] = window.start as u32;
+                    for (tap, picks) in picks[..window.taps].iter_mut().enumerate() {
+                        picks[lane] =
+                            ((window.start - first) * channels + channel + tap * picks_apart) as u32;
+                    }
+                }
+            }
+        }
+        taps
+    }
+}
+
+/// The outputs of one vector.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Group {
-    /// Which of those input lanes each output takes.
-    picks: [u32; MOST_LANES],
-    skipped: [u32; MOST_LANES],
-    taps: [u32; MOST_LANES],
-    counted: [u32; MOST_LANES],
-    /// The position along W of each output's tap 0, wrapped if that is in the padding.
-    columns: [u32; MOST_LANES],
-    /// The element of the row where the two vectors for tap 0 start.
-    first: i32,
-    /// The taps that some output has inside the input.
-    first_tap: u32,
-    end_tap: u32,
-    outputs: u32,
-    _rest_of_line: [u32; 12],
+    taps: Table,
+    counted: Table,
+    /// The position along W of each output's first tap.
+    columns: Table,
+    /// The element of the row where the two vectors for the first tap start.
+    first: usize,
+    outputs: usize,
+    _rest_of_line: [u8; LINE - 2 * size_of::<usize>()],
 }
 
-impl Group {
-    /// The group for these `windows`, whose taps are `step` positions apart, with `channels` interleaved.
-    pub fn new(windows: &[Window], step: usize, channels: usize) -> Self {
-        let origin = |window: &Window| window.start as i32 - (window.skipped * step) as i32;
-        let first = origin(&windows[0]) * channels as i32;
-        let mut group = Self { first, first_tap: u32::MAX, counted: [1; MOST_LANES], ..Self::zeroed() };
-        for window in windows {
-            for channel in 0..channels as i32 {
-                let lane = group.outputs as usize;
-                group.picks[lane] = (origin(window) * channels as i32 + channel - first) as u32;
-                group.skipped[lane] = window.skipped as u32;
-                group.taps[lane] = window.taps as u32;
-                group.counted[lane] = window.counted as u32;
-                group.columns[lane] = origin(window) as u32;
-                group.outputs += 1;
-            }
-            group.first_tap = group.first_tap.min(window.skipped as u32);
-            group.end_tap = group.end_tap.max((window.skipped + window.taps) as u32);
-        }
-        group
-    }
+/// The groups of a block's lines.
+#[derive(Clone, Copy, Default)]
+pub struct Groups<'a> {
+    pub grouping: Grouping,
+    pub groups: &'a [Group],
+    /// For each group, which input lanes its outputs take at each of `taps`.
+    pub picks: &'a [Table],
+    pub taps: usize,
+}
 
-    /// The lanes whose tap number `tap` is inside the input.
-    #[inline(always)]
-    fn inside<S: Simd>(&self, simd: S, tap: u32) -> S::mask32s {
-        (S::u32s::splat(simd, tap) - vector(simd, &self.skipped)).simd_lt(vector(simd, &self.taps))
-    }
+/// A strip of groups. If one is left over, it fills the strip.
+#[derive(Clone, Copy)]
+pub struct Pair<'a, S: Simd> {
+    simd: S,
+    groups: [&'a Group; STRIP],
+    picks: [&'a [Table]; STRIP],
+    is_whole: bool,
+    /// The lane of the second vector that holds the identity, if any.
+    spare: S::mask32s,
+    /// The elements from one tap's vectors to the next one's; 0 if they are the same.
+    reload_step: usize,
+}
+
+/// The strips of each of the block's lines.
+#[inline(always)]
+pub fn strips<'a, S: Simd>(
+    simd: S,
+    block: &Block<'a>,
+) -> impl Iterator<Item = Pair<'a, S>> + Clone + use<'a, S> {
+    let Groups { grouping, groups, picks, taps } = block.groups;
+    let spare = S::mask32s::from_bitmask(simd, u64::from(grouping.is_ragged) << (lanes::<S>() - 1));
+    let reload_step = if grouping.reloads { block.tap_indices[2] as usize * block.channels } else { 0 };
+    (0..groups.len().div_ceil(STRIP)).map(
+        #[inline(always)]
+        move |strip| {
+            let (first, second) = (STRIP * strip, (STRIP * strip + 1).min(groups.len() - 1));
+            let picks = [&picks[first * taps..][..taps], &picks[second * taps..][..taps]];
+            Pair {
+                simd,
+                groups: [&groups[first], &groups[second]],
+                picks,
+                is_whole: first < second,
+                spare,
+                reload_step,
+            }
+        },
+    )
 }
 
 #[inline(always)]
-fn vector<S: Simd>(simd: S, table: &[u32; MOST_LANES]) -> S::u32s {
+fn vector<S: Simd>(simd: S, table: &Table) -> S::u32s {
     S::u32s::from_slice(simd, &table[..lanes::<S>()])
 }
 
-/// Folds every tap in scan order, as sums of floats must be.
-#[inline(always)]
-pub fn pool<S: Simd, F: Fold>(simd: S, fold: F, block: &Block, mut results: Results) {
-    let (share, mut at) = (block.share(block.groups.len().div_ceil(2)), 0);
-    block.for_each_line(
-        #[inline(always)]
-        |mut line| {
-            let (rows, counted) = (line.taps() as u32, line.counted as u32);
-            let mut finish = inlined(
-                #[inline(always)]
-                |group: &Group, state| {
-                    let divisor = (vector(simd, &group.counted) * counted).cast_signed().to_float();
-                    results.store(
-                        simd,
-                        fold,
-                        state,
-                        Counts { taps: vector(simd, &group.taps) * rows, divisor },
-                        at,
-                    );
-                    at += group.outputs as usize;
-                },
-            );
-            let (pairs, last) = block.groups.as_chunks();
-            for pair in pairs {
-                let [first, second] = fold_groups::<S, F, 2>(simd, block, &mut line, share, pair);
-                finish(&pair[0], first);
-                finish(&pair[1], second);
+impl<S: Simd> Pair<'_, S> {
+    /// Calls `visit` for each tap, with the lanes that it picks from each of `N` arrays. `fetch` gives the
+    /// vectors of those arrays that start at an element of the row, and short windows get `identities`.
+    #[inline(always)]
+    pub fn for_each_pick<const N: usize>(
+        &self,
+        identities: [S::u32s; N],
+        fetch: impl Fn(usize) -> [S::u32s; N],
+        mut visit: impl FnMut(usize, [[S::u32s; N]; STRIP]),
+    ) {
+        let both = inlined(
+            #[inline(always)]
+            |group: usize, skipped: usize| {
+                let at = self.groups[group].first + skipped;
+                let (low, mut high) = (fetch(at), fetch(at + lanes::<S>()));
+                for (high, identity) in high.iter_mut().zip(identities) {
+                    *high = self.spare.select(identity, *high);
+                }
+                (low, high)
+            },
+        );
+        let mut inputs = [both(0, 0), both(1, 0)];
+        for (tap, picks) in self.picks[0].iter().zip(self.picks[1]).enumerate() {
+            if self.reload_step > 0 && tap > 0 {
+                inputs = [both(0, tap * self.reload_step), both(1, tap * self.reload_step)];
             }
-            if let Some(group) = last.first_chunk() {
-                let [state] = fold_groups::<S, F, 1>(simd, block, &mut line, share, group);
-                finish(&group[0], state);
+            let mut picked = [identities; STRIP];
+            for (group, picks) in [picks.0, picks.1].into_iter().enumerate() {
+                let (low, high) = inputs[group];
+                for array in 0..N {
+                    picked[group][array] =
+                        permute(self.simd, low[array], high[array], vector(self.simd, picks));
+                }
             }
-        },
-    );
-}
-
-#[inline(always)]
-fn fold_groups<S: Simd, F: Fold, const GROUPS: usize>(
-    simd: S,
-    block: &Block,
-    line: &mut Line,
-    share: usize,
-    groups: &[Group; GROUPS],
-) -> [State<S>; GROUPS] {
-    let (identity, bytes) = (S::u32s::from_bytes(F::identity(simd)), lanes::<S>() * F::SIZE);
-    // A one-long row has no stride of its own.
-    let step = (block.tap_indices[2] as usize * block.channels * F::SIZE) as isize;
-    let taps = groups[GROUPS - 1].first_tap..groups[0].end_tap;
-    let first = groups[0].first as isize * F::SIZE as isize + taps.start as isize * step;
-    let apart = (groups[GROUPS - 1].first - groups[0].first) as usize * F::SIZE;
-    let reach = (taps.len() - 1) * step as usize + apart + 2 * bytes;
-    let mut states = [State { value: identity.to_bytes(), index: identity }; GROUPS];
-    let mut tables = [[identity; 3]; GROUPS];
-    for (own, group) in tables.iter_mut().zip(groups) {
-        *own = [vector(simd, &group.picks), vector(simd, &group.skipped), vector(simd, &group.taps)];
+            visit(tap, picked);
+        }
     }
-    let mut take = inlined(
-        #[inline(always)]
-        |n: usize, tap: u32, low: S::u8s, high: S::u8s| {
-            let [picks, skipped, taps] = tables[n];
-            let terms = permute(simd, F::term(simd, low).bitcast(), F::term(simd, high).bitcast(), picks);
-            let inside = (S::u32s::splat(simd, tap) - skipped).simd_lt(taps);
-            states[n] = F::step(states[n], inside.select(terms, identity).to_bytes(), identity);
-        },
-    );
-    block.for_each_row(
-        line,
-        share,
-        #[inline(always)]
-        |row, _, _| {
-            if block.source.holds(row + first, reach) {
-                for (tap, run) in
-                    taps.clone().zip(block.source.runs(row + first, step, taps.len(), apart + 2 * bytes))
-                {
-                    for n in 0..GROUPS {
-                        let own = &run[n * apart..][..2 * bytes];
-                        take(n, tap, front(simd, &own[..bytes]), front(simd, &own[bytes..]));
-                    }
-                }
-                return;
-            }
-            for (tap, at) in taps.clone().zip((0..).map(|taps| row + first + taps * step)) {
-                for n in 0..GROUPS {
-                    let at = at + (n * apart) as isize;
-                    take(
-                        n,
-                        tap,
-                        load(simd, block.source, at, bytes),
-                        load(simd, block.source, at + bytes as isize, bytes),
-                    );
-                }
-            }
-        },
-    );
-    states
 }
 
-/// The scratch that [`maxima`] needs for rows of this many elements.
-pub fn scratch_bytes(elements: usize) -> usize {
-    2 * (4 * elements + 5 * LINE).next_multiple_of(LINE)
-}
-
-/// Takes maxima down the columns first, which needs no permutations, and then along the one row that is
-/// left. That is not scan order, so the second step settles ties and NaNs by their indices.
-#[inline(always)]
-pub fn maxima<S: Simd, F: Float>(simd: S, block: &Block, mut results: Results, scratch: &mut [u8]) {
-    // A group's vectors may start up to two vectors before the row, and end as far after it.
-    const MARGIN: usize = 2 * LINE;
-    let (values, indices) = scratch.split_at_mut(scratch.len() / 2);
-    let vectors = block.row_elements.div_ceil(lanes::<S>());
-    let (share, mut at) = (block.share(vectors), 0);
-    block.for_each_line(
-        #[inline(always)]
-        |mut line| {
-            let mut done = 0;
-            macro_rules! columns {
-                ($vectors:literal) => {
-                    for _ in 0..(vectors - done) / $vectors {
-                        for state in
-                            fold_columns::<S, F, $vectors>(simd, block, &mut line, $vectors * share, done)
-                        {
-                            put::<S>(state.value, values, MARGIN + done * bytes::<S>());
-                            put::<S>(state.index.to_bytes(), indices, MARGIN + done * bytes::<S>());
-                            done += 1;
-                        }
-                    }
-                };
-            }
-            columns!(4);
-            columns!(2);
-            columns!(1);
-            for group in block.groups {
-                let state = across_columns::<S, F>(simd, block, group, &values[..], &indices[..], MARGIN);
-                let unused = Counts { taps: state.index, divisor: state.index.bitcast() };
-                results.store(simd, Max::<F, true>::default(), state, unused, at);
-                at += group.outputs as usize;
-            }
-        },
-    );
-}
-
-/// The maximum of each column of the line's rows, with the index of its row's start.
-#[inline(always)]
-fn fold_columns<S: Simd, F: Float, const VECTORS: usize>(
-    simd: S,
-    block: &Block,
-    line: &mut Line,
-    share: usize,
-    first: usize,
-) -> [State<S>; VECTORS] {
-    let bytes = lanes::<S>() * F::SIZE;
-    let mut states =
-        [State { value: Max::<F, true>::identity(simd), index: S::u32s::splat(simd, line.index) }; VECTORS];
-    block.for_each_row(
-        line,
-        share,
-        #[inline(always)]
-        |row, index, is_new| {
-            let (at, index) = (row + (first * bytes) as isize, S::u32s::splat(simd, index));
-            let step = inlined(
-                #[inline(always)]
-                |state, raw| Max::<F, true>::step(state, Max::<F, true>::term(simd, raw), index),
-            );
-            for line in 0..if is_new { (VECTORS * bytes).div_ceil(LINE) } else { 0 } {
-                block.source.prefetch(at + (line * LINE) as isize + AHEAD);
-            }
-            if block.source.holds(at, VECTORS * bytes) {
-                for (state, own) in
-                    states.iter_mut().zip(block.source.run(at, VECTORS * bytes).chunks_exact(bytes))
-                {
-                    *state = step(*state, front(simd, own));
-                }
-            } else {
-                for (vector, state) in states.iter_mut().enumerate() {
-                    *state = step(*state, load(simd, block.source, at + (vector * bytes) as isize, bytes));
+impl<S: Simd> Strip<S> for Pair<'_, S> {
+    #[inline(always)]
+    fn for_each_tap<F: Fold>(
+        &self,
+        fold: F,
+        source: Source,
+        row: isize,
+        ahead: Option<isize>,
+        mut visit: impl FnMut(usize, [S::u8s; STRIP]),
+    ) {
+        let (simd, bytes) = (self.simd, lanes::<S>() * F::SIZE);
+        if let Some(ahead) = ahead {
+            for group in self.groups {
+                for line in 0..(2 * bytes).div_ceil(LINE) {
+                    source.prefetch_far(row + ahead + (group.first * F::SIZE + line * LINE) as isize);
                 }
             }
-        },
-    );
-    states
-}
-
-#[inline(always)]
-fn across_columns<S: Simd, F: Float>(
-    simd: S,
-    block: &Block,
-    group: &Group,
-    values: &[u8],
-    indices: &[u8],
-    margin: usize,
-) -> State<S> {
-    let (picks, step) = (vector(simd, &group.picks), block.tap_indices[2]);
-    let column = inlined(
-        #[inline(always)]
-        |tap: u32| {
-            let at = margin.wrapping_add_signed(
-                4 * (group.first as isize + (tap * step) as isize * block.channels as isize),
-            );
-            let pick = inlined(
-                #[inline(always)]
-                |row: &[u8]| {
-                    let both = &row[at..][..2 * bytes::<S>()];
-                    permute(
-                        simd,
-                        get(simd, both, 0).bitcast(),
-                        get(simd, both, bytes::<S>()).bitcast(),
-                        picks,
-                    )
-                },
-            );
-            (pick(values).bitcast::<S::f32s>(), pick(indices) + vector(simd, &group.columns) + tap * step)
-        },
-    );
-    let (x, index) = column(group.first_tap);
-    let inside = group.inside(simd, group.first_tap);
-    let mut best = State {
-        value: inside.select(x, Max::<F, true>::identity(simd).bitcast()).to_bytes(),
-        index: inside.select(index, S::u32s::splat(simd, u32::MAX)),
-    };
-    for tap in group.first_tap + 1..group.end_tap {
-        let (x, index) = column(tap);
-        best = merged(best, State { value: x.to_bytes(), index }, group.inside(simd, tap));
+        }
+        self.for_each_pick(
+            [fold.identity(simd).bitcast()],
+            #[inline(always)]
+            |element| {
+                [fold.term(simd, load(simd, source, row + (element * F::SIZE) as isize, bytes)).bitcast()]
+            },
+            #[inline(always)]
+            |tap, [[first], [second]]| visit(tap, [first.to_bytes(), second.to_bytes()]),
+        );
     }
-    best
+
+    #[inline(always)]
+    fn lanes(&self, n: usize, line: &Line) -> Lanes<S> {
+        let (simd, group, [rows, counted]) = (self.simd, self.groups[n], line.counts());
+        let divisor = (vector(simd, &group.counted) * counted).cast_signed().to_float();
+        Lanes {
+            outputs: if n == 0 || self.is_whole { group.outputs } else { 0 },
+            counts: Counts { taps: vector(simd, &group.taps) * rows, divisor },
+            columns: vector(simd, &group.columns),
+            least_index: line.index,
+        }
+    }
 }

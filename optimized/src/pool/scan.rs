@@ -8,7 +8,7 @@ use bytemuck::{Zeroable, bytes_of, cast_slice};
 
 use super::scanner::{Partial, Piece, Scanner, scanner};
 use super::windows::Window;
-use super::{C, D, Pooling, Reduction};
+use super::{C, D, Pooling};
 use crate::Optimized;
 use crate::copy::pack;
 use crate::job::Job;
@@ -44,13 +44,9 @@ impl Taps {
     }
 }
 
-fn keeps_order(pooling: &Pooling) -> bool {
-    matches!(pooling.reduction, Reduction::Mean | Reduction::RootMeanSquare)
-}
-
 /// The channels that are scanned together.
 fn channels(pooling: &Pooling, lanes: usize) -> usize {
-    if keeps_order(pooling) { lanes.min(pooling.lens[C]) } else { 1 }
+    if pooling.keeps_order() { lanes.min(pooling.lens[C]) } else { 1 }
 }
 
 /// Roughly the cycles for one output.
@@ -63,7 +59,7 @@ pub fn cost(pooling: &Pooling, lanes: usize) -> f64 {
         &[row.strides[0], pooling.strides[0][C]],
         pooling.size(),
     );
-    let each_tap = if keeps_order(pooling) { 4.0 / channels } else { 2.0 / lanes as f64 }
+    let each_tap = if pooling.keeps_order() { 4.0 / channels } else { 2.0 / lanes as f64 }
         + if in_place { 0.0 } else { packing };
     let each_row = if in_place { 60.0 } else { 200.0 } + if row.len < lanes { 40.0 } else { 0.0 };
     let each_window = if pooling.axes.iter().all(|axis| axis.output == 1) { 30.0 } else { 200.0 };
@@ -90,7 +86,7 @@ impl Scan {
         let mut lens = pooling.lens;
         lens[C] = lens[C].div_ceil(channels);
         let windows: usize = lens.iter().product();
-        let parts = if threads == 1 || keeps_order(&pooling) { 1 } else { (8 * threads).div_ceil(windows) };
+        let parts = if threads == 1 || pooling.keeps_order() { 1 } else { (8 * threads).div_ceil(windows) };
         let piece = config.tile_bytes / (channels * pooling.size());
         let team = Team::new(threads, windows * parts, &[config.tile_bytes]);
         Self { scanner: scanner(&pooling), pooling, level: config.level, channels, lens, parts, piece, team }

@@ -4,7 +4,8 @@ use bytemuck::{Pod, Zeroable};
 use fearless_simd::prelude::*;
 use opdiff_contract::DType;
 
-use super::fold::{Counts, Fold, Max, Mean, Requantize, State};
+use super::codes::Requantize;
+use super::fold::{Counts, Fold, Max, Mean, State};
 use super::{Pooling, Reduction};
 use crate::memory::{AHEAD, Source, prefetch};
 use crate::parallel::LINE;
@@ -127,15 +128,15 @@ fn maximum<S: Simd, F: Float>(simd: S, run: &[u8], beat: Option<f32>) -> Option<
 impl<F: Float, const SQUARES: bool> Scanner for Mean<F, SQUARES> {
     fn feed(&self, level: Level, partial: &mut Partial, piece: Piece) {
         #[inline(always)]
-        fn add<S: Simd, F: Fold>(simd: S, sums: &mut [u8], piece: Piece) {
+        fn add<S: Simd, F: Fold>(simd: S, fold: F, sums: &mut [u8], piece: Piece) {
             let mut state = State::<S> { value: get(simd, sums, 0), index: S::u32s::splat(simd, 0) };
             for at in (0..piece.bytes.len()).step_by(piece.channels * F::SIZE) {
                 let raw = load(simd, Source::buffer(piece.bytes), at as isize, lanes::<S>() * F::SIZE);
-                state = F::step(state, F::term(simd, raw), state.index);
+                state = fold.step(state, State { value: fold.term(simd, raw), ..state });
             }
             put::<S>(state.value, sums, 0);
         }
-        dispatch!(level, simd => add::<_, Self>(simd, &mut partial.bytes, piece));
+        dispatch!(level, simd => add(simd, *self, &mut partial.bytes, piece));
     }
 
     fn merge(&self, _: &mut Partial, _: &Partial) {

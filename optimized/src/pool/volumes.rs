@@ -7,10 +7,12 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use super::fold::{Counts, Fold, Max, Results, State, merged};
+use super::fold::{Counts, Fold, Max, State, merged};
+use super::results::{Lanes, Results};
 use super::{C, D, N, Pooling, Reduction};
 use crate::job::Job;
 use crate::memory::{AHEAD, Sink, Source};
+use crate::outlet::Outlet;
 use crate::parallel::{LINE, Team};
 use crate::simd::float::{BF16, F16, F32, Float};
 use crate::simd::lanes::{front, lanes};
@@ -48,14 +50,13 @@ impl Volumes {
     fn pool<S: Simd, F: Float>(&self, simd: S, input: Source, outputs: &[Sink], groups: Range<usize>) {
         let (lanes, index_size) = (lanes::<S>(), self.pooling.index_size);
         let volumes = groups.start * lanes..self.pooling.lens[C].min(groups.end * lanes);
-        let room = |n: usize, size: usize| {
-            outputs.get(n).map(|output| output.run((volumes.start * size) as isize, volumes.len() * size))
+        let outlet = |n: usize, size: usize| {
+            let run = outputs
+                .get(n)
+                .map(|output| output.run((volumes.start * size) as isize, volumes.len() * size));
+            Outlet::new(run.unwrap_or_default(), &mut [])
         };
-        let mut results = Results {
-            values: room(0, F::SIZE).unwrap_or_default(),
-            indices: room(1, index_size).unwrap_or_default(),
-            index_size,
-        };
+        let mut results = Results::new(outlet(0, F::SIZE), outlet(1, index_size), index_size);
         let unused = S::u32s::splat(simd, 0);
         let mut states = [State::<S> { value: unused.to_bytes(), index: unused }; LINE / 4];
         for first in volumes.clone().step_by(lanes) {
@@ -73,11 +74,12 @@ impl Volumes {
                         State { value: values.0.to_bytes(), index: indices.0 },
                         State { value: values.1.to_bytes(), index: indices.1 },
                     ];
-                    states[n] = merged(even, odd, S::mask32s::splat(simd, true));
+                    states[n] = merged(even, odd);
                 }
             }
-            let counts = Counts { taps: unused, divisor: unused.bitcast() };
-            results.store(simd, Max::<F, true>::default(), states[0], counts, first - volumes.start);
+            let lanes =
+                Lanes { outputs: lanes, counts: Counts::unused(simd), columns: unused, least_index: 0 };
+            results.push(simd, Max::<F, true>::default(), states[0], lanes);
         }
     }
 }
@@ -91,22 +93,19 @@ fn fold<S: Simd, F: Float>(simd: S, input: Source, first: isize, len: usize) -> 
         #[inline(always)]
         |lane| lane as u32,
     );
-    let term = inlined(
+    let max = Max::<F, true>::default();
+    let tap = inlined(
         #[inline(always)]
-        |vector: &[u8]| Max::<F, true>::term(simd, front(simd, vector)),
+        |vector: &[u8], index| State { value: max.term(simd, front(simd, vector)), index },
     );
-    let (mut state, mut index) = (State { value: Max::<F, true>::identity(simd), index: lane }, lane);
+    let (mut state, mut index) = (State { value: max.identity(simd), index: lane }, lane);
     for (n, vector) in volume.chunks_exact(lanes * F::SIZE).enumerate() {
         input.prefetch(first + (n * lanes * F::SIZE) as isize + AHEAD);
-        state = Max::<F, true>::step(state, term(vector), index);
+        state = max.step(state, tap(vector, index));
         index += lanes as u32;
     }
     input.prefetch(first + volume.len() as isize + AHEAD - 1);
-    Max::<F, true>::step(
-        state,
-        term(&volume[(len - lanes) * F::SIZE..][..lanes * F::SIZE]),
-        lane + (len - lanes) as u32,
-    )
+    max.step(state, tap(&volume[(len - lanes) * F::SIZE..][..lanes * F::SIZE], lane + (len - lanes) as u32))
 }
 
 impl Job for Volumes {

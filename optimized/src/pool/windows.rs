@@ -30,9 +30,13 @@ pub struct Window {
     /// The taps inside the input.
     pub taps: usize,
     /// The taps in the padding before those.
-    pub skipped: usize,
+    skipped: usize,
     /// This axis's factor of the divisor.
     pub counted: usize,
+    /// The first taps, which the window before it in the tile has too.
+    pub known: usize,
+    /// The tap from which on the next window in the tile has them too.
+    pub needed_from: usize,
 }
 
 impl Axis {
@@ -55,6 +59,25 @@ impl Axis {
     /// At least the taps of any window, those in the padding included.
     pub fn kernel(&self) -> usize {
         self.slide.map_or_else(|| self.input.div_ceil(self.output) + 1, |slide| slide.kernel)
+    }
+
+    /// At least the taps that a window has inside the input.
+    pub fn most_taps(&self) -> usize {
+        self.kernel().min(self.input.div_ceil(self.step()))
+    }
+
+    /// Whether the windows may differ in length.
+    pub fn is_ragged(&self) -> bool {
+        self.slide.is_none() || [0, self.output - 1].iter().any(|&end| self.window(end).taps < self.kernel())
+    }
+
+    /// At least the taps that neighbouring windows share. Dilated windows count as sharing none.
+    pub fn overlap(&self) -> usize {
+        match self.slide {
+            Some(Slide { kernel, stride, dilation: 1, .. }) => kernel.saturating_sub(stride).min(self.input),
+            Some(_) => 0,
+            None => 1 + usize::from(self.output > self.input),
+        }
     }
 
     /// Roughly the taps of a window that lie inside the input.
@@ -101,8 +124,18 @@ impl Axis {
         window[0]
     }
 
-    /// The windows from number `first` on.
-    pub fn fill(&self, first: usize, windows: &mut [Window]) {
+    /// A tile's windows, from number `first` on, with positions counted from `corner`.
+    pub fn fill_tile(&self, first: usize, corner: usize, windows: &mut [Window]) {
+        self.fill(first, windows);
+        windows.iter_mut().for_each(|window| window.start -= corner);
+        for next in (1..windows.len()).filter(|_| self.overlap() > 0) {
+            let apart = windows[next].start - windows[next - 1].start;
+            windows[next].known = windows[next - 1].taps.saturating_sub(apart);
+            windows[next - 1].needed_from = apart;
+        }
+    }
+
+    fn fill(&self, first: usize, windows: &mut [Window]) {
         let Some(Slide { kernel, stride, dilation, before, counted_after }) = self.slide else {
             // Window o runs from o*I/O to (o+1)*I/O; keep quotient and remainder instead of dividing.
             let product = first as u128 * self.input as u128;
@@ -113,7 +146,7 @@ impl Axis {
                 let carries = remainder + part >= self.output;
                 remainder = remainder + part - if carries { self.output } else { 0 };
                 let taps = whole + usize::from(carries) + usize::from(remainder > 0);
-                *window = Window { start, taps, skipped: 0, counted: taps };
+                *window = Window { start, taps, skipped: 0, counted: taps, known: 0, needed_from: taps };
                 start += whole + usize::from(carries);
             }
             return;
@@ -127,7 +160,7 @@ impl Axis {
             let taps = taps_in(self.input - start).min(kernel - skipped);
             let counted = counted_after
                 .map_or(taps, |after| kernel.min((self.input + before - origin).saturating_add(after)));
-            *window = Window { start, taps, skipped, counted };
+            *window = Window { start, taps, skipped, counted, known: 0, needed_from: taps };
         }
     }
 }

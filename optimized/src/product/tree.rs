@@ -149,7 +149,7 @@ fn columns<S: Simd, F: Factor>(
             let factor = inlined(
                 #[inline(always)]
                 |n: usize| {
-                    source.prefetch(upcoming[n] + along);
+                    source.prefetch_far(upcoming[n] + along);
                     factors_at::<S, F>(simd, source, starts[n] + along)
                 },
             );

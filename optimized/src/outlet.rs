@@ -1,0 +1,88 @@
+//! Writes a run of output from front to back, straight into place or past the caches.
+//!
+//! An ordinary store first reads its cache line, and later pushes out another. When a call moves more than
+//! the caches can keep, both are wasted. So its outputs are gathered in a small stage, and whole lines go
+//! from there to memory.
+
+use std::mem::take;
+
+use fearless_simd::prelude::*;
+
+use crate::Optimized;
+use crate::memory::{AHEAD, finish_streaming, prefetch, stream};
+use crate::parallel::LINE;
+use crate::simd::lanes::store;
+
+/// How much is gathered before it is sent on.
+const BATCH: usize = 1024;
+
+impl Optimized {
+    /// Whether a call that moves `bytes` should write past the caches.
+    pub(crate) fn streams(&self, bytes: usize) -> bool {
+        // 16 MB, about what one core can count on of a last-level cache. Squaring lets tiny tiles stream.
+        cfg!(target_arch = "x86_64") && bytes >= self.tile_bytes * self.tile_bytes / 16
+    }
+}
+
+#[derive(Default)]
+pub struct Outlet<'a> {
+    /// Where stores go: the run, or the stage.
+    room: &'a mut [u8],
+    at: usize,
+    /// What is left of the run, if there is a stage.
+    unsent: Option<&'a mut [u8]>,
+}
+
+impl<'a> Outlet<'a> {
+    /// The stage for a writer that stores within `reach` bytes of the cursor.
+    pub const fn stage_bytes(reach: usize) -> usize {
+        BATCH + reach + LINE
+    }
+
+    /// With an empty `stage`, stores go straight into `run`.
+    pub fn new(run: &'a mut [u8], stage: &'a mut [u8]) -> Self {
+        if stage.is_empty() {
+            Self { room: run, at: 0, unsent: None }
+        } else {
+            Self { room: stage, at: 0, unsent: Some(run) }
+        }
+    }
+
+    /// Stores the first `len` bytes of `vector`, `offset` past the cursor.
+    #[inline(always)]
+    pub fn store<S: Simd>(&mut self, vector: S::u8s, len: usize, offset: usize) {
+        if self.unsent.is_none() {
+            prefetch(self.room.as_ptr().wrapping_add(self.at + offset + AHEAD as usize));
+        }
+        store::<S>(vector, len, self.room, self.at + offset);
+    }
+
+    /// Moves the cursor past `bytes` that are now final.
+    #[inline(always)]
+    pub fn advance(&mut self, bytes: usize) {
+        self.at += bytes;
+        if let Some(unsent) = &mut self.unsent
+            && self.at >= BATCH
+        {
+            let left = (unsent.as_ptr().addr() + self.at) % LINE;
+            let (lines, rest) = take(unsent).split_at_mut(self.at - left);
+            send(self.room, lines);
+            (*unsent, self.at) = (rest, left);
+        }
+    }
+
+    /// Completes the run, and gives back the stage.
+    #[inline(always)]
+    pub fn finish(self) -> &'a mut [u8] {
+        let Some(unsent) = self.unsent else { return &mut [] };
+        stream(&self.room[..self.at], unsent);
+        finish_streaming();
+        self.room
+    }
+}
+
+#[inline(never)]
+fn send(stage: &mut [u8], lines: &mut [u8]) {
+    stream(&stage[..lines.len()], lines);
+    stage.copy_within(lines.len()..lines.len() + LINE, 0);
+}

@@ -1,0 +1,82 @@
+//! A tile as a kernel sees it.
+
+use super::results::{Results, Runs};
+use super::rows::Groups;
+use super::windows::Window;
+use crate::memory::Source;
+
+/// Volumes of D × H × W × channels. Kernels work on a copy, which lets the compiler keep its fields in registers.
+#[derive(Clone, Copy)]
+pub struct Block<'a> {
+    /// Dense, so that whole vectors may be loaded anywhere.
+    pub source: Source<'a>,
+    pub first: isize,
+    pub volumes: usize,
+    pub channels: usize,
+    /// Of a volume, D, H and W.
+    pub strides: [isize; 4],
+    /// Along D, H and W, with positions counted from the block's corner.
+    pub windows: [&'a [Window]; 3],
+    pub groups: Groups<'a>,
+    /// The elements of a row, channels included.
+    pub row_elements: usize,
+    /// The index of the block's corner, and how far it moves along D and H.
+    pub index: [u32; 3],
+    /// How far a tap along D, H and W moves the offset and the index.
+    pub tap_strides: [isize; 3],
+    pub tap_indices: [u32; 3],
+    /// How many planes, and rows of each plane, can be remembered: 0 or a power of two.
+    pub memo_slots: [usize; 2],
+    /// How far from input that is read for the first time lies the input to prefetch.
+    pub ahead: isize,
+    /// Of the values and the indices.
+    pub outputs: [Runs<'a>; 2],
+}
+
+/// One row of outputs.
+#[derive(Clone, Copy)]
+pub struct Line {
+    /// The offset and the index at which the first of its input rows starts.
+    pub first: isize,
+    pub index: u32,
+    pub depth: Window,
+    pub height: Window,
+    /// Its position along H in the block.
+    pub number: usize,
+}
+
+impl<'a> Block<'a> {
+    #[inline(always)]
+    pub fn for_each_line(&self, mut results: Results<'a>, mut visit: impl FnMut(&Line, &mut Results<'a>)) {
+        for volume in 0..self.volumes as isize {
+            for (plane, &depth) in self.windows[0].iter().enumerate() {
+                if plane > 0 {
+                    results.start_plane(&self.outputs, plane);
+                }
+                let first = self.first + volume * self.strides[0] + depth.start as isize * self.strides[1];
+                let index = self.index[0] + depth.start as u32 * self.index[1];
+                for (number, &height) in self.windows[1].iter().enumerate() {
+                    let first = first + height.start as isize * self.strides[2];
+                    let index = index + height.start as u32 * self.index[2];
+                    visit(&Line { first, index, depth, height, number }, &mut results);
+                }
+            }
+        }
+        results.finish();
+    }
+
+    /// The offset of the input row at tap `d` along D and `h` along H.
+    #[inline(always)]
+    pub fn row(&self, line: &Line, d: usize, h: usize) -> isize {
+        line.first + d as isize * self.tap_strides[0] + h as isize * self.tap_strides[1]
+    }
+}
+
+impl Line {
+    /// Its input rows, and their factor of the divisor.
+    #[inline(always)]
+    pub fn counts(&self) -> [u32; 2] {
+        [self.depth.taps * self.height.taps, self.depth.counted * self.height.counted]
+            .map(|count| count as u32)
+    }
+}

@@ -1,0 +1,114 @@
+//! Maxima of windows that are long along W. They are taken down the columns first, which needs no
+//! permutations, and then along the one row that is left. That is not scan order, so the second step
+//! settles ties and NaNs by their indices.
+
+use fearless_simd::prelude::*;
+
+use super::block::{Block, Line};
+use super::fold::{Counts, Fold, Max, State, lanes_of, merged};
+use super::results::{Lanes, Results};
+use super::rows;
+use super::separable::{Descent, STRIP, Strip, push};
+use crate::memory::Source;
+use crate::outlet::Outlet;
+use crate::parallel::LINE;
+use crate::simd::float::Float;
+use crate::simd::lanes::{bytes, lanes, load};
+
+/// Later than any index in a volume that the lanes can take.
+const PAST_ALL: u32 = 1 << 31;
+
+/// The scratch that [`maxima`] needs for rows of this many elements.
+pub fn scratch_bytes(elements: usize) -> usize {
+    2 * (4 * elements + 4 * LINE).next_multiple_of(LINE)
+}
+
+/// Neighbouring columns, each a window of one tap.
+#[derive(Clone, Copy)]
+struct Columns<S> {
+    simd: S,
+    first: usize,
+    lanes: usize,
+}
+
+impl<S: Simd> Strip<S> for Columns<S> {
+    #[inline(always)]
+    fn for_each_tap<F: Fold>(
+        &self,
+        fold: F,
+        source: Source,
+        row: isize,
+        ahead: Option<isize>,
+        mut visit: impl FnMut(usize, [S::u8s; STRIP]),
+    ) {
+        let (simd, bytes, at) = (self.simd, self.lanes * F::SIZE, row + (self.first * F::SIZE) as isize);
+        if let Some(ahead) = ahead {
+            for line in 0..(STRIP * bytes).div_ceil(LINE) {
+                source.prefetch_far(at + ahead + (line * LINE) as isize);
+            }
+        }
+        let raw = [load(simd, source, at, bytes), load(simd, source, at + bytes as isize, bytes)];
+        visit(0, [fold.term(simd, raw[0]), fold.term(simd, raw[1])]);
+    }
+
+    #[inline(always)]
+    fn lanes(&self, _: usize, line: &Line) -> Lanes<S> {
+        let columns = S::u32s::splat(self.simd, 0);
+        Lanes { outputs: self.lanes, counts: Counts::unused(self.simd), columns, least_index: line.index }
+    }
+}
+
+/// `down` takes the maxima of the columns, with their indices, in lanes of any width.
+#[inline(always)]
+pub fn maxima<'a, S: Simd, F: Float, Down: Fold>(
+    simd: S,
+    down: Down,
+    block: &Block<'a>,
+    mut descent: Descent,
+    scratch: &mut [u8],
+    results: Results<'a>,
+) {
+    let (across, wide) = (Max::<F, true>::default(), lanes_of::<S, Down>());
+    let (values, indices) = scratch.split_at_mut(scratch.len() / 2);
+    let columns = (0..block.row_elements.div_ceil(STRIP * wide)).map(move |strip| Columns {
+        simd,
+        first: strip * STRIP * wide,
+        lanes: wide,
+    });
+    let strips = rows::strips(simd, block);
+    block.for_each_line(
+        results,
+        #[inline(always)]
+        |line, results| {
+            let mut row = Results::new(Outlet::new(values, &mut []), Outlet::new(indices, &mut []), 4);
+            descent.line(simd, down, block, line, columns.clone(), &mut row);
+            let (values, indices) = (Source::buffer(values), Source::buffer(indices));
+            for strip in strips.clone() {
+                let identities = [across.identity(simd).bitcast(), S::u32s::splat(simd, PAST_ALL)];
+                let mut best = [State::<S> { value: identities[0].to_bytes(), index: identities[1] }; STRIP];
+                strip.for_each_pick(
+                    identities,
+                    #[inline(always)]
+                    |element| {
+                        let raw = load(simd, values, (element * F::SIZE) as isize, lanes::<S>() * F::SIZE);
+                        [
+                            across.term(simd, raw).bitcast(),
+                            load(simd, indices, 4 * element as isize, bytes::<S>()).bitcast(),
+                        ]
+                    },
+                    #[inline(always)]
+                    |tap, picked| {
+                        for (best, [value, index]) in best.iter_mut().zip(picked) {
+                            let own = State {
+                                value: value.to_bytes(),
+                                index: index + tap as u32 * block.tap_indices[2],
+                            };
+                            *best = if tap == 0 { own } else { merged(*best, own) };
+                        }
+                    },
+                );
+                push(simd, across, strip, line, best, results);
+            }
+        },
+    );
+}
