@@ -4,47 +4,42 @@
 use std::cmp::Reverse;
 use std::ptr;
 
-use fearless_simd::prelude::*;
-use fearless_simd::{u8x16, u16x8, u32x4, u64x2};
-
-use crate::memory::{AHEAD, Sink, Source, prefetch_far};
-use crate::parallel::LINE;
-use crate::simd::baseline;
+use crate::memory::{Sink, Source};
+use crate::simd::Level;
 use crate::tiles::{Axis, Dims, Odometer, merged, packed_strides};
+use crate::transpose::{is_wide, transpose};
 
 /// Where a box lies in a tensor: the offset of its first element, and its strides.
 pub type Place<'a, T> = (T, isize, &'a [isize]);
 
 /// Copies a box into the front of `buffer`, in row-major order.
-pub fn pack(from: Place<Source>, lens: &[usize], size: usize, buffer: &mut [u8]) {
-    copy(from, (Sink::buffer(buffer), 0, &packed_strides(lens, size)), lens, size);
+pub fn pack(level: Level, from: Place<Source>, lens: &[usize], size: usize, buffer: &mut [u8]) {
+    copy(level, from, (Sink::buffer(buffer), 0, &packed_strides(lens, size)), lens, size);
 }
 
 /// The reverse of [`pack`].
-pub fn unpack(buffer: &[u8], lens: &[usize], size: usize, to: Place<Sink>) {
-    copy((Source::buffer(buffer), 0, &packed_strides(lens, size)), to, lens, size);
+pub fn unpack(level: Level, buffer: &[u8], lens: &[usize], size: usize, to: Place<Sink>) {
+    copy(level, (Source::buffer(buffer), 0, &packed_strides(lens, size)), to, lens, size);
 }
 
 /// Roughly the cycles that [`pack`] or [`unpack`] takes for each element of such a box.
-pub fn cost(lens: &[usize], strides: &[isize], size: usize) -> f64 {
+pub fn cost(level: Level, lens: &[usize], strides: &[isize], size: usize) -> f64 {
     let packed = packed_strides(lens, size);
     let axes = merged(
         lens.iter().zip(strides).zip(packed).map(|((&len, &from), to)| Axis { len, strides: [from, to] }),
     );
-    let wide = |axis: &Axis<2>| axis.len * size >= 16;
-    match axes.last() {
-        Some(inner) if inner.strides[0] == size as isize => size as f64 / 24.0 + 12.0 / inner.len as f64,
-        Some(inner)
-            if wide(inner) && axes.iter().any(|axis| wide(axis) && axis.strides[0] == size as isize) =>
-        {
-            size as f64 / 8.0
-        }
-        _ => 1.5,
+    let read = axes.iter().find(|axis| axis.strides[0] == size as isize);
+    match (axes.last(), read) {
+        (Some(inner), _) if inner.strides[0] == size as isize => size as f64 / 24.0 + 12.0 / inner.len as f64,
+        (Some(inner), Some(read)) if is_wide(level, size, inner.len.min(read.len)) => size as f64 / 6.0,
+        (Some(inner), Some(read)) if inner.len.min(read.len) * size >= 16 => 0.2 + size as f64 / 4.0,
+        _ => 2.0,
     }
 }
 
 /// Copies a non-empty box of elements of `size` bytes.
 pub fn copy(
+    level: Level,
     (source, from, from_strides): Place<Source>,
     (sink, to, to_strides): Place<Sink>,
     lens: &[usize],
@@ -82,11 +77,11 @@ pub fn copy(
     // SAFETY: both boxes were checked against their extents above, and a source never overlaps a sink.
     unsafe {
         match unit {
-            1 => elements::<1>(from, to, axes),
-            2 => elements::<2>(from, to, axes),
-            4 => elements::<4>(from, to, axes),
-            8 => elements::<8>(from, to, axes),
-            16 => elements::<16>(from, to, axes),
+            1 => elements::<1>(level, from, to, axes),
+            2 => elements::<2>(level, from, to, axes),
+            4 => elements::<4>(level, from, to, axes),
+            8 => elements::<8>(level, from, to, axes),
+            16 => elements::<16>(level, from, to, axes),
             _ => runs(from, to, axes, unit),
         }
     }
@@ -140,7 +135,7 @@ unsafe fn runs(from: *const u8, to: *mut u8, axes: Dims<Axis<2>>, unit: usize) {
 
 /// # Safety
 /// Each element of the box must be `SIZE` bytes that can be read at `from` and written at `to`.
-unsafe fn elements<const SIZE: usize>(from: *const u8, to: *mut u8, mut axes: Dims<Axis<2>>) {
+unsafe fn elements<const SIZE: usize>(level: Level, from: *const u8, to: *mut u8, mut axes: Dims<Axis<2>>) {
     let inner = axes.pop().unwrap_or(NO_AXIS);
     let fills_vectors =
         |axis: &Axis<2>, side: usize| axis.strides[side] == SIZE as isize && axis.len * SIZE >= 16;
@@ -156,7 +151,9 @@ unsafe fn elements<const SIZE: usize>(from: *const u8, to: *mut u8, mut axes: Di
     {
         let across = axes.remove(across);
         // SAFETY: the two axes span a plane of the box.
-        return for_each(from, to, axes, |from, to| unsafe { transpose::<SIZE>(from, to, inner, across) });
+        return for_each(from, to, axes, |from, to| unsafe {
+            transpose::<SIZE>(level, from, to, inner, across)
+        });
     }
     // The innermost loop should not be a very short one.
     let second = axes.len().saturating_sub(1);
@@ -170,66 +167,4 @@ unsafe fn elements<const SIZE: usize>(from: *const u8, to: *mut u8, mut axes: Di
     );
     // SAFETY: the caller's promise.
     for_each(from, to, axes, |from, to| unsafe { ptr::copy_nonoverlapping(from, to, SIZE) });
-}
-
-/// Copies a plane whose `written` axis is contiguous in the sink, and `read` axis in the source, in
-/// squares of 16 bytes a side. Wider vectors take as many shuffles for each element, so there is one
-/// version for all SIMD levels.
-///
-/// # Safety
-/// As for [`elements`]; both axes must be at least 16 bytes long.
-unsafe fn transpose<const SIZE: usize>(from: *const u8, to: *mut u8, written: Axis<2>, read: Axis<2>) {
-    let side = 16 / SIZE;
-    // Four squares at a time fill whole cache lines of the sink. A last square overlaps the one before.
-    let ahead = (4 * side as isize * written.strides[0].abs()).max(AHEAD) * written.strides[0].signum();
-    for rows in (0..written.len).step_by(4 * side) {
-        for column in (0..read.len).step_by(side) {
-            let starts_line = (column * SIZE).is_multiple_of(LINE);
-            let column = column.min(read.len - side) as isize;
-            for row in (0..4).map(|square| (rows + square * side).min(written.len - side) as isize) {
-                let mut square = [[0; 16]; 16];
-                for (line, at) in square[..side].iter_mut().zip(row..) {
-                    let address = from.wrapping_offset(at * written.strides[0] + column * SIZE as isize);
-                    if starts_line && (at == row || written.strides[0].unsigned_abs() * side > LINE) {
-                        prefetch_far(address.wrapping_offset(ahead));
-                    }
-                    // SAFETY: `side` elements from (at, column) are inside the plane.
-                    *line = unsafe { address.cast::<[u8; 16]>().read() };
-                }
-                for (line, at) in transposed::<_, SIZE>(baseline(), square)[..side].iter().zip(column..) {
-                    // SAFETY: `side` elements from (row, at) are inside the plane.
-                    unsafe {
-                        to.offset(at * read.strides[1] + row * SIZE as isize).cast::<[u8; 16]>().write(*line)
-                    };
-                }
-                if row as usize + side == written.len {
-                    break;
-                }
-            }
-        }
-    }
-}
-
-/// Interleaving the first half of the lines with the second, log2(side) times, transposes a square.
-#[inline(always)]
-fn transposed<S: Simd, const SIZE: usize>(simd: S, mut square: [[u8; 16]; 16]) -> [[u8; 16]; 16] {
-    #[inline(always)]
-    fn interleave<S: Simd, V: SimdBase<S, ByteVector = u8x16<S>>>(a: u8x16<S>, b: u8x16<S>) -> [[u8; 16]; 2] {
-        let (low, high) = V::from_bytes(a).interleave(V::from_bytes(b));
-        [*low.to_bytes(), *high.to_bytes()]
-    }
-    let side = 16 / SIZE;
-    for _ in 0..side.ilog2() {
-        let before = square;
-        for line in 0..side / 2 {
-            let (a, b) = (before[line].simd_into(simd), before[line + side / 2].simd_into(simd));
-            [square[2 * line], square[2 * line + 1]] = match SIZE {
-                1 => interleave::<S, u8x16<S>>(a, b),
-                2 => interleave::<S, u16x8<S>>(a, b),
-                4 => interleave::<S, u32x4<S>>(a, b),
-                _ => interleave::<S, u64x2<S>>(a, b),
-            };
-        }
-    }
-    square
 }

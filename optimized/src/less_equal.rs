@@ -140,7 +140,7 @@ impl Comparison {
             let strides = &self.strides[side];
             let wanted = (offset(&tile.start, strides), tile.lens.clone());
             if packed.holds.as_ref() != Some(&wanted) {
-                pack((source, wanted.0, strides), &tile.lens, self.size, packed.buffer);
+                pack(self.level, (source, wanted.0, strides), &tile.lens, self.size, packed.buffer);
                 packed.holds = Some(wanted);
             }
             Rows {
@@ -177,11 +177,17 @@ impl Comparison {
                     });
                     if let Some(out) = in_place {
                         for (row, own) in (0..).zip(results[..tile.elements()].chunks(len)) {
-                            stream(own, output.run(out.first + row * out.pitch, len));
+                            dispatch!(self.level, simd => stream(simd, own, output.run(out.first + row * out.pitch, len)));
                         }
                     } else {
                         let strides = &self.strides[2];
-                        unpack(results, &tile.lens, 1, (output, offset(&tile.start, strides), strides));
+                        unpack(
+                            self.level,
+                            results,
+                            &tile.lens,
+                            1,
+                            (output, offset(&tile.start, strides), strides),
+                        );
                     }
                 }
             }

@@ -28,6 +28,7 @@ mod pool;
 mod product;
 mod simd;
 mod tiles;
+mod transpose;
 
 use opdiff_contract::ops::{
     AdaptiveMaxPool3d, LessEqual, MaxPool3dWithArgmax, Pool3d, ReduceProd, ReplicationPad,

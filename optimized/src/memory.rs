@@ -10,13 +10,16 @@ use std::arch::x86_64 as x86;
 use std::marker::PhantomData;
 use std::slice;
 
-use arrayvec::ArrayVec;
+use fearless_simd::{Level, Simd};
 use opdiff_contract::{Spec, View, ViewMut};
 
 use crate::parallel::LINE;
 
 /// How far ahead of a sequential read to prefetch, in bytes. The processor's own prefetcher stops at each page.
 pub const AHEAD: isize = 4096;
+
+/// The most bytes of a [`Source::read`].
+pub const MOST_READ: usize = 4 * LINE;
 
 /// Whether a tensor's elements fill its extent, in whatever order. A kernel may read past the end
 /// of a row of such a tensor, since what lies there is still the tensor's.
@@ -111,6 +114,18 @@ impl<'a> Source<'a> {
     }
 }
 
+/// `offset`, but of unknown origin to the compiler. In unrolled loops it would otherwise keep a running
+/// pointer for each load, which is more than there are registers.
+#[inline(always)]
+pub fn opaque(mut offset: isize) -> isize {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: there are no instructions.
+    unsafe {
+        std::arch::asm!("/* {} */", inout(reg) offset, options(pure, nomem, nostack, preserves_flags));
+    }
+    offset
+}
+
 /// Starts loading the cache line at `address`, for use within a few kilobytes.
 #[inline(always)]
 pub fn prefetch(_address: *const u8) {
@@ -133,16 +148,33 @@ pub fn prefetch_far(_address: *const u8) {
 
 /// Copies `from` to `to`, whole cache lines past the caches. Nothing may touch `to` again before this
 /// thread has called [`finish_streaming`].
-pub fn stream(from: &[u8], to: &mut [u8]) {
+#[inline(always)]
+pub fn stream<S: Simd>(simd: S, from: &[u8], to: &mut [u8]) {
     let (head, to) = to.split_at_mut((to.as_ptr().addr().wrapping_neg() % LINE).min(to.len()));
     let ((lines, tail), (own_head, from)) = (to.as_chunks_mut::<LINE>(), from.split_at(head.len()));
     let (own_lines, own_tail) = from.as_chunks::<LINE>();
     assert_eq!(own_lines.len(), lines.len());
     for (line, own) in lines.iter_mut().zip(own_lines) {
+        // Narrow stores would fill the store buffer while the line drains, and hold up all that follows.
         #[cfg(target_arch = "x86_64")]
-        for (quarter, own) in line.as_chunks_mut::<16>().0.iter_mut().zip(own.as_chunks::<16>().0) {
-            // SAFETY: both are 16 bytes, and `quarter` is aligned since `line` is. The callers fence.
-            unsafe { x86::_mm_stream_si128(quarter.as_mut_ptr().cast(), bytemuck::cast(*own)) };
+        // SAFETY: `line` is aligned, the token shows that the instructions are there, and the callers fence.
+        unsafe {
+            let to = line.as_mut_ptr();
+            match simd.level() {
+                Level::Avx512(_) => {
+                    x86::_mm512_stream_si512(to.cast(), own.as_ptr().cast::<x86::__m512i>().read_unaligned())
+                }
+                Level::Avx2(_) => {
+                    for (n, half) in bytemuck::cast::<_, [x86::__m256i; 2]>(*own).into_iter().enumerate() {
+                        x86::_mm256_stream_si256(to.cast::<x86::__m256i>().add(n), half);
+                    }
+                }
+                _ => {
+                    for (n, quarter) in bytemuck::cast::<_, [x86::__m128i; 4]>(*own).into_iter().enumerate() {
+                        x86::_mm_stream_si128(to.cast::<x86::__m128i>().add(n), quarter);
+                    }
+                }
+            }
         }
         #[cfg(not(target_arch = "x86_64"))]
         line.copy_from_slice(own);
@@ -165,9 +197,9 @@ pub fn finish_streaming() {
 
 #[cold]
 #[inline(never)]
-fn read_edge(bytes: &[u8], start: isize) -> [u8; 64] {
-    let mut line = [0; 64];
-    let (from, to) = (start.max(0), (start + 64).min(bytes.len() as isize));
+fn read_edge(bytes: &[u8], start: isize) -> [u8; MOST_READ] {
+    let mut line = [0; MOST_READ];
+    let (from, to) = (start.max(0), (start + line.len() as isize).min(bytes.len() as isize));
     if from < to {
         line[(from - start) as usize..(to - start) as usize]
             .copy_from_slice(&bytes[from as usize..to as usize]);
@@ -175,43 +207,56 @@ fn read_edge(bytes: &[u8], start: isize) -> [u8; 64] {
     line
 }
 
-/// A fixed pattern of offsets, each with a label, whose bounds can be checked all at once.
-pub struct Stencil<T, const MOST: usize> {
-    points: ArrayVec<(isize, T), MOST>,
-    /// The least and the greatest offset, or zero.
+/// `N` offsets, repeated at equal steps, whose bounds can be checked all at once.
+#[derive(Clone, Copy)]
+pub struct Comb<const N: usize> {
+    offsets: [isize; N],
+    step: isize,
+    count: usize,
+    /// The least and the greatest of them all.
     reach: [isize; 2],
 }
 
-impl<T: Copy, const MOST: usize> Stencil<T, MOST> {
-    pub fn new() -> Self {
-        Self { points: ArrayVec::new(), reach: [0; 2] }
+impl<const N: usize> Comb<N> {
+    #[inline(always)]
+    pub fn new(offsets: [isize; N], step: isize, count: usize) -> Self {
+        let last = (count as isize - 1) * step;
+        let reach = [
+            offsets.into_iter().fold(isize::MAX, isize::min) + last.min(0),
+            offsets.into_iter().fold(isize::MIN, isize::max) + last.max(0),
+        ];
+        Self { offsets, step, count, reach }
     }
 
-    pub fn clear(&mut self) {
-        self.points.clear();
-        self.reach = [0; 2];
+    #[inline(always)]
+    pub fn steps(&self) -> usize {
+        self.count
     }
 
-    pub fn push(&mut self, offset: isize, label: T) {
-        self.points.push((offset, label));
-        self.reach = [self.reach[0].min(offset), self.reach[1].max(offset)];
+    #[inline(always)]
+    pub fn offset(&self, steps: usize, n: usize) -> isize {
+        self.offsets[n] + steps as isize * self.step
     }
 
-    /// The `len` bytes at each offset from `at`, with its label; `None` unless all are inside the extent.
+    /// For each step, the `len` bytes at each offset from `at`; `None` unless all are inside the extent.
     #[inline(always)]
     pub fn runs<'a>(
-        &self,
+        self,
         source: Source<'a>,
         at: isize,
         len: usize,
-    ) -> Option<impl Iterator<Item = (&'a [u8], T)>> {
-        let origin = source.0.lowest.wrapping_offset(source.0.origin + at);
+    ) -> Option<impl Iterator<Item = [&'a [u8]; N]>> {
+        let starts = self.offsets.map(|offset| source.0.lowest.wrapping_offset(source.0.origin + offset));
+        let mut next = at;
         (source.holds(at + self.reach[0], len) && source.holds(at + self.reach[1], len)).then_some(
-            self.points.iter().map(
+            (0..self.count).map(
                 #[inline(always)]
-                move |&(offset, label)| {
-                    // SAFETY: the run lies between two that are inside the extent.
-                    (unsafe { slice::from_raw_parts(origin.wrapping_offset(offset), len) }, label)
+                move |_| {
+                    // SAFETY: each run lies between two that are inside the extent.
+                    let runs = starts
+                        .map(|start| unsafe { slice::from_raw_parts(start.wrapping_offset(next), len) });
+                    next = opaque(next + self.step);
+                    runs
                 },
             ),
         )

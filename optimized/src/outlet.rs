@@ -9,22 +9,20 @@ use std::mem::take;
 use fearless_simd::prelude::*;
 
 use crate::Optimized;
-use crate::memory::{AHEAD, finish_streaming, prefetch, stream};
+use crate::memory::{finish_streaming, stream};
 use crate::parallel::LINE;
-use crate::simd::lanes::store;
 
 /// How much is gathered before it is sent on.
-const BATCH: usize = 1024;
+const BATCH: usize = 2048;
 
 impl Optimized {
     /// Whether a call that moves `bytes` should write past the caches.
     pub(crate) fn streams(&self, bytes: usize) -> bool {
-        // 16 MB, about what one core can count on of a last-level cache. Squaring lets tiny tiles stream.
-        cfg!(target_arch = "x86_64") && bytes >= self.tile_bytes * self.tile_bytes / 16
+        // 26 MB, more than one core can count on of a last-level cache. Squaring lets tiny tiles stream.
+        cfg!(target_arch = "x86_64") && bytes >= self.tile_bytes * self.tile_bytes / 10
     }
 }
 
-#[derive(Default)]
 pub struct Outlet<'a> {
     /// Where stores go: the run, or the stage.
     room: &'a mut [u8],
@@ -48,41 +46,32 @@ impl<'a> Outlet<'a> {
         }
     }
 
-    /// Stores the first `len` bytes of `vector`, `offset` past the cursor.
+    /// What lies from the cursor on.
     #[inline(always)]
-    pub fn store<S: Simd>(&mut self, vector: S::u8s, len: usize, offset: usize) {
-        if self.unsent.is_none() {
-            prefetch(self.room.as_ptr().wrapping_add(self.at + offset + AHEAD as usize));
-        }
-        store::<S>(vector, len, self.room, self.at + offset);
+    pub fn room(&mut self) -> &mut [u8] {
+        &mut self.room[self.at..]
     }
 
     /// Moves the cursor past `bytes` that are now final.
     #[inline(always)]
-    pub fn advance(&mut self, bytes: usize) {
+    pub fn advance<S: Simd>(&mut self, simd: S, bytes: usize) {
         self.at += bytes;
         if let Some(unsent) = &mut self.unsent
             && self.at >= BATCH
         {
             let left = (unsent.as_ptr().addr() + self.at) % LINE;
             let (lines, rest) = take(unsent).split_at_mut(self.at - left);
-            send(self.room, lines);
+            stream(simd, &self.room[..lines.len()], lines);
+            self.room.copy_within(lines.len()..lines.len() + LINE, 0);
             (*unsent, self.at) = (rest, left);
         }
     }
 
-    /// Completes the run, and gives back the stage.
     #[inline(always)]
-    pub fn finish(self) -> &'a mut [u8] {
-        let Some(unsent) = self.unsent else { return &mut [] };
-        stream(&self.room[..self.at], unsent);
-        finish_streaming();
-        self.room
+    pub fn finish<S: Simd>(self, simd: S) {
+        if let Some(unsent) = self.unsent {
+            stream(simd, &self.room[..self.at], unsent);
+            finish_streaming();
+        }
     }
-}
-
-#[inline(never)]
-fn send(stage: &mut [u8], lines: &mut [u8]) {
-    stream(&stage[..lines.len()], lines);
-    stage.copy_within(lines.len()..lines.len() + LINE, 0);
 }

@@ -17,7 +17,7 @@ use crate::job::Job;
 use crate::memory::{AHEAD, Sink, Source, is_dense};
 use crate::outlet::Outlet;
 use crate::parallel::{LINE, Team};
-use crate::simd::lanes::{bytes, get, load};
+use crate::simd::lanes::{bytes, get, load, store_ahead};
 use crate::simd::{Level, dispatch};
 use crate::tiles::{Dims, Tile, Tiles, byte_strides, is_run, offset, unravel};
 
@@ -100,8 +100,19 @@ pub fn pad(padding: &[i64], input: &Spec, output: &Spec, config: Optimized) -> B
     {
         return Box::new(table);
     }
-    let tiles = Tiles::of_at_most(&lens(&axes), 4 * config.tile_bytes / size);
+    // Where the input is contiguous along another axis than the output, a tile takes in enough of that
+    // axis to use whole cache lines.
+    let (lens, elements) = (lens(&axes), 4 * config.tile_bytes / size);
+    let across =
+        axes.iter().rev().skip(1).position(|axis| axis.from == size as isize).map(|at| axes.len() - 2 - at);
+    let width = across.map_or(1, |at| lens[at].min(elements.isqrt()));
+    let mut shape = Tiles::of_at_most(&lens, elements / width).shape;
+    if let Some(at) = across {
+        shape[at] = shape[at].max(width);
+    }
+    let tiles = Tiles::new(&lens, &shape);
     Box::new(Regions {
+        level: config.level,
         team: Team::new(threads, tiles.count(), &[]),
         to: axes.iter().map(|axis| axis.to).collect(),
         axes,
@@ -111,6 +122,7 @@ pub fn pad(padding: &[i64], input: &Spec, output: &Spec, config: Optimized) -> B
 }
 
 struct Regions {
+    level: Level,
     axes: Dims<Axis>,
     to: Dims<isize>,
     size: usize,
@@ -124,7 +136,7 @@ impl Regions {
         let depth = from.len();
         let Some(axis) = self.axes.get(depth) else {
             let (source, sink) = (source(&self.axes, &tile.start), offset(&tile.start, &self.to));
-            return copy((input, source, from), (output, sink, &self.to), &tile.lens, self.size);
+            return copy(self.level, (input, source, from), (output, sink, &self.to), &tile.lens, self.size);
         };
         let (start, len) = (tile.start[depth], tile.lens[depth]);
         let (first, last) = axis.copied;
@@ -236,16 +248,21 @@ impl Table {
             let index = unravel(blocks.start, &lens);
             let line = source(&self.outer[..last], &index);
             for (at, _) in (index[last]..axis.len).zip(&mut blocks) {
-                let from = line + axis.source(at);
+                let (from, room) = (line + axis.source(at), outlet.room());
                 for piece in &self.pieces {
                     input.prefetch(from + piece.from + AHEAD);
                     let vector = load(simd, input, from + piece.from, bytes::<S>());
-                    outlet.store::<S>(vector.swizzle_dyn(get(simd, &piece.picks, 0)), bytes::<S>(), piece.to);
+                    store_ahead::<S>(
+                        vector.swizzle_dyn(get(simd, &piece.picks, 0)),
+                        bytes::<S>(),
+                        room,
+                        piece.to,
+                    );
                 }
-                outlet.advance(self.block_bytes);
+                outlet.advance(simd, self.block_bytes);
             }
         }
-        outlet.finish();
+        outlet.finish(simd);
     }
 }
 

@@ -3,7 +3,7 @@
 use super::results::{Results, Runs};
 use super::rows::Groups;
 use super::windows::Window;
-use crate::memory::Source;
+use crate::memory::{Source, opaque};
 
 /// Volumes of D × H × W × channels. Kernels work on a copy, which lets the compiler keep its fields in registers.
 #[derive(Clone, Copy)]
@@ -25,7 +25,7 @@ pub struct Block<'a> {
     /// How far a tap along D, H and W moves the offset and the index.
     pub tap_strides: [isize; 3],
     pub tap_indices: [u32; 3],
-    /// How many planes, and rows of each plane, can be remembered: 0 or a power of two.
+    /// How many planes, and rows of each plane, are remembered for the next window.
     pub memo_slots: [usize; 2],
     /// How far from input that is read for the first time lies the input to prefetch.
     pub ahead: isize,
@@ -35,12 +35,12 @@ pub struct Block<'a> {
 
 /// One row of outputs.
 #[derive(Clone, Copy)]
-pub struct Line {
+pub struct Line<'a> {
     /// The offset and the index at which the first of its input rows starts.
     pub first: isize,
     pub index: u32,
-    pub depth: Window,
-    pub height: Window,
+    pub depth: &'a Window,
+    pub height: &'a Window,
     /// Its position along H in the block.
     pub number: usize,
 }
@@ -49,30 +49,27 @@ impl<'a> Block<'a> {
     #[inline(always)]
     pub fn for_each_line(&self, mut results: Results<'a>, mut visit: impl FnMut(&Line, &mut Results<'a>)) {
         for volume in 0..self.volumes as isize {
-            for (plane, &depth) in self.windows[0].iter().enumerate() {
-                if plane > 0 {
-                    results.start_plane(&self.outputs, plane);
-                }
+            for (plane, depth) in self.windows[0].iter().enumerate() {
+                results.start_plane(&self.outputs, plane);
                 let first = self.first + volume * self.strides[0] + depth.start as isize * self.strides[1];
                 let index = self.index[0] + depth.start as u32 * self.index[1];
-                for (number, &height) in self.windows[1].iter().enumerate() {
+                for (number, height) in self.windows[1].iter().enumerate() {
                     let first = first + height.start as isize * self.strides[2];
                     let index = index + height.start as u32 * self.index[2];
                     visit(&Line { first, index, depth, height, number }, &mut results);
                 }
             }
         }
-        results.finish();
     }
 
     /// The offset of the input row at tap `d` along D and `h` along H.
     #[inline(always)]
     pub fn row(&self, line: &Line, d: usize, h: usize) -> isize {
-        line.first + d as isize * self.tap_strides[0] + h as isize * self.tap_strides[1]
+        opaque(line.first + d as isize * self.tap_strides[0] + h as isize * self.tap_strides[1])
     }
 }
 
-impl Line {
+impl Line<'_> {
     /// Its input rows, and their factor of the divisor.
     #[inline(always)]
     pub fn counts(&self) -> [u32; 2] {

@@ -1,64 +1,90 @@
 //! Channels in the lanes: all lanes share a window, and each tap is a plain load.
 
-use std::iter;
+use std::array;
 
+use bytemuck::{Pod, Zeroable, cast_slice_mut};
 use fearless_simd::prelude::*;
 
 use super::block::{Block, Line};
 use super::fold::{Counts, Fold, lanes_of};
 use super::results::Lanes;
-use super::separable::{STRIP, Strip};
-use super::windows::Window;
-use crate::memory::Source;
-use crate::simd::lanes::load;
+use super::separable::Strip;
+use crate::memory::{Comb, Source, prefetch_far};
+use crate::simd::lanes::{front, load};
+use crate::simd::{MOST_UNROLLED, unrolled};
 
 /// A vector of the channels of one position along W.
-#[derive(Clone, Copy)]
-struct Cell<'a> {
-    window: &'a Window,
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Cell {
     /// Of its first tap, within a row.
     offset: isize,
     outputs: usize,
+    column: u32,
+    counted: u32,
 }
 
-/// Cells whose windows have the same number of taps.
+/// The cells of a strip. Their windows have the same number of taps.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Cells {
+    cells: [Cell; MOST_UNROLLED],
+    taps: usize,
+    /// The taps that earlier windows have read.
+    known: usize,
+}
+
 #[derive(Clone, Copy)]
-struct Cells<'a, S> {
+struct Channels<'a, S, const V: usize> {
     simd: S,
-    cells: [Cell<'a>; STRIP],
-    step: isize,
+    own: &'a Cells,
+    comb: Comb<V>,
 }
 
-/// The strips of each of the block's lines.
+/// The strips of each of the block's lines, listed in `scratch`.
 #[inline(always)]
-pub fn strips<'a, S: Simd, F: Fold>(
+pub fn strips<S: Simd, F: Fold, const V: usize>(
     simd: S,
     _: F,
-    block: &Block<'a>,
-) -> impl Iterator<Item: Strip<S>> + Clone {
-    let (lanes, channels, stride, step) =
-        (lanes_of::<S, F>(), block.channels, block.strides[3], block.tap_strides[2]);
-    let (mut windows, mut channel) = (block.windows[2], 0);
-    iter::from_fn(
+    block: &Block,
+    scratch: &mut [u8],
+) -> impl Iterator<Item: Strip<S, V>> + Clone {
+    let step = block.tap_strides[2];
+    list(block, V, lanes_of::<S, F>(), F::SIZE, scratch).iter().map(
         #[inline(always)]
-        move || {
-            let window = windows.first()?;
-            let mut cells = [Cell { window, offset: window.start as isize * stride, outputs: 0 }; STRIP];
-            for cell in &mut cells {
-                let Some(own) = windows.first().filter(|own| own.taps == window.taps) else { break };
-                let offset = own.start as isize * stride + (channel * F::SIZE) as isize;
-                *cell = Cell { window: own, offset, outputs: lanes.min(channels - channel) };
-                channel += lanes;
-                if channel >= channels {
-                    (windows, channel) = (&windows[1..], 0);
-                }
-            }
-            Some(Cells { simd, cells, step })
+        move |own| Channels {
+            simd,
+            own,
+            comb: Comb::new(array::from_fn(|n| own.cells[n].offset), step, own.taps),
         },
     )
 }
 
-impl<S: Simd> Strip<S> for Cells<'_, S> {
+#[inline(never)]
+fn list<'a>(block: &Block, vectors: usize, lanes: usize, size: usize, scratch: &'a mut [u8]) -> &'a [Cells] {
+    let whole = scratch.len() - scratch.len() % size_of::<Cells>();
+    let strips: &mut [Cells] = cast_slice_mut(&mut scratch[..whole]);
+    let (mut windows, mut channel, mut count) = (block.windows[2], 0, 0);
+    while let Some(first) = windows.first() {
+        let strip = &mut strips[count];
+        *strip = Cells { taps: first.taps, known: first.known, ..Cells::zeroed() };
+        strip.cells.iter_mut().for_each(|cell| cell.offset = first.start as isize * block.strides[3]);
+        for cell in &mut strip.cells[..vectors] {
+            let Some(window) = windows.first().filter(|window| window.taps == first.taps) else { break };
+            cell.offset = window.start as isize * block.strides[3] + (channel * size) as isize;
+            cell.outputs = lanes.min(block.channels - channel);
+            (cell.column, cell.counted) = (window.start as u32, window.counted as u32);
+            channel += lanes;
+            if channel >= block.channels {
+                (windows, channel) = (&windows[1..], 0);
+            }
+        }
+        count += 1;
+    }
+    &strips[..count]
+}
+
+impl<S: Simd, const V: usize> Strip<S, V> for Channels<'_, S, V> {
     #[inline(always)]
     fn for_each_tap<F: Fold>(
         &self,
@@ -66,36 +92,46 @@ impl<S: Simd> Strip<S> for Cells<'_, S> {
         source: Source,
         row: isize,
         ahead: Option<isize>,
-        mut visit: impl FnMut(usize, [S::u8s; STRIP]),
+        mut visit: impl FnMut(usize, [S::u8s; V]),
     ) {
-        let (simd, window) = (self.simd, self.cells[0].window);
-        let mut at = [row + self.cells[0].offset, row + self.cells[1].offset];
-        for tap in 0..window.taps {
-            let mut terms = [S::u8s::splat(simd, 0); STRIP];
-            for (term, at) in terms.iter_mut().zip(&mut at) {
-                if let Some(ahead) = ahead.filter(|_| tap >= window.known) {
-                    source.prefetch_far(*at + ahead);
-                }
-                *term = fold.term(simd, load(simd, source, *at, lanes_of::<S, F>() * F::SIZE));
-                *at += self.step;
+        let (Self { simd, own, comb }, bytes) = (*self, lanes_of::<S, F>() * F::SIZE);
+        let mut terms = [S::u8s::splat(simd, 0); V];
+        let Some(runs) = comb.runs(source, row, bytes) else {
+            // A vector runs on past the last channel, and so past the tensor.
+            for tap in 0..comb.steps() {
+                unrolled::<V>(
+                    #[inline(always)]
+                    |n| terms[n] = fold.term(simd, load(simd, source, row + comb.offset(tap, n), bytes)),
+                );
+                visit(tap, terms);
             }
+            return;
+        };
+        for (tap, runs) in runs.enumerate() {
+            if let Some(ahead) = ahead.filter(|_| tap >= own.known) {
+                runs.iter().for_each(|run| prefetch_far(run.as_ptr().wrapping_offset(ahead)));
+            }
+            unrolled::<V>(
+                #[inline(always)]
+                |n| terms[n] = fold.term(simd, front(simd, runs[n])),
+            );
             visit(tap, terms);
         }
     }
 
     #[inline(always)]
-    fn lanes(&self, n: usize, line: &Line) -> Lanes<S> {
-        lanes(self.simd, line, self.cells[n].window, self.cells[n].outputs)
+    fn is_plain(&self, taps: usize) -> bool {
+        self.comb.steps() == taps
     }
-}
 
-/// A vector of `outputs` channels that share `window`.
-#[inline(always)]
-pub fn lanes<S: Simd>(simd: S, line: &Line, window: &Window, outputs: usize) -> Lanes<S> {
-    let [rows, counted] = line.counts();
-    let counts = Counts {
-        taps: S::u32s::splat(simd, rows * window.taps as u32),
-        divisor: S::f32s::splat(simd, (counted * window.counted as u32) as i32 as f32),
-    };
-    Lanes { outputs, counts, columns: S::u32s::splat(simd, window.start as u32), least_index: line.index }
+    #[inline(always)]
+    fn lanes(&self, n: usize, line: &Line) -> Lanes<S> {
+        let (simd, cell) = (self.simd, &self.own.cells[n]);
+        Lanes {
+            outputs: cell.outputs as u8,
+            counts: Counts::shared(simd, line.counts(), [self.own.taps as u32, cell.counted]),
+            columns: S::u32s::splat(simd, cell.column),
+            least_index: line.index,
+        }
+    }
 }

@@ -7,20 +7,20 @@ use fearless_simd::prelude::*;
 use super::block::{Block, Line};
 use super::fold::{Counts, Fold, Max, State, lanes_of, merged};
 use super::results::{Lanes, Results};
-use super::rows;
-use super::separable::{Descent, STRIP, Strip, push};
-use crate::memory::Source;
-use crate::outlet::Outlet;
+use super::rows::{self, STRIP, two_vectors};
+use super::separable::{Descent, Strip};
+use crate::memory::{MOST_READ, Source};
 use crate::parallel::LINE;
-use crate::simd::float::Float;
-use crate::simd::lanes::{bytes, lanes, load};
+use crate::simd::float::{F32, Float};
+use crate::simd::lanes::front;
+use crate::simd::{inlined, unrolled};
 
 /// Later than any index in a volume that the lanes can take.
 const PAST_ALL: u32 = 1 << 31;
 
 /// The scratch that [`maxima`] needs for rows of this many elements.
 pub fn scratch_bytes(elements: usize) -> usize {
-    2 * (4 * elements + 4 * LINE).next_multiple_of(LINE)
+    2 * (4 * elements + 6 * LINE).next_multiple_of(LINE)
 }
 
 /// Neighbouring columns, each a window of one tap.
@@ -31,7 +31,7 @@ struct Columns<S> {
     lanes: usize,
 }
 
-impl<S: Simd> Strip<S> for Columns<S> {
+impl<S: Simd, const V: usize> Strip<S, V> for Columns<S> {
     #[inline(always)]
     fn for_each_tap<F: Fold>(
         &self,
@@ -39,28 +39,45 @@ impl<S: Simd> Strip<S> for Columns<S> {
         source: Source,
         row: isize,
         ahead: Option<isize>,
-        mut visit: impl FnMut(usize, [S::u8s; STRIP]),
+        mut visit: impl FnMut(usize, [S::u8s; V]),
     ) {
-        let (simd, bytes, at) = (self.simd, self.lanes * F::SIZE, row + (self.first * F::SIZE) as isize);
+        let (simd, bytes, at) =
+            (self.simd, lanes_of::<S, F>() * F::SIZE, row + (self.first * F::SIZE) as isize);
         if let Some(ahead) = ahead {
-            for line in 0..(STRIP * bytes).div_ceil(LINE) {
+            for line in 0..(V * bytes).div_ceil(LINE) {
                 source.prefetch_far(at + ahead + (line * LINE) as isize);
             }
         }
-        let raw = [load(simd, source, at, bytes), load(simd, source, at + bytes as isize, bytes)];
-        visit(0, [fold.term(simd, raw[0]), fold.term(simd, raw[1])]);
+        let mut raw = [0; MOST_READ];
+        source.read(at, &mut raw[..V * bytes]);
+        let mut terms = [S::u8s::splat(simd, 0); V];
+        unrolled::<V>(
+            #[inline(always)]
+            |n| terms[n] = fold.term(simd, front(simd, &raw[n * bytes..][..bytes])),
+        );
+        visit(0, terms);
+    }
+
+    #[inline(always)]
+    fn is_plain(&self, _: usize) -> bool {
+        false
     }
 
     #[inline(always)]
     fn lanes(&self, _: usize, line: &Line) -> Lanes<S> {
         let columns = S::u32s::splat(self.simd, 0);
-        Lanes { outputs: self.lanes, counts: Counts::unused(self.simd), columns, least_index: line.index }
+        Lanes {
+            outputs: self.lanes as u8,
+            counts: Counts::unused(self.simd),
+            columns,
+            least_index: line.index,
+        }
     }
 }
 
 /// `down` takes the maxima of the columns, with their indices, in lanes of any width.
 #[inline(always)]
-pub fn maxima<'a, S: Simd, F: Float, Down: Fold>(
+pub fn maxima<'a, S: Simd, F: Float, Down: Fold, const V: usize>(
     simd: S,
     down: Down,
     block: &Block<'a>,
@@ -70,9 +87,9 @@ pub fn maxima<'a, S: Simd, F: Float, Down: Fold>(
 ) {
     let (across, wide) = (Max::<F, true>::default(), lanes_of::<S, Down>());
     let (values, indices) = scratch.split_at_mut(scratch.len() / 2);
-    let columns = (0..block.row_elements.div_ceil(STRIP * wide)).map(move |strip| Columns {
+    let columns = (0..block.row_elements.div_ceil(V * wide)).map(move |strip| Columns {
         simd,
-        first: strip * STRIP * wide,
+        first: strip * V * wide,
         lanes: wide,
     });
     let strips = rows::strips(simd, block);
@@ -80,22 +97,26 @@ pub fn maxima<'a, S: Simd, F: Float, Down: Fold>(
         results,
         #[inline(always)]
         |line, results| {
-            let mut row = Results::new(Outlet::new(values, &mut []), Outlet::new(indices, &mut []), 4);
-            descent.line(simd, down, block, line, columns.clone(), &mut row);
+            let mut row = Results::new([values, indices], 4);
+            descent.line::<S, Down, V>(simd, down, block, line, columns.clone(), &mut row);
             let (values, indices) = (Source::buffer(values), Source::buffer(indices));
             for strip in strips.clone() {
                 let identities = [across.identity(simd).bitcast(), S::u32s::splat(simd, PAST_ALL)];
                 let mut best = [State::<S> { value: identities[0].to_bytes(), index: identities[1] }; STRIP];
+                // Indices are loaded as if they were floats, which leaves their bits alone.
+                let both = inlined(
+                    #[inline(always)]
+                    |element: usize| {
+                        [
+                            two_vectors(simd, across, values, (element * F::SIZE) as isize),
+                            two_vectors(simd, Max::<F32, true>::default(), indices, 4 * element as isize),
+                        ]
+                    },
+                );
                 strip.for_each_pick(
                     identities,
                     #[inline(always)]
-                    |element| {
-                        let raw = load(simd, values, (element * F::SIZE) as isize, lanes::<S>() * F::SIZE);
-                        [
-                            across.term(simd, raw).bitcast(),
-                            load(simd, indices, 4 * element as isize, bytes::<S>()).bitcast(),
-                        ]
-                    },
+                    |[first, second]| [both(first), both(second)],
                     #[inline(always)]
                     |tap, picked| {
                         for (best, [value, index]) in best.iter_mut().zip(picked) {
@@ -107,7 +128,13 @@ pub fn maxima<'a, S: Simd, F: Float, Down: Fold>(
                         }
                     },
                 );
-                push(simd, across, strip, line, best, results);
+                results.push(
+                    simd,
+                    across,
+                    best,
+                    #[inline(always)]
+                    |n| strip.lanes(n, line),
+                );
             }
         },
     );

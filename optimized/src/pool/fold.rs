@@ -12,6 +12,13 @@ pub struct State<S: Simd> {
     pub index: S::u32s,
 }
 
+impl<S: Simd> State<S> {
+    #[inline(always)]
+    pub fn zero(simd: S) -> Self {
+        Self { value: S::u8s::splat(simd, 0), index: S::u32s::splat(simd, 0) }
+    }
+}
+
 /// The size of each lane's window.
 #[derive(Clone, Copy)]
 pub struct Counts<S: Simd> {
@@ -20,6 +27,13 @@ pub struct Counts<S: Simd> {
 }
 
 impl<S: Simd> Counts<S> {
+    /// For lanes that share a window, from the taps and the divisor of its `rows` and of each `row`.
+    #[inline(always)]
+    pub fn shared(simd: S, rows: [u32; 2], row: [u32; 2]) -> Self {
+        let divisor = S::f32s::splat(simd, (rows[1] * row[1]) as i32 as f32);
+        Self { taps: S::u32s::splat(simd, rows[0] * row[0]), divisor }
+    }
+
     #[inline(always)]
     pub fn unused(simd: S) -> Self {
         Self { taps: S::u32s::splat(simd, 0), divisor: S::f32s::splat(simd, 0.0) }

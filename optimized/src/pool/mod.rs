@@ -145,15 +145,6 @@ impl Pooling {
         self.dtype.size()
     }
 
-    /// Of the input and the outputs together.
-    fn bytes(&self) -> usize {
-        let input: usize = self.lens[..D].iter().copied().chain(self.axes.map(|axis| axis.input)).product();
-        let outputs: usize = self.lens.iter().product();
-        input
-            .saturating_mul(self.size())
-            .saturating_add(outputs.saturating_mul(self.size() + self.index_size))
-    }
-
     /// Whether the taps must be taken one by one, as those of a sum of floats must.
     fn keeps_order(&self) -> bool {
         matches!(self.reduction, Reduction::Mean | Reduction::RootMeanSquare)

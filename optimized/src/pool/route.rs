@@ -1,8 +1,7 @@
 //! Picks the kernel and the tiles, by estimating the cycles that each way takes for one output.
 
-use super::rows::Grouping;
+use super::rows::{Grouping, STRIP};
 use super::scan::{self, Scan};
-use super::separable::STRIP;
 use super::tiled::Tiled;
 use super::tiling::{Across, CHANNELS_FIRST, CHANNELS_LAST, Tiling};
 use super::volumes::Volumes;
@@ -23,7 +22,7 @@ pub fn plan(pooling: Pooling, config: Optimized) -> Box<dyn Job> {
     let router = Router { pooling: &pooling, config, threads, lanes: config.level.vector_bytes() / 4 };
     let cheapest =
         router.tilings().map(|tiling| (router.cost(&tiling), tiling)).min_by(|a, b| a.0.total_cmp(&b.0));
-    match cheapest.filter(|(cost, _)| *cost < scan::cost(&pooling, router.lanes)) {
+    match cheapest.filter(|(cost, _)| *cost < scan::cost(&pooling, config.level)) {
         Some((_, tiling)) => Box::new(Tiled::new(pooling, tiling, config, threads)),
         None => Box::new(Scan::new(pooling, config, threads)),
     }
@@ -151,17 +150,24 @@ impl Router<'_> {
         let (input, outputs) = (tiling.input_shape(pooling), tiling.elements() as f64);
         let mut moves = 600.0 / outputs;
         if tiling.packs {
-            let each =
-                copy::cost(&tiling.ordered(input), &tiling.ordered(pooling.strides[0]), pooling.size());
+            let each = copy::cost(
+                self.config.level,
+                &tiling.ordered(input),
+                &tiling.ordered(pooling.strides[0]),
+                pooling.size(),
+            );
             moves += each * input.iter().product::<usize>() as f64 / outputs;
         }
         for (output, size) in [pooling.size(), pooling.index_size].into_iter().enumerate() {
             if !tiling.writes_in_place(pooling, output) {
-                moves += copy::cost(
-                    &tiling.ordered(tiling.shape),
-                    &tiling.ordered(pooling.strides[1 + output]),
-                    size,
-                );
+                // Scattered writes cost about twice as much as scattered reads.
+                moves += 2.0
+                    * copy::cost(
+                        self.config.level,
+                        &tiling.ordered(tiling.shape),
+                        &tiling.ordered(pooling.strides[1 + output]),
+                        size,
+                    );
             }
         }
         moves + (25.0 + self.line_cost(tiling)) / (tiling.shape[W] * tiling.interleaved()) as f64
@@ -174,18 +180,16 @@ impl Router<'_> {
         let vectors = tiling.shape[W] * tiling.shape[C].div_ceil(lanes);
         let reloads = f64::from(tiling.across.grouping().is_some_and(|grouping| grouping.reloads));
         if pooling.keeps_order() {
-            let each_tap = if tiling.shape[C] >= 4 * lanes { 1.5 } else { 3.0 };
-            return match tiling.across {
-                Across::Channels => (each_tap * depth * height * width + 15.0) * vectors as f64,
-                _ => {
-                    (depth * height * (6.0 + width * (3.5 + 3.0 * reloads)) + 35.0)
-                        * tiling.strips(pooling) as f64
-                }
+            let (strips, each_tap) = match tiling.across {
+                Across::Channels => (vectors.div_ceil(tiling.across.strip(pooling)), 4.0),
+                _ => (tiling.strips(pooling), 3.5 + 3.0 * reloads),
             };
+            return (depth * height * (5.0 + width * each_tap) + 40.0) * strips as f64;
         }
 
-        let step = if pooling.size() == 2 && lanes > self.lanes { 8.0 } else { 4.0 };
-        let widening = if pooling.size() == 2 && lanes == self.lanes { 5.0 } else { 0.0 };
+        let strip = tiling.across.strip(pooling);
+        let step = strip as f64 * if pooling.size() == 2 && lanes > self.lanes { 4.0 } else { 2.0 };
+        let widening = if pooling.size() < 4 && lanes == self.lanes { 2.5 * strip as f64 } else { 0.0 };
         // Of the planes and rows of a window, those that the one before it has not folded.
         let [new_planes, new_rows] = [0, 1].map(|n| {
             let (axis, outputs) = (&pooling.axes[n], tiling.shape[D + n]);
@@ -196,7 +200,7 @@ impl Router<'_> {
         let strips = tiling.strips(pooling) as f64;
         match tiling.across {
             Across::Channels => {
-                descent(2.0 + width * (step + widening + 1.0)) * vectors.div_ceil(STRIP) as f64
+                descent(2.0 + width * (step + widening + 1.0)) * vectors.div_ceil(strip) as f64
             }
             Across::Rows(_) => {
                 descent(4.0 + 2.0 * widening + width * (step + 2.0 + (4.0 + 2.0 * widening) * reloads))

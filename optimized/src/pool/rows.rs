@@ -6,12 +6,15 @@ use fearless_simd::prelude::*;
 use super::block::{Block, Line};
 use super::fold::{Counts, Fold};
 use super::results::Lanes;
-use super::separable::{STRIP, Strip};
+use super::separable::Strip;
 use super::windows::{Axis, Window};
 use crate::memory::Source;
 use crate::parallel::LINE;
 use crate::simd::inlined;
-use crate::simd::lanes::{lanes, load, permute};
+use crate::simd::lanes::{front, lanes, permute};
+
+/// The groups in a strip. Rows are often too short for more.
+pub const STRIP: usize = 2;
 
 /// One number for each lane of the widest vector.
 pub type Table = [u32; LINE / 4];
@@ -46,31 +49,33 @@ impl Grouping {
         Some(Self { positions, reloads, is_ragged, lanes })
     }
 
-    /// Fills the tables for these `windows`, whose taps are `step` positions apart, and gives the taps of each group.
+    /// Fills the tables for these `windows`, whose taps are `step` positions apart, and gives the taps of each pair.
     pub fn fill(
         self,
         windows: &[Window],
         step: usize,
         channels: usize,
-        groups: &mut [Group],
-        picks: &mut [Table],
+        pairs: &mut [[Group; STRIP]],
+        picks: &mut [[Table; STRIP]],
     ) -> usize {
         let taps = windows.iter().map(|window| window.taps).max().unwrap_or(1);
         let picks_apart = if self.reloads { 0 } else { step * channels };
-        for ((windows, group), picks) in
-            windows.chunks(self.positions).zip(groups).zip(picks.chunks_mut(taps))
+        for ((windows, pair), picks) in
+            windows.chunks(STRIP * self.positions).zip(pairs).zip(picks.chunks_mut(taps))
         {
-            let first = windows.iter().map(|window| window.start).min().unwrap_or(0);
-            let outputs = windows.len() * channels;
-            *group = Group { first: first * channels, outputs, counted: [1; _], ..Group::zeroed() };
-            picks.fill([2 * self.lanes as u32 - 1; _]);
-            for (window, first_lane) in windows.iter().zip((0..).step_by(channels)) {
-                for (channel, lane) in (first_lane..first_lane + channels).enumerate() {
+            *pair = [Group { first: windows[0].start * channels, counted: [1; _], ..Group::zeroed() }; STRIP];
+            picks.fill([[2 * self.lanes as u32 - 1; _]; STRIP]);
+            for (n, (windows, group)) in windows.chunks(self.positions).zip(pair).enumerate() {
+                let first = windows.iter().map(|window| window.start).min().unwrap_or(0);
+                (group.first, group.outputs) = (first * channels, windows.len() * channels);
+                let outputs =
+                    windows.iter().flat_map(|window| (0..channels).map(move |channel| (window, channel)));
+                for (lane, (window, channel)) in outputs.enumerate() {
                     group.taps[lane] = window.taps as u32;
                     group.counted[lane] = window.counted as u32;
                     group.columns[lane] = window.start as u32;
                     for (tap, picks) in picks[..window.taps].iter_mut().enumerate() {
-                        picks[lane] =
+                        picks[n][lane] =
                             ((window.start - first) * channels + channel + tap * picks_apart) as u32;
                     }
                 }
@@ -98,19 +103,18 @@ pub struct Group {
 #[derive(Clone, Copy, Default)]
 pub struct Groups<'a> {
     pub grouping: Grouping,
-    pub groups: &'a [Group],
-    /// For each group, which input lanes its outputs take at each of `taps`.
-    pub picks: &'a [Table],
+    pub pairs: &'a [[Group; STRIP]],
+    /// For each pair, which input lanes its outputs take at each of `taps`.
+    pub picks: &'a [[Table; STRIP]],
     pub taps: usize,
 }
 
-/// A strip of groups. If one is left over, it fills the strip.
+/// A strip of groups. The last may have no outputs.
 #[derive(Clone, Copy)]
 pub struct Pair<'a, S: Simd> {
     simd: S,
-    groups: [&'a Group; STRIP],
-    picks: [&'a [Table]; STRIP],
-    is_whole: bool,
+    groups: &'a [Group; STRIP],
+    picks: &'a [[Table; STRIP]],
     /// The lane of the second vector that holds the identity, if any.
     spare: S::mask32s,
     /// The elements from one tap's vectors to the next one's; 0 if they are the same.
@@ -123,22 +127,19 @@ pub fn strips<'a, S: Simd>(
     simd: S,
     block: &Block<'a>,
 ) -> impl Iterator<Item = Pair<'a, S>> + Clone + use<'a, S> {
-    let Groups { grouping, groups, picks, taps } = block.groups;
+    let Groups { grouping, mut pairs, mut picks, taps } = block.groups;
     let spare = S::mask32s::from_bitmask(simd, u64::from(grouping.is_ragged) << (lanes::<S>() - 1));
     let reload_step = if grouping.reloads { block.tap_indices[2] as usize * block.channels } else { 0 };
-    (0..groups.len().div_ceil(STRIP)).map(
+    std::iter::from_fn(
         #[inline(always)]
-        move |strip| {
-            let (first, second) = (STRIP * strip, (STRIP * strip + 1).min(groups.len() - 1));
-            let picks = [&picks[first * taps..][..taps], &picks[second * taps..][..taps]];
-            Pair {
+        move || {
+            Some(Pair {
                 simd,
-                groups: [&groups[first], &groups[second]],
-                picks,
-                is_whole: first < second,
+                groups: pairs.split_off_first()?,
+                picks: picks.split_off(..taps)?,
                 spare,
                 reload_step,
-            }
+            })
         },
     )
 }
@@ -149,45 +150,66 @@ fn vector<S: Simd>(simd: S, table: &Table) -> S::u32s {
 }
 
 impl<S: Simd> Pair<'_, S> {
-    /// Calls `visit` for each tap, with the lanes that it picks from each of `N` arrays. `fetch` gives the
-    /// vectors of those arrays that start at an element of the row, and short windows get `identities`.
+    /// Calls `visit` for each tap, with the lanes that it picks from each of `N` arrays. `fetch` gives, for
+    /// each group, the two vectors of each array from an element of the row on. Short windows get `identities`.
     #[inline(always)]
     pub fn for_each_pick<const N: usize>(
         &self,
         identities: [S::u32s; N],
-        fetch: impl Fn(usize) -> [S::u32s; N],
+        fetch: impl Fn([usize; STRIP]) -> [[[S::u32s; 2]; N]; STRIP],
         mut visit: impl FnMut(usize, [[S::u32s; N]; STRIP]),
     ) {
-        let both = inlined(
+        let fetch = inlined(
             #[inline(always)]
-            |group: usize, skipped: usize| {
-                let at = self.groups[group].first + skipped;
-                let (low, mut high) = (fetch(at), fetch(at + lanes::<S>()));
-                for (high, identity) in high.iter_mut().zip(identities) {
-                    *high = self.spare.select(identity, *high);
+            |skipped: usize| {
+                let mut inputs = fetch([self.groups[0].first + skipped, self.groups[1].first + skipped]);
+                for group in &mut inputs {
+                    for ([_, high], identity) in group.iter_mut().zip(identities) {
+                        *high = self.spare.select(identity, *high);
+                    }
                 }
-                (low, high)
+                inputs
             },
         );
-        let mut inputs = [both(0, 0), both(1, 0)];
-        for (tap, picks) in self.picks[0].iter().zip(self.picks[1]).enumerate() {
-            if self.reload_step > 0 && tap > 0 {
-                inputs = [both(0, tap * self.reload_step), both(1, tap * self.reload_step)];
-            }
-            let mut picked = [identities; STRIP];
-            for (group, picks) in [picks.0, picks.1].into_iter().enumerate() {
-                let (low, high) = inputs[group];
-                for array in 0..N {
-                    picked[group][array] =
-                        permute(self.simd, low[array], high[array], vector(self.simd, picks));
+        let mut take = inlined(
+            #[inline(always)]
+            |tap: usize, inputs: [[[S::u32s; 2]; N]; STRIP]| {
+                let mut picked = [identities; STRIP];
+                for group in 0..STRIP {
+                    let picks = vector(self.simd, &self.picks[tap][group]);
+                    for (picked, [low, high]) in picked[group].iter_mut().zip(inputs[group]) {
+                        *picked = permute(self.simd, low, high, picks);
+                    }
                 }
+                visit(tap, picked);
+            },
+        );
+        let (inputs, taps) = (fetch(0), self.picks.len());
+        take(0, inputs);
+        if self.reload_step == 0 {
+            for tap in 1..taps {
+                take(tap, inputs);
             }
-            visit(tap, picked);
+        } else {
+            for tap in 1..taps {
+                take(tap, fetch(tap * self.reload_step));
+            }
         }
     }
 }
 
-impl<S: Simd> Strip<S> for Pair<'_, S> {
+/// The two vectors from byte `at` on, as the lanes of `fold`.
+#[inline(always)]
+pub fn two_vectors<S: Simd, F: Fold>(simd: S, fold: F, source: Source, at: isize) -> [S::u32s; 2] {
+    let (mut raw, bytes) = ([0; 2 * LINE], lanes::<S>() * F::SIZE);
+    source.read(at, &mut raw[..2 * bytes]);
+    [
+        fold.term(simd, front(simd, &raw[..bytes])).bitcast(),
+        fold.term(simd, front(simd, &raw[bytes..2 * bytes])).bitcast(),
+    ]
+}
+
+impl<S: Simd> Strip<S, STRIP> for Pair<'_, S> {
     #[inline(always)]
     fn for_each_tap<F: Fold>(
         &self,
@@ -197,19 +219,19 @@ impl<S: Simd> Strip<S> for Pair<'_, S> {
         ahead: Option<isize>,
         mut visit: impl FnMut(usize, [S::u8s; STRIP]),
     ) {
-        let (simd, bytes) = (self.simd, lanes::<S>() * F::SIZE);
+        let (simd, at) = (self.simd, |element: usize| row + (element * F::SIZE) as isize);
         if let Some(ahead) = ahead {
             for group in self.groups {
-                for line in 0..(2 * bytes).div_ceil(LINE) {
-                    source.prefetch_far(row + ahead + (group.first * F::SIZE + line * LINE) as isize);
+                for line in 0..(2 * lanes::<S>() * F::SIZE).div_ceil(LINE) {
+                    source.prefetch_far(at(group.first) + ahead + (line * LINE) as isize);
                 }
             }
         }
         self.for_each_pick(
             [fold.identity(simd).bitcast()],
             #[inline(always)]
-            |element| {
-                [fold.term(simd, load(simd, source, row + (element * F::SIZE) as isize, bytes)).bitcast()]
+            |[first, second]| {
+                [[two_vectors(simd, fold, source, at(first))], [two_vectors(simd, fold, source, at(second))]]
             },
             #[inline(always)]
             |tap, [[first], [second]]| visit(tap, [first.to_bytes(), second.to_bytes()]),
@@ -217,11 +239,16 @@ impl<S: Simd> Strip<S> for Pair<'_, S> {
     }
 
     #[inline(always)]
+    fn is_plain(&self, taps: usize) -> bool {
+        self.picks.len() == taps && self.reload_step == 0
+    }
+
+    #[inline(always)]
     fn lanes(&self, n: usize, line: &Line) -> Lanes<S> {
-        let (simd, group, [rows, counted]) = (self.simd, self.groups[n], line.counts());
+        let (simd, group, [rows, counted]) = (self.simd, &self.groups[n], line.counts());
         let divisor = (vector(simd, &group.counted) * counted).cast_signed().to_float();
         Lanes {
-            outputs: if n == 0 || self.is_whole { group.outputs } else { 0 },
+            outputs: group.outputs as u8,
             counts: Counts { taps: vector(simd, &group.taps) * rows, divisor },
             columns: vector(simd, &group.columns),
             least_index: line.index,

@@ -50,11 +50,13 @@ fn channels(pooling: &Pooling, lanes: usize) -> usize {
 }
 
 /// Roughly the cycles for one output.
-pub fn cost(pooling: &Pooling, lanes: usize) -> f64 {
+pub fn cost(pooling: &Pooling, level: Level) -> f64 {
+    let lanes = level.vector_bytes() / 4;
     let taps = Taps::new(pooling, &pooling.axes.map(|axis| axis.output / 2));
     let (row, channels) = (taps.axes[2], channels(pooling, lanes) as f64);
     let in_place = row.strides[0] == pooling.size() as isize && channels == 1.0;
     let packing = crate::copy::cost(
+        level,
         &[row.len, channels as usize],
         &[row.strides[0], pooling.strides[0][C]],
         pooling.size(),
@@ -145,7 +147,13 @@ impl Scan {
             let bytes = if channels == 1 && row.strides[0] == size as isize {
                 input.run(volume + first, len * size)
             } else {
-                pack((input, volume + first, &[row.strides[0], from[C]]), &[len, channels], size, buffer);
+                pack(
+                    self.level,
+                    (input, volume + first, &[row.strides[0], from[C]]),
+                    &[len, channels],
+                    size,
+                    buffer,
+                );
                 &buffer[..len * channels * size]
             };
             self.scanner.feed(

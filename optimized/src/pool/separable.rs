@@ -9,16 +9,14 @@ use fearless_simd::prelude::*;
 use super::block::{Block, Line};
 use super::fold::{Fold, State, label};
 use super::results::{Lanes, Results};
+use super::windows::{Span, USUAL};
 use crate::memory::Source;
 use crate::simd::lanes::{bytes, get, put};
+use crate::simd::{inlined, unrolled};
 
-/// The vectors that are folded side by side, to share the loops and hide each other's latency.
-pub const STRIP: usize = 2;
-
-pub type States<S> = [State<S>; STRIP];
-
-/// [`STRIP`] vectors of a line's outputs, and how to fetch their taps along W.
-pub trait Strip<S: Simd>: Copy {
+/// `V` vectors of a line's outputs, and how to fetch their taps along W. They are folded side by side, to
+/// share the loops and hide each other's latency.
+pub trait Strip<S: Simd, const V: usize>: Copy {
     /// Calls `visit` with the number and the terms of each tap in the row at `row`, in order. If there
     /// is an `ahead`, it prefetches from that far on.
     fn for_each_tap<F: Fold>(
@@ -27,48 +25,38 @@ pub trait Strip<S: Simd>: Copy {
         source: Source,
         row: isize,
         ahead: Option<isize>,
-        visit: impl FnMut(usize, [S::u8s; STRIP]),
+        visit: impl FnMut(usize, [S::u8s; V]),
     );
+
+    /// Whether each row is `taps` taps of the simplest kind. Where this holds, the compiler unrolls them.
+    fn is_plain(&self, taps: usize) -> bool;
 
     /// What vector `n` stands for; it has no outputs if it only fills up the strip.
     fn lanes(&self, n: usize, line: &Line) -> Lanes<S>;
 }
 
-/// The bytes that remembering `slots` planes and rows takes, for `lines` of so many `strips` whose windows
-/// have `planes` taps along D.
-pub fn memo_bytes(
-    slots: [usize; 2],
-    lines: usize,
-    planes: usize,
-    strips: usize,
-    state_bytes: usize,
-) -> [usize; 2] {
-    [slots[0].saturating_mul(lines), slots[1].saturating_mul(planes)]
-        .map(|count| count.saturating_mul(strips * STRIP * state_bytes))
-}
-
 /// Folds a block line by line.
 pub struct Descent<'a> {
-    /// For each strip of a plane of outputs, a ring of its results for the latest input planes.
+    /// For each strip of a plane of outputs, its results for the input planes that the next window shares.
     planes: &'a mut [u8],
-    /// For each strip of a line and each new input plane, a ring of its results for the latest rows.
+    /// The same for rows, for each strip of a line and each of its new input planes.
     rows: &'a mut [u8],
-    next_plane_ring: usize,
+    planes_used: usize,
 }
 
 impl<'a> Descent<'a> {
     pub fn new([planes, rows]: [&'a mut [u8]; 2]) -> Self {
-        Self { planes, rows, next_plane_ring: 0 }
+        Self { planes, rows, planes_used: 0 }
     }
 
     /// Folds every line of a block into `results`.
     #[inline(always)]
-    pub fn pool<'b, S: Simd, F: Fold>(
+    pub fn pool<'b, S: Simd, F: Fold, const V: usize>(
         mut self,
         simd: S,
         fold: F,
         block: &Block<'b>,
-        strips: impl Iterator<Item: Strip<S>> + Clone,
+        strips: impl Iterator<Item: Strip<S, V>> + Clone,
         results: Results<'b>,
     ) {
         block.for_each_line(
@@ -80,127 +68,168 @@ impl<'a> Descent<'a> {
 
     /// Each line of a block must be folded in turn, with the same `strips`.
     #[inline(always)]
-    pub fn line<S: Simd, F: Fold>(
+    pub fn line<S: Simd, F: Fold, const V: usize>(
         &mut self,
         simd: S,
         fold: F,
         block: &Block,
         line: &Line,
-        strips: impl Iterator<Item: Strip<S>>,
+        strips: impl Iterator<Item: Strip<S, V>>,
         results: &mut Results,
     ) {
-        let (Line { depth, height, .. }, [plane_slots, row_slots]) = (*line, block.memo_slots);
+        let [per_strip, per_plane] = block.memo_slots.map(|slots| slots * V * state_bytes::<S, F>());
         if line.number == 0 {
-            self.next_plane_ring = 0;
+            self.planes_used = 0;
         }
-        let mut row_ring = 0;
-        let nothing = [State { value: S::u8s::splat(simd, 0), index: S::u32s::splat(simd, 0) }; STRIP];
+        let mut rows_used = 0;
         for strip in strips {
-            let mut volume = nothing;
-            for d in 0..depth.taps {
-                let plane_slot = self.next_plane_ring + ((depth.start + d) & plane_slots.wrapping_sub(1));
-                let mut plane = nothing;
-                if d < depth.known {
-                    recall::<S, F>(simd, self.planes, plane_slot, &mut plane);
-                } else {
-                    for h in 0..height.taps {
-                        let row_slot = row_ring + ((height.start + h) & row_slots.wrapping_sub(1));
-                        let mut row = nothing;
-                        if h < height.known {
-                            recall::<S, F>(simd, self.rows, row_slot, &mut row);
-                        } else {
-                            fold_row(simd, fold, block, line, [d, h], strip, &mut row);
-                            if h >= height.needed_from {
-                                remember::<S, F>(row, self.rows, row_slot);
-                            }
-                        }
-                        take_in(fold, &mut plane, row, h == 0);
-                    }
-                    row_ring += row_slots;
-                    if d >= depth.needed_from {
-                        remember::<S, F>(plane, self.planes, plane_slot);
-                    }
-                }
-                take_in(fold, &mut volume, plane, d == 0);
-            }
-            self.next_plane_ring += plane_slots;
-            push(simd, fold, strip, line, volume, results);
+            let planes = &mut self.planes[self.planes_used..][..per_strip];
+            self.planes_used += per_strip;
+            let states = fold_axis(
+                simd,
+                fold,
+                line.depth.span(),
+                planes,
+                #[inline(always)]
+                |d| {
+                    let rows = &mut self.rows[rows_used..][..per_plane];
+                    rows_used += per_plane;
+                    fold_plane(simd, fold, block, line, d, strip, rows)
+                },
+            );
+            results.push(
+                simd,
+                fold,
+                states,
+                #[inline(always)]
+                |n| strip.lanes(n, line),
+            );
         }
     }
 }
 
-/// Finishes the vectors of a strip that hold outputs.
+/// Folds a window along D or H. Its first taps are in `memo`, and `fresh` works out the others. Afterwards
+/// `memo` holds the first taps of the next window.
 #[inline(always)]
-pub fn push<S: Simd, F: Fold>(
+fn fold_axis<S: Simd, F: Fold, const V: usize>(
     simd: S,
     fold: F,
-    strip: impl Strip<S>,
+    Span { taps, known, needed_from }: Span,
+    memo: &mut [u8],
+    mut fresh: impl FnMut(usize) -> [State<S>; V],
+) -> [State<S>; V] {
+    let (each, mut total) = (state_bytes::<S, F>(), [State::zero(simd); V]);
+    let mut take = inlined(
+        #[inline(always)]
+        |tap: usize, own: [State<S>; V], memo: &mut [u8]| {
+            if let Some(next) = tap.checked_sub(needed_from) {
+                for (state, slot) in
+                    own.iter().zip(memo[next * V * each..][..V * each].chunks_exact_mut(each))
+                {
+                    put::<S>(state.value, slot, 0);
+                    if F::INDEXED {
+                        put::<S>(state.index.to_bytes(), slot, bytes::<S>());
+                    }
+                }
+            }
+            take_in(fold, &mut total, own, tap == 0);
+        },
+    );
+    for tap in 0..known {
+        let mut own = [State::zero(simd); V];
+        for (state, slot) in own.iter_mut().zip(memo[tap * V * each..][..V * each].chunks_exact(each)) {
+            state.value = get(simd, slot, 0);
+            if F::INDEXED {
+                state.index = get(simd, slot, bytes::<S>()).bitcast();
+            }
+        }
+        take(tap, own, memo);
+    }
+    for tap in known..taps {
+        take(tap, fresh(tap), memo);
+    }
+    total
+}
+
+#[inline(always)]
+fn fold_plane<S: Simd, F: Fold, const V: usize>(
+    simd: S,
+    fold: F,
+    block: &Block,
     line: &Line,
-    states: States<S>,
-    results: &mut Results,
-) {
-    // Written out, since a loop that the compiler left rolled would keep the states in memory.
-    let [first, second] = states;
-    results.push(simd, fold, first, strip.lanes(0, line));
-    let lanes = strip.lanes(1, line);
-    if lanes.outputs > 0 {
-        results.push(simd, fold, second, lanes);
+    d: usize,
+    strip: impl Strip<S, V>,
+    memo: &mut [u8],
+) -> [State<S>; V] {
+    let mut fold_rows = inlined(
+        #[inline(always)]
+        |span| {
+            fold_axis(
+                simd,
+                fold,
+                span,
+                memo,
+                #[inline(always)]
+                |h| fold_row(simd, fold, block, line, [d, h], strip),
+            )
+        },
+    );
+    // Loops of two or three turns cost more than the arithmetic in them. So the squares that nearly all
+    // networks use each get a copy in which the counts are constants.
+    match line.height.usual {
+        1 if strip.is_plain(USUAL[0].taps) => fold_rows(USUAL[0]),
+        2 if strip.is_plain(USUAL[1].taps) => fold_rows(USUAL[1]),
+        3 if strip.is_plain(USUAL[2].taps) => fold_rows(USUAL[2]),
+        _ => fold_rows(line.height.span()),
     }
 }
 
 #[inline(always)]
-fn fold_row<S: Simd, F: Fold>(
+fn fold_row<S: Simd, F: Fold, const V: usize>(
     simd: S,
     fold: F,
     block: &Block,
     line: &Line,
     [d, h]: [usize; 2],
-    strip: impl Strip<S>,
-    states: &mut States<S>,
-) {
+    strip: impl Strip<S, V>,
+) -> [State<S>; V] {
     let first_index = line.index + d as u32 * block.tap_indices[0] + h as u32 * block.tap_indices[1];
+    let mut total = [State::zero(simd); V];
     strip.for_each_tap(
         fold,
         block.source,
         block.row(line, d, h),
         Some(block.ahead),
         #[inline(always)]
-        |tap, [first, second]| {
+        |tap, terms| {
             let index = label::<S, F>(simd, first_index + tap as u32 * block.tap_indices[2]);
-            take_in(fold, states, [State { value: first, index }, State { value: second, index }], tap == 0);
+            let mut own = total;
+            for (state, value) in own.iter_mut().zip(terms) {
+                *state = State { value, index };
+            }
+            take_in(fold, &mut total, own, tap == 0);
         },
     );
+    total
 }
 
 #[inline(always)]
-fn take_in<S: Simd>(fold: impl Fold, states: &mut States<S>, later: States<S>, is_first: bool) {
-    *states = if is_first { later } else { [fold.step(states[0], later[0]), fold.step(states[1], later[1])] };
+fn take_in<S: Simd, const V: usize>(
+    fold: impl Fold,
+    total: &mut [State<S>; V],
+    later: [State<S>; V],
+    is_first: bool,
+) {
+    if is_first {
+        *total = later;
+    } else {
+        unrolled::<V>(
+            #[inline(always)]
+            |n| total[n] = fold.step(total[n], later[n]),
+        );
+    }
 }
 
 const fn state_bytes<S: Simd, F: Fold>() -> usize {
     bytes::<S>() * if F::INDEXED { 2 } else { 1 }
-}
-
-#[inline(always)]
-fn recall<S: Simd, F: Fold>(simd: S, memo: &[u8], slot: usize, states: &mut States<S>) {
-    let each = state_bytes::<S, F>();
-    for (state, own) in states.iter_mut().zip(memo[slot * STRIP * each..][..STRIP * each].chunks_exact(each))
-    {
-        state.value = get(simd, own, 0);
-        if F::INDEXED {
-            state.index = get(simd, own, bytes::<S>()).bitcast();
-        }
-    }
-}
-
-#[inline(always)]
-fn remember<S: Simd, F: Fold>(states: States<S>, memo: &mut [u8], slot: usize) {
-    let each = state_bytes::<S, F>();
-    for (state, own) in states.iter().zip(memo[slot * STRIP * each..][..STRIP * each].chunks_exact_mut(each))
-    {
-        put::<S>(state.value, own, 0);
-        if F::INDEXED {
-            put::<S>(state.index.to_bytes(), own, bytes::<S>());
-        }
-    }
 }

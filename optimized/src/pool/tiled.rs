@@ -8,7 +8,7 @@ use bytemuck::cast_slice_mut;
 use super::block::Block;
 use super::kernel::{Kernel, kernel};
 use super::results::{Results, Runs};
-use super::rows::{Group, Groups, Table};
+use super::rows::{Groups, STRIP};
 use super::separable::Descent;
 use super::tiling::{Across, CHANNELS_LAST, Tiling};
 use super::windows::Window;
@@ -17,18 +17,18 @@ use crate::Optimized;
 use crate::copy::{pack, unpack};
 use crate::job::Job;
 use crate::memory::{AHEAD, Sink, Source};
-use crate::outlet::Outlet;
 use crate::parallel::{Team, carve};
+use crate::simd::Level;
 use crate::tiles::{Tiles, is_run, offset, packed_strides};
 
 pub struct Tiled {
     pooling: Pooling,
     tiling: Tiling,
+    level: Level,
     kernel: Kernel,
     tiles: Tiles,
     /// For the values and the indices.
     in_place: [bool; 2],
-    streams: bool,
     memo_slots: [usize; 2],
     ahead: isize,
     buffers: [usize; 11],
@@ -46,9 +46,9 @@ impl Tiled {
             [0, 1].map(|n| pooling.strides[0][D + n].saturating_mul(pooling.axes[n].advance(1) as isize));
         let ahead = advances.into_iter().find(|bytes| (AHEAD..=32 * AHEAD).contains(bytes));
         Self {
+            level: config.level,
             kernel: kernel(&pooling, tiling.across, config.level),
             in_place: [0, 1].map(|output| tiling.writes_in_place(&pooling, output)),
-            streams: config.streams(pooling.bytes()),
             memo_slots: tiling.memo_slots(&pooling),
             ahead: if tiling.packs { 0 } else { ahead.unwrap_or(AHEAD) },
             team: Team::new(threads, tiles.count(), &buffers),
@@ -64,7 +64,7 @@ impl Tiled {
         let [packed, values, indices, depth, height, width, groups, picks, planes, rows, scratch] =
             carve(&mut slot, self.buffers);
         let windows = [depth, height, width].map(cast_slice_mut::<u8, Window>);
-        let (groups, picks) = (cast_slice_mut::<u8, Group>(groups), cast_slice_mut::<u8, Table>(picks));
+        let (groups, picks) = (cast_slice_mut(groups), cast_slice_mut(picks));
         // The tables depend only on how the windows lie within a tile, which is mostly as in the tile before.
         let (mut table_keys, mut group_taps) = ([None; 3], 0);
         let strides = pooling.strides.map(|tensor| tiling.ordered(tensor));
@@ -90,25 +90,23 @@ impl Tiled {
             let (mut source, mut first, mut from) = (input, offset(&corner, &strides[0]), &strides[0][..]);
             let buffer_strides = packed_strides(&lens, pooling.size());
             if tiling.packs {
-                pack((source, first, from), &lens, pooling.size(), packed);
+                pack(self.level, (source, first, from), &lens, pooling.size(), packed);
                 (source, first, from) = (Source::buffer(packed), 0, &buffer_strides);
             }
 
             let place = |n: usize| (outputs[n], offset(&tile.start, &strides[1 + n]), &strides[1 + n][..]);
-            let output = |n: usize, buffer| {
+            let runs = |n: usize, buffer| {
                 let bytes = tile.elements() * sizes[n];
                 if !self.in_place[n] || bytes == 0 {
-                    return (
-                        Runs { sink: Sink::buffer(buffer), first: 0, bytes, pitch: None },
-                        Default::default(),
-                    );
+                    return Runs { sink: Sink::buffer(buffer), first: 0, bytes, pitch: 0 };
                 }
                 let (sink, first, strides) = place(n);
-                let pitch = (!is_run(&tile.lens, strides, sizes[n])).then_some(strides[depth_at]);
-                let bytes = if pitch.is_some() { bytes / tile.lens[depth_at] } else { bytes };
-                (Runs { sink, first, bytes, pitch }, if self.streams { buffer } else { Default::default() })
+                if is_run(&tile.lens, strides, sizes[n]) {
+                    Runs { sink, first, bytes, pitch: 0 }
+                } else {
+                    Runs { sink, first, bytes: bytes / tile.lens[depth_at], pitch: strides[depth_at] }
+                }
             };
-            let (own_values, own_indices) = (output(0, &mut *values), output(1, &mut *indices));
             let index: usize =
                 corner[depth_at..].iter().zip(index_strides).map(|(at, stride)| at * stride).sum();
             let block = Block {
@@ -119,8 +117,8 @@ impl Tiled {
                 strides: array::from_fn(|n| from[depth_at - 1 + n]),
                 windows: array::from_fn(|n| &windows[n][..tile.lens[depth_at + n]]),
                 groups: tiling.across.grouping().map_or_else(Groups::default, |grouping| {
-                    let groups = &groups[..tile.lens[depth_at + 2].div_ceil(grouping.positions)];
-                    Groups { grouping, groups, picks, taps: group_taps }
+                    let pairs = &groups[..tile.lens[depth_at + 2].div_ceil(STRIP * grouping.positions)];
+                    Groups { grouping, pairs, picks, taps: group_taps }
                 }),
                 row_elements: lens[depth_at + 2] * channels,
                 index: [index, index_strides[0], index_strides[1]].map(|n| n as u32),
@@ -128,20 +126,15 @@ impl Tiled {
                 tap_indices: array::from_fn(|n| (index_strides[n] * steps[n]) as u32),
                 memo_slots: self.memo_slots,
                 ahead: self.ahead,
-                outputs: [own_values.0, own_indices.0],
+                outputs: [runs(0, &mut *values), runs(1, &mut *indices)],
             };
-            let [own_values, own_indices] = [own_values, own_indices]
-                .map(|(runs, stage)| Outlet::new(runs.sink.run(runs.first, runs.bytes), stage));
-            (self.kernel)(
-                &block,
-                Descent::new([planes, rows]),
-                scratch,
-                Results::new(own_values, own_indices, sizes[1]),
-            );
+            let results =
+                Results::new(block.outputs.map(|runs| runs.sink.run(runs.first, runs.bytes)), sizes[1]);
+            (self.kernel)(&block, Descent::new([planes, rows]), scratch, results);
 
             for (n, buffer) in [&values, &indices].into_iter().enumerate().filter(|&(n, _)| !self.in_place[n])
             {
-                unpack(buffer, &tile.lens, sizes[n], place(n));
+                unpack(self.level, buffer, &tile.lens, sizes[n], place(n));
             }
         }
     }

@@ -2,18 +2,22 @@
 
 use std::array;
 
+use super::channels::Cells;
 use super::codes::SHORT_SUM;
-use super::results::STAGE_BYTES;
-use super::rows::{Group, Grouping, Table};
-use super::separable::{STRIP, memo_bytes};
+use super::rows::{self, Group, Grouping, Table};
 use super::windows::Window;
-use super::{C, D, N, Pooling, Reduction, W, columns, means};
+use super::{C, D, N, Pooling, Reduction, W, columns};
 use crate::parallel::LINE;
 use crate::tiles::is_run;
 
 /// The order of a tile's axes, in the kernel's input and output alike.
 pub const CHANNELS_FIRST: [usize; 5] = [N, C, D, D + 1, W];
 pub const CHANNELS_LAST: [usize; 5] = [N, D, D + 1, W, C];
+
+/// The vectors in a strip of channels or columns. Maxima in 16-bit lanes take more registers and more
+/// arithmetic, and so gain less from sharing loops.
+pub const STRIP: usize = 4;
+pub const HALF_STRIP: usize = 2;
 
 /// What lies side by side in the lanes.
 #[derive(Clone, Copy)]
@@ -47,6 +51,15 @@ impl Across {
         }
     }
 
+    /// The vectors in a strip of the kernel's first stage.
+    pub fn strip(self, pooling: &Pooling) -> usize {
+        match self {
+            Self::Rows(_) => rows::STRIP,
+            _ if pooling.size() == 2 && self.lane_bytes(pooling) == 2 => HALF_STRIP,
+            _ => STRIP,
+        }
+    }
+
     /// Whether indices are kept. Those of floats always are along rows, which saves compiling it all twice.
     pub fn is_indexed(self, pooling: &Pooling) -> bool {
         matches!(pooling.reduction, Reduction::Max) && (pooling.index_size > 0 || self.grouping().is_some())
@@ -67,7 +80,7 @@ pub struct Tiling {
 #[derive(Clone, Copy)]
 pub struct Buffers {
     pub packed: usize,
-    /// For the values and the indices: room for a tile, or a stage.
+    /// For the values and the indices, unless they are written in place.
     pub outputs: [usize; 2],
     pub windows: [usize; 3],
     pub groups: usize,
@@ -136,10 +149,10 @@ impl Tiling {
 
     /// The strips that the first stage of a kernel folds for each line, at most.
     pub fn strips(&self, pooling: &Pooling) -> usize {
-        let elements = STRIP * self.vector_bytes / self.across.lane_bytes(pooling);
+        let elements = self.across.strip(pooling) * self.vector_bytes / self.across.lane_bytes(pooling);
         match self.across {
             Across::Channels => self.shape[W] * self.shape[C].div_ceil(elements),
-            Across::Rows(grouping) => self.shape[W].div_ceil(STRIP * grouping.positions),
+            Across::Rows(grouping) => self.shape[W].div_ceil(rows::STRIP * grouping.positions),
             Across::Columns(_) => self.row_elements(pooling).div_ceil(elements),
         }
     }
@@ -150,37 +163,33 @@ impl Tiling {
 
     /// How many planes, and rows of each plane, are remembered for the next window.
     pub fn memo_slots(&self, pooling: &Pooling) -> [usize; 2] {
-        [0, 1].map(|axis| match pooling.axes[axis].overlap() {
-            overlap if overlap > 0 && self.shape[D + axis] > 1 && !pooling.keeps_order() => {
-                overlap.next_power_of_two()
-            }
-            _ => 0,
-        })
+        let remembers = |axis: usize| self.shape[D + axis] > 1 && !pooling.keeps_order();
+        [0, 1].map(|axis| if remembers(axis) { pooling.axes[axis].overlap() } else { 0 })
     }
 
     pub fn buffers(&self, pooling: &Pooling) -> Buffers {
         let input_bytes =
             self.input_shape(pooling).iter().fold(pooling.size(), |bytes, &len| bytes.saturating_mul(len));
-        let groups = self.across.grouping().map_or(0, |grouping| self.shape[W].div_ceil(grouping.positions));
-        let state_bytes = self.vector_bytes << u32::from(self.across.is_indexed(pooling));
+        let groups = self
+            .across
+            .grouping()
+            .map_or(0, |grouping| self.shape[W].div_ceil(grouping.positions).next_multiple_of(rows::STRIP));
+        let strip_bytes =
+            (self.across.strip(pooling) * self.vector_bytes) << u32::from(self.across.is_indexed(pooling));
+        let ([planes, rows], strips) = (self.memo_slots(pooling), self.strips(pooling));
         let [depth, _, width] = pooling.axes.map(|axis| axis.most_taps());
         Buffers {
             packed: if self.packs { input_bytes.saturating_add(2 * LINE) } else { 0 },
             outputs: [(0, pooling.size()), (1, pooling.index_size)].map(|(output, size)| {
-                if self.writes_in_place(pooling, output) { STAGE_BYTES } else { self.elements() * size }
+                if self.writes_in_place(pooling, output) { 0 } else { self.elements() * size }
             }),
             windows: [0, 1, 2].map(|axis| self.shape[D + axis] * size_of::<Window>()),
             groups: groups * size_of::<Group>(),
             picks: groups * width * size_of::<Table>(),
-            memo: memo_bytes(
-                self.memo_slots(pooling),
-                self.shape[D + 1],
-                depth,
-                self.strips(pooling),
-                state_bytes,
-            ),
+            memo: [(planes, self.shape[D + 1]), (rows, depth)]
+                .map(|(slots, times)| slots.saturating_mul(times).saturating_mul(strips * strip_bytes)),
             scratch: match self.across {
-                Across::Channels => means::scratch_bytes(self.shape[C]),
+                Across::Channels => (strips * size_of::<Cells>()).max(4 * self.shape[C] + LINE),
                 Across::Rows(_) => 0,
                 Across::Columns(_) => columns::scratch_bytes(self.row_elements(pooling)),
             },

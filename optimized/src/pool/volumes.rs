@@ -12,7 +12,6 @@ use super::results::{Lanes, Results};
 use super::{C, D, N, Pooling, Reduction};
 use crate::job::Job;
 use crate::memory::{AHEAD, Sink, Source};
-use crate::outlet::Outlet;
 use crate::parallel::{LINE, Team};
 use crate::simd::float::{BF16, F16, F32, Float};
 use crate::simd::lanes::{front, lanes};
@@ -47,16 +46,20 @@ impl Volumes {
     }
 
     #[inline(always)]
-    fn pool<S: Simd, F: Float>(&self, simd: S, input: Source, outputs: &[Sink], groups: Range<usize>) {
+    fn pool<'a, S: Simd, F: Float>(
+        &self,
+        simd: S,
+        input: Source,
+        outputs: &[Sink<'a>],
+        groups: Range<usize>,
+    ) {
         let (lanes, index_size) = (lanes::<S>(), self.pooling.index_size);
         let volumes = groups.start * lanes..self.pooling.lens[C].min(groups.end * lanes);
-        let outlet = |n: usize, size: usize| {
-            let run = outputs
-                .get(n)
-                .map(|output| output.run((volumes.start * size) as isize, volumes.len() * size));
-            Outlet::new(run.unwrap_or_default(), &mut [])
+        let room = |n: usize, size: usize| {
+            let run = |output: &Sink<'a>| output.run((volumes.start * size) as isize, volumes.len() * size);
+            outputs.get(n).map(run).unwrap_or_default()
         };
-        let mut results = Results::new(outlet(0, F::SIZE), outlet(1, index_size), index_size);
+        let mut results = Results::new([room(0, F::SIZE), room(1, index_size)], index_size);
         let unused = S::u32s::splat(simd, 0);
         let mut states = [State::<S> { value: unused.to_bytes(), index: unused }; LINE / 4];
         for first in volumes.clone().step_by(lanes) {
@@ -77,9 +80,13 @@ impl Volumes {
                     states[n] = merged(even, odd);
                 }
             }
-            let lanes =
-                Lanes { outputs: lanes, counts: Counts::unused(simd), columns: unused, least_index: 0 };
-            results.push(simd, Max::<F, true>::default(), states[0], lanes);
+            let lanes = Lanes {
+                outputs: lanes.min(volumes.end - first) as u8,
+                counts: Counts::unused(simd),
+                columns: unused,
+                least_index: 0,
+            };
+            results.push(simd, Max::<F, true>::default(), [states[0]], |_| lanes);
         }
     }
 }

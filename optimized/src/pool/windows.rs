@@ -37,6 +37,36 @@ pub struct Window {
     pub known: usize,
     /// The tap from which on the next window in the tile has them too.
     pub needed_from: usize,
+    /// Which of [`USUAL`], counted from 1, can stand for it; 0 if none.
+    pub usual: usize,
+}
+
+/// The counts of a [`Window`] that shape a kernel's loops.
+#[derive(Clone, Copy)]
+pub struct Span {
+    pub taps: usize,
+    pub known: usize,
+    pub needed_from: usize,
+}
+
+/// Two taps at stride 2, and three at strides 2 and 1.
+pub const USUAL: [Span; 3] = [
+    Span { taps: 2, known: 0, needed_from: 2 },
+    Span { taps: 3, known: 1, needed_from: 2 },
+    Span { taps: 3, known: 2, needed_from: 1 },
+];
+
+impl Window {
+    #[inline(always)]
+    pub fn span(&self) -> Span {
+        Span { taps: self.taps, known: self.known, needed_from: self.needed_from }
+    }
+
+    /// Remembering taps that no window needs does no harm.
+    fn is_like(&self, usual: &Span) -> bool {
+        (self.taps, self.known) == (usual.taps, usual.known)
+            && (self.needed_from >= self.taps || self.needed_from == usual.needed_from)
+    }
 }
 
 impl Axis {
@@ -133,6 +163,9 @@ impl Axis {
             windows[next].known = windows[next - 1].taps.saturating_sub(apart);
             windows[next - 1].needed_from = apart;
         }
+        for window in windows {
+            window.usual = USUAL.iter().position(|usual| window.is_like(usual)).map_or(0, |at| at + 1);
+        }
     }
 
     fn fill(&self, first: usize, windows: &mut [Window]) {
@@ -146,7 +179,8 @@ impl Axis {
                 let carries = remainder + part >= self.output;
                 remainder = remainder + part - if carries { self.output } else { 0 };
                 let taps = whole + usize::from(carries) + usize::from(remainder > 0);
-                *window = Window { start, taps, skipped: 0, counted: taps, known: 0, needed_from: taps };
+                *window =
+                    Window { start, taps, skipped: 0, counted: taps, needed_from: taps, ..Window::default() };
                 start += whole + usize::from(carries);
             }
             return;
@@ -160,7 +194,7 @@ impl Axis {
             let taps = taps_in(self.input - start).min(kernel - skipped);
             let counted = counted_after
                 .map_or(taps, |after| kernel.min((self.input + before - origin).saturating_add(after)));
-            *window = Window { start, taps, skipped, counted, known: 0, needed_from: taps };
+            *window = Window { start, taps, skipped, counted, needed_from: taps, ..Window::default() };
         }
     }
 }

@@ -35,6 +35,7 @@ enum Lanes {
 }
 
 struct Product {
+    level: Level,
     multiply: Box<dyn Multiply>,
     size: usize,
     lanes: Lanes,
@@ -120,7 +121,7 @@ pub fn plan(call: &Call<ReduceProd>, config: Optimized) -> Box<dyn Job> {
     let (lanes, chunk, tiles) =
         if is_contiguous(across.strides[0]) && across.len * size >= 32 && across.len * factors >= 128 {
             (Lanes::Columns, None, Tiles::of_at_most(&lens, across.len.min(row_outputs)))
-        } else if is_real && is_contiguous(along.strides[0]) && along.len == factors && factors >= 48 {
+        } else if is_real && is_contiguous(along.strides[0]) && along.len == factors && factors > BLOCK {
             (Lanes::Rows, None, Tiles::of_at_most(&lens, row_outputs.min(8 * packed_elements / factors)))
         } else if is_real
             && is_contiguous(along.strides[0])
@@ -157,6 +158,7 @@ pub fn plan(call: &Call<ReduceProd>, config: Optimized) -> Box<dyn Job> {
     let buffers =
         [depth * pitch, chunk.map_or(0, |chunk| chunk.min(factors) * tiles.elements() * size + LINE), pitch];
     Box::new(Product {
+        level: config.level,
         team: Team::new(threads, tiles.count() * parts, &buffers),
         kept: [0, 1].map(|tensor| kept.iter().map(|axis| axis.strides[tensor]).collect()),
         reduced_lens: reduced.iter().map(|axis| axis.len).collect(),
@@ -251,7 +253,7 @@ impl Product {
             }
             let first = offset(&tile.start, &self.kept[0]) + offset(&index, &self.reduced_strides);
             let place = ((next - factors.start) * factor_step) as isize;
-            copy((input, first, &from), (Sink::buffer(packed), place, &to), &lens, self.size);
+            copy(self.level, (input, first, &from), (Sink::buffer(packed), place, &to), &lens, self.size);
             next += factor_lens[0] * inner;
         }
     }
@@ -262,7 +264,7 @@ impl Product {
             self.multiply.finish(stack, true, output.run(first, stack.outputs * self.size));
         } else {
             self.multiply.finish(stack, true, results);
-            unpack(results, &tile.lens, self.size, (output, first, &self.kept[1]));
+            unpack(self.level, results, &tile.lens, self.size, (output, first, &self.kept[1]));
         }
     }
 }

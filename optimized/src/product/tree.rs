@@ -10,6 +10,7 @@ use fearless_simd::prelude::*;
 
 use super::factor::Factor;
 use crate::memory::{AHEAD, Source};
+use crate::parallel::LINE;
 use crate::simd::inlined;
 use crate::simd::lanes::{bytes, get, load, put, store};
 use crate::simd::{Level, dispatch};
@@ -220,48 +221,65 @@ fn rows<S: Simd, F: Factor>(simd: S, source: Source, mut outputs: Odometer, coun
     );
     let (whole, rest) = (count / (BLOCK * lanes), count % (BLOCK * lanes));
     let mut partial = [one; usize::BITS as usize];
-    for output in 0..stack.outputs {
-        let mut at = outputs.advance();
-        for done in 0..whole {
-            let mut product = block::<S, F>(
+    // Reducing one vector to a number is slow, so a vector's worth of rows is finished together.
+    let mut products = [one; LINE];
+    for first in (0..stack.outputs).step_by(lanes) {
+        for product in &mut products[..lanes.min(stack.outputs - first)] {
+            let mut at = outputs.advance();
+            let factors = inlined(
                 #[inline(always)]
-                |n| {
-                    source.prefetch(at + (n * step) as isize + AHEAD);
-                    factors_at::<S, F>(simd, source, at + (n * step) as isize)
+                |at: isize| {
+                    source.prefetch(at + AHEAD);
+                    factors_at::<S, F>(simd, source, at)
                 },
             );
-            let top = done.trailing_ones() as usize;
-            for &earlier in &partial[..top] {
-                product = pairs::<S, F>(earlier, product);
+            for done in 0..whole {
+                let mut latest = block::<S, F>(
+                    #[inline(always)]
+                    |n| factors(at + (n * step) as isize),
+                );
+                let top = done.trailing_ones() as usize;
+                for &earlier in &partial[..top] {
+                    latest = pairs::<S, F>(earlier, latest);
+                }
+                partial[top] = latest;
+                at += (BLOCK * step) as isize;
             }
-            partial[top] = product;
-            at += (BLOCK * step) as isize;
-        }
-        let mut product = one;
-        if rest > 0 {
-            product = block::<S, F>(
+            let last = inlined(
                 #[inline(always)]
-                |n| match rest.saturating_sub(n * lanes).min(lanes) {
+                |n: usize| match rest.saturating_sub(n * lanes) {
                     0 => one,
-                    left => {
-                        source.prefetch(at + (n * step) as isize + AHEAD);
-                        lane_of_byte
-                            .simd_lt(left as u8)
-                            .select(factors_at::<S, F>(simd, source, at + (n * step) as isize), one)
-                    }
+                    left if left >= lanes => factors(at + (n * step) as isize),
+                    left => lane_of_byte.simd_lt(left as u8).select(factors(at + (n * step) as isize), one),
                 },
             );
-        }
-        for (bit, &earlier) in partial[..(usize::BITS - whole.leading_zeros()) as usize].iter().enumerate() {
-            product = if whole >> bit & 1 == 1 {
-                pairs::<S, F>(earlier, product)
-            } else {
-                pairs::<S, F>(product, one)
+            // A row of less than a block is filled up no further than it must be.
+            *product = match rest.div_ceil(lanes) {
+                0 => one,
+                1 if whole == 0 => last(0),
+                2 if whole == 0 => pairs::<S, F>(last(0), last(1)),
+                3 | 4 if whole == 0 => {
+                    pairs::<S, F>(pairs::<S, F>(last(0), last(1)), pairs::<S, F>(last(2), last(3)))
+                }
+                _ => block::<S, F>(last),
             };
+            for (bit, &earlier) in
+                partial[..(usize::BITS - whole.leading_zeros()) as usize].iter().enumerate()
+            {
+                *product = if whole >> bit & 1 == 1 {
+                    pairs::<S, F>(earlier, *product)
+                } else {
+                    pairs::<S, F>(*product, one)
+                };
+            }
         }
+        let mut left = lanes.min(stack.outputs - first);
         for _ in 0..lanes.ilog2() {
-            product = pairs::<S, F>(product, product);
+            left = left.div_ceil(2);
+            for n in 0..left {
+                products[n] = pairs::<S, F>(products[2 * n], products[2 * n + 1]);
+            }
         }
-        stack.next_row()[output * F::WIDE..][..F::WIDE].copy_from_slice(&product.as_slice()[..F::WIDE]);
+        put::<S>(products[0], stack.next_row(), first * F::WIDE);
     }
 }

@@ -6,7 +6,7 @@
 
 use fearless_simd::prelude::*;
 
-use crate::memory::Source;
+use crate::memory::{AHEAD, Source, prefetch};
 
 /// The bytes of a vector.
 pub const fn bytes<S: Simd>() -> usize {
@@ -60,6 +60,13 @@ pub fn store<S: Simd>(vector: S::u8s, len: usize, out: &mut [u8], at: usize) {
         Some(room) => room.copy_from_slice(&vector.as_slice()[..len]),
         None => store_edge(vector.to_array(), out, at),
     }
+}
+
+/// As [`store`], for an output that is written from front to back.
+#[inline(always)]
+pub fn store_ahead<S: Simd>(vector: S::u8s, len: usize, out: &mut [u8], at: usize) {
+    prefetch(out.as_ptr().wrapping_add(at + AHEAD as usize));
+    store::<S>(vector, len, out, at);
 }
 
 /// Lane `i` of the result is lane `picks[i]` of `a` followed by `b`.

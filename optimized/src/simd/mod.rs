@@ -107,6 +107,23 @@ pub fn inlined<F>(closure: F) -> F {
     closure
 }
 
+pub const MOST_UNROLLED: usize = 4;
+
+/// Calls `body` with each number below `N`. A loop that the compiler left rolled would keep the vectors
+/// that it indexes in memory.
+#[inline(always)]
+pub fn unrolled<const N: usize>(mut body: impl FnMut(usize)) {
+    const { assert!(matches!(N, 1 | 2 | MOST_UNROLLED)) };
+    body(0);
+    if N > 1 {
+        body(1);
+    }
+    if N > 2 {
+        body(2);
+        body(3);
+    }
+}
+
 /// Evaluates `$body` with the instructions of `$level`. fearless_simd's own `dispatch!` would run
 /// every level as the highest under `target-cpu=native`, and the per-level checks would be empty.
 macro_rules! dispatch {
