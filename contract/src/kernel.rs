@@ -59,7 +59,8 @@ pub trait Plan: Send + Sync {
         0
     }
 
-    /// The name of the code path that was picked, for `opdiff plan` and the coverage report.
+    /// The name of the code path that was picked, for `opdiff plan` and the coverage report. The names of
+    /// opdiff's own paths may change between releases.
     fn path(&self) -> Option<&str> {
         None
     }

@@ -1,11 +1,15 @@
 //! What every opdiff kernel agrees on: dtypes, strided views, the operators' attributes and rules,
-//! refusals, and target profiles. Nothing here does arithmetic on tensor data.
+//! and refusals. Nothing here does arithmetic on tensor data.
+//!
+//! What is hidden from these pages is only for opdiff's own crates, which are released together. It may
+//! change in any release.
 
 mod call;
 mod dtype;
 mod error;
 mod kernel;
 pub mod ops;
+#[doc(hidden)]
 pub mod profile;
 mod spec;
 mod view;

@@ -69,7 +69,8 @@ impl Optimized {
     }
 
     /// Shrinks the tiles so far that calls of a few hundred elements are split over tiles and threads.
-    /// This is for testing, and slow.
+    /// This is for opdiff's own tests, and slow.
+    #[doc(hidden)]
     #[must_use]
     pub fn with_tiny_tiles(self) -> Self {
         Self { tile_bytes: 128, ..self }
@@ -91,8 +92,8 @@ macro_rules! kernels {
         })*
 
         impl Optimized {
-            /// Every [`Plan::path`] that a non-empty call of the operator named `op` can take. The names may
-            /// change between releases.
+            /// Every [`Plan::path`] that a non-empty call of the operator named `op` can take.
+            #[doc(hidden)]
             pub fn paths(op: &str) -> &'static [&'static str] {
                 match op {
                     $(<$op>::NAME => $paths,)*

@@ -30,14 +30,17 @@ pub trait Op: sealed::Sealed + Clone + Debug + Serialize + DeserializeOwned + Se
     /// The dtypes its inputs may have.
     const DTYPES: &'static [DType];
     /// Its attributes, as case files spell them.
+    #[doc(hidden)]
     const ATTRIBUTES: &'static [Attribute];
     /// The names that [`Op::facts`] adds.
+    #[doc(hidden)]
     const FACTS: &'static [&'static str] = &[];
 
     /// Applies the rules and gives the outputs, packed.
     fn infer(&self, inputs: &[Spec]) -> Result<Vec<Spec>, Error>;
 
     /// What a profile may ask about a valid call, beyond what it can ask of every operator.
+    #[doc(hidden)]
     fn facts(&self, _inputs: &[Spec]) -> Facts {
         Facts::default()
     }
@@ -48,6 +51,7 @@ mod sealed {
 }
 
 /// The description of one attribute.
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Attribute {
@@ -70,6 +74,7 @@ impl Attribute {
 }
 
 /// The kind of value an attribute takes.
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Form {

@@ -14,6 +14,31 @@ pub struct Placement {
     pub direction: isize,
 }
 
+/// A way in which a layout is not packed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Oddity {
+    Permuted,
+    Gaps,
+    Reversed,
+    Broadcast,
+    Overlapping,
+}
+
+impl Oddity {
+    pub const ALL: [Self; 5] =
+        [Self::Permuted, Self::Gaps, Self::Reversed, Self::Broadcast, Self::Overlapping];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Permuted => "permuted strides",
+            Self::Gaps => "gaps between elements",
+            Self::Reversed => "negative strides",
+            Self::Broadcast => "zero strides",
+            Self::Overlapping => "overlapping elements",
+        }
+    }
+}
+
 /// The axes, innermost first.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Layout(pub Vec<Placement>);
@@ -71,29 +96,20 @@ impl Layout {
         forward && !self.is_permuted() && self.0.first().is_none_or(|inner| inner.gap == 0)
     }
 
-    /// The ways in which this is not packed.
-    pub fn traits(&self) -> [(&'static str, bool); 5] {
-        let any = |test: fn(&Placement) -> bool| self.0.iter().any(test);
-        [
-            ("permuted strides", self.is_permuted()),
-            ("gaps between elements", any(|place| place.gap > 0)),
-            ("negative strides", any(|place| place.direction < 0)),
-            ("zero strides", any(|place| place.direction == 0)),
-            ("overlapping elements", any(|place| place.gap < 0)),
-        ]
+    pub fn oddities(self) -> impl Iterator<Item = Oddity> {
+        Oddity::ALL.into_iter().filter(move |&oddity| self.clone().without(oddity) != self)
     }
 
-    /// The same layout but for one of its [`Layout::traits`].
     #[must_use]
-    pub fn without(mut self, which: usize) -> Self {
+    pub fn without(mut self, oddity: Oddity) -> Self {
         for place in &mut self.0 {
-            match (which, place.gap, place.direction) {
-                (1, 1.., _) | (4, ..0, _) => place.gap = 0,
-                (2, _, -1) | (3, _, 0) => place.direction = 1,
+            match (oddity, place.gap, place.direction) {
+                (Oddity::Gaps, 1.., _) | (Oddity::Overlapping, ..0, _) => place.gap = 0,
+                (Oddity::Reversed, _, -1) | (Oddity::Broadcast, _, 0) => place.direction = 1,
                 _ => {}
             }
         }
-        if which == 0 {
+        if oddity == Oddity::Permuted {
             self.0.sort_by_key(|place| Reverse(place.axis));
         }
         self

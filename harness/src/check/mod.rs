@@ -26,7 +26,7 @@ use crate::backend::folder::Dumps;
 use crate::backend::memory::{Buffer, POISON, job};
 use crate::backend::{About, Backend, Job, Outcome, Session};
 use crate::case::{Case, Tensor};
-use crate::operators::AnyCall;
+use crate::operators::{AnyCall, Request};
 use crate::scalar::Bits;
 
 /// What checking one case came to.
@@ -67,12 +67,17 @@ impl<'a> Checker<'a> {
 
     /// Checks every variant of the backend, or `only` one. The inputs of a valid case must have values.
     pub fn check(&mut self, case: &Case, only: Option<usize>) -> Result<Verdict> {
-        let verdict = self.check_with(case, only, POISON)?;
+        self.check_request(case, &case.request(), only)
+    }
+
+    /// As [`Checker::check`], for a caller that has the case's `request` already.
+    pub fn check_request(&mut self, case: &Case, request: &Request, only: Option<usize>) -> Result<Verdict> {
+        let verdict = self.check_with(case, request, only, POISON)?;
         if verdict.failure.as_ref().is_none_or(|failure| failure.kind != Kind::Unwritten) {
             return Ok(verdict);
         }
         // A narrow element can be written with the poison's bits by chance, but not with those of two poisons.
-        let again = self.check_with(case, only, !POISON)?;
+        let again = self.check_with(case, request, only, !POISON)?;
         Ok(if again.failure.is_some() || again.unchecked > 0 || !again.known.is_empty() {
             again
         } else {
@@ -80,14 +85,19 @@ impl<'a> Checker<'a> {
         })
     }
 
-    fn check_with(&mut self, case: &Case, only: Option<usize>, poison: u8) -> Result<Verdict> {
-        let request = case.request();
-        let admitted = case.admit(&request);
+    fn check_with(
+        &mut self,
+        case: &Case,
+        request: &Request,
+        only: Option<usize>,
+        poison: u8,
+    ) -> Result<Verdict> {
+        let admitted = case.admit(request);
         if let Some(message) = disagreement(case, &admitted) {
             return Ok(Verdict { failure: Some(Failure::new(Kind::Rules, message)), ..Verdict::default() });
         }
         let trial = match request.valid().ok().filter(|_| admitted.is_ok()) {
-            Some(call) => match Trial::valid(case, &request, call, poison)? {
+            Some(call) => match Trial::valid(case, request, call, poison)? {
                 Ok(trial) => trial,
                 Err(failure) => return Ok(Verdict { failure: Some(*failure), ..Verdict::default() }),
             },
@@ -95,7 +105,7 @@ impl<'a> Checker<'a> {
             None if request.valid().is_ok() && !self.about.is_outside && case.dumps.is_none() => {
                 return Ok(Verdict::default());
             }
-            None if self.sends_invalid || case.dumps.is_some() => Trial::invalid(case, &request),
+            None if self.sends_invalid || case.dumps.is_some() => Trial::invalid(case, request),
             None => {
                 return Ok(Verdict {
                     unsupported: Some("invalid calls are sent only with --invalid".into()),

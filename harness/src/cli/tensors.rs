@@ -83,6 +83,11 @@ pub fn export(draw: &DrawArgs, out: &Path) -> Result<u8> {
         folder::write(&case, &out.join(format!("{number:06}-{}", case.op.name)))?;
         written += 1;
     }
-    say(format_args!("wrote {written} cases from seed {} to {}", fuzz.seed, out.display()));
+    say(format_args!(
+        "wrote {written} case{} from seed {} to {}",
+        if written == 1 { "" } else { "s" },
+        fuzz.seed,
+        out.display()
+    ));
     Ok(0)
 }

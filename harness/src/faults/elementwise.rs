@@ -6,7 +6,7 @@ use serde_json::json;
 use super::pooling::in_f16;
 use super::slip::{Element, Slip};
 use super::{COMPARE, Fault, PAD, PRODUCT, fault};
-use crate::case::layout::Layout;
+use crate::case::layout::{Layout, Oddity};
 use crate::scalar::{self, Bits, Class};
 
 impl Slip<'_, '_> {
@@ -173,6 +173,10 @@ pub const FAULTS: &[Fault] = &[
     }),
     fault("transposed-operand-read-in-order", COMPARE, 2, |s| {
         let spec = s.case.inputs[1].spec.clone();
-        s.misread(spec.shape == s.spec().shape, 1, &Layout::of(&spec).without(0).strides(&spec.shape));
+        s.misread(
+            spec.shape == s.spec().shape,
+            1,
+            &Layout::of(&spec).without(Oddity::Permuted).strides(&spec.shape),
+        );
     }),
 ];

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::slip::{Element, Slip};
 use super::{ADAPTIVE, ARGMAX, Fault, POOL, fault};
-use crate::case::layout::Layout;
+use crate::case::layout::{Layout, Oddity};
 use crate::operators::pooling::{depth_axis, size};
 use crate::scalar::{self, Class};
 
@@ -196,7 +196,11 @@ pub const FAULTS: &[Fault] = &[
     }),
     fault("reversed-rows-in-unaligned-f16", POOL, 3, |s| {
         let (spec, is_unaligned) = (s.spec(), s.is_unaligned());
-        s.misread(spec.dtype == F16 && is_unaligned, 0, &Layout::of(&spec).without(2).strides(&spec.shape));
+        s.misread(
+            spec.dtype == F16 && is_unaligned,
+            0,
+            &Layout::of(&spec).without(Oddity::Reversed).strides(&spec.shape),
+        );
     }),
     // Window bounds.
     fault("adaptive-bounds-in-f32", ADAPTIVE, 2, |s| {

@@ -191,23 +191,36 @@ pub fn run(options: &Options) -> Result<u8> {
         all(|catch| catch.shrunk_elements as f64),
     );
     let well_judged = lawful.iter().filter(|kernel| kernel.is_as_it_should_be()).count();
-    let headline = format!(
+    let of_planted = (!planted.is_empty()).then(|| format!(
         "Caught {caught} of {} planted faults on each of {} seeds, after a median of {:.0} cases; the usual practice catches {}.\n\
-         {} of {} findings shrank to 64 input elements or fewer.\n\
-         {well_judged} of {} lawful kernels pass under their allowance and fail without it.",
+         {} of {} findings shrank to 64 input elements or fewer.",
         planted.len(),
         options.seeds.clone().count(),
         median(all(|catch| catch.cases as f64)),
         planted.iter().filter(|fault| fault.usual_practice_catches).count(),
         sizes.iter().filter(|&&size| size <= 64.0).count(),
         sizes.len(),
-        lawful.len(),
-    );
-    say(format_args!("{faults}\n{kernels}\n{headline}"));
+    ));
+    let of_lawful = (!lawful.is_empty()).then(|| {
+        format!(
+            "{well_judged} of {} lawful kernels pass under their allowance and fail without it.",
+            lawful.len()
+        )
+    });
+    let (tables, lines): (Vec<_>, Vec<_>) = [(faults, of_planted), (kernels, of_lawful)]
+        .into_iter()
+        .filter_map(|(table, line)| Some((table, line?)))
+        .unzip();
+    let headline = lines.join("\n");
+    tables.iter().for_each(|table| say(format_args!("{table}")));
+    say(format_args!("{headline}"));
     let json = json!({"version": VERSION, "command": "selftest", "first_seed": options.seeds.start, "faults": planted, "lawful": lawful});
     options.json.iter().try_for_each(|path| disk::write(path, format!("{json}\n")))?;
     options.markdown.iter().try_for_each(|path| {
-        disk::write(path, format!("{headline}\n\n{}\n{}", faults.markdown(), kernels.markdown()))
+        disk::write(
+            path,
+            format!("{headline}\n\n{}", tables.iter().map(Table::markdown).collect::<Vec<_>>().join("\n")),
+        )
     })?;
     Ok(u8::from(caught < planted.len() || well_judged < lawful.len()))
 }

@@ -148,10 +148,24 @@ impl Scope {
         let (mut case, arithmetic) = self.sketch(draw, op, false)?;
         fill_hard(&mut case, arithmetic, self.values, draw.noise());
         if draw.budget <= 1200 && draw.chance(12) {
-            case.earlier.extend(self.sibling(draw, &case, arithmetic));
-            case.concurrent = !case.earlier.is_empty() && draw.chance(15);
+            // A stale cache needs a call much like this one; a race shows best beside one that is not.
+            let is_concurrent = draw.chance(30);
+            let other = if is_concurrent && draw.chance(70) {
+                self.stranger(draw, op)
+            } else {
+                self.sibling(draw, &case, arithmetic)
+            };
+            case.concurrent = is_concurrent && other.is_some();
+            case.earlier.extend(other);
         }
         Some(case)
+    }
+
+    /// Any other call of `op`.
+    fn stranger<'a>(&'a self, draw: &mut Draw<'a>, op: Operator) -> Option<Case> {
+        let (mut case, arithmetic) = self.sketch(draw, op, false)?;
+        fill_hard(&mut case, arithmetic, self.values, draw.noise());
+        self.admits(&case).then_some(case)
     }
 
     /// The same call with other values and at most one other property, to go before it.

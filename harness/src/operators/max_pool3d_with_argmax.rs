@@ -2,7 +2,7 @@ use opdiff_contract::ops::MaxPool3dWithArgmax;
 use opdiff_contract::{Call, DType, Spec};
 use serde_json::{Value, json};
 
-use super::pooling::{self, draw_list, nth, size};
+use super::pooling::{self, Windows, draw_list, nth, size};
 use super::{Arithmetic, Definition, Formula, Situations};
 use crate::case::Case;
 use crate::generate::Draw;
@@ -11,12 +11,14 @@ impl Definition for MaxPool3dWithArgmax {
     const OUTPUTS: usize = 2;
 
     fn draw(draw: &mut Draw) -> (Value, Vec<Spec>) {
-        let [batch, channels, lens @ ..] = pooling::draw_lengths(draw);
+        let mut lens = pooling::draw_lengths(draw);
+        let windows = Windows::draw(draw, &mut lens);
+        let [batch, channels, lens @ ..] = lens;
         let (kernel, k) = draw_list(draw, "kernel", &[1, 3, 3, 3], lens, |draw, axis| {
-            pooling::draw_kernel(draw, lens[axis])
+            windows.kernel(draw, axis, lens[axis])
         });
         let (stride, s) = draw_list(draw, "stride", &[0, 1, 3, 3, 3], k, |draw, axis| {
-            pooling::draw_stride(draw, k[axis], lens[axis])
+            windows.stride(draw, k[axis], lens[axis])
         });
         let (is_padded, is_dilated) = (draw.chance(65), draw.chance(35));
         let (padding, p) = draw_list(draw, "padding", &[1, 3, 3], k, |draw, axis| {

@@ -2,7 +2,7 @@ use opdiff_contract::ops::{Pool3d, PoolKind};
 use opdiff_contract::{Call, DType, Spec};
 use serde_json::{Value, json};
 
-use super::pooling::{self, draw_list, nth, size};
+use super::pooling::{self, Windows, draw_list, nth, size};
 use super::{Arithmetic, Definition, Formula, Situations};
 use crate::case::Case;
 use crate::generate::Draw;
@@ -33,12 +33,14 @@ impl Definition for Pool3d {
         let dtype = draw.dtype();
         let kind =
             draw.choose("kind", if dtype.is_float() { &["max", "avg", "l2"] } else { &["max", "avg"] });
-        let [batch, channels, lens @ ..] = pooling::draw_lengths(draw);
+        let mut lens = pooling::draw_lengths(draw);
+        let windows = Windows::draw(draw, &mut lens);
+        let [batch, channels, lens @ ..] = lens;
         let (kernel, k) = draw_list(draw, "kernel", &[0, 1, 1, 3, 3, 3, 3, 3], lens, |draw, axis| {
-            pooling::draw_kernel(draw, lens[axis])
+            windows.kernel(draw, axis, lens[axis])
         });
         let (stride, s) = draw_list(draw, "stride", &[0, 1, 3, 3, 3], k, |draw, axis| {
-            pooling::draw_stride(draw, k[axis], lens[axis])
+            windows.stride(draw, k[axis], lens[axis])
         });
         let is_padded = draw.chance(65);
         let pad = |draw: &mut Draw, axis: usize| draw.range(0..=(k[axis] - 1).min(6)) * i64::from(is_padded);

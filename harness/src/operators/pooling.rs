@@ -91,23 +91,54 @@ pub fn draw_list(
     }
 }
 
-/// A kernel for an axis of about `len`. A long axis gets short windows or a few long ones.
-pub fn draw_kernel(draw: &mut Draw, len: i64) -> i64 {
-    match draw.weighted(&[12, 3, 3]) {
-        0 => draw.range(1..=(len + 1).min(4)),
-        1 => draw.range(1..=len + 1),
-        _ => (len - draw.range(0..=2)).max(1),
-    }
+/// Where a call's kernels and strides come from.
+#[derive(Clone, Copy)]
+pub enum Windows {
+    Any,
+    /// The small squares and cubes of real networks, for which kernels have paths of their own.
+    Familiar {
+        kernel: i64,
+        stride: i64,
+        is_flat: bool,
+    },
 }
 
-/// A stride that keeps the number of taps along an axis of `len` within a few times that.
-pub fn draw_stride(draw: &mut Draw, kernel: i64, len: i64) -> i64 {
-    let stride = match draw.weighted(&[10, 4, 2]) {
-        0 => draw.range(1..=3),
-        1 => kernel,
-        _ => draw.range(1..=kernel + 3),
-    };
-    if len - kernel > 8 { stride.max(kernel / 4) } else { stride }
+impl Windows {
+    /// Familiar ones get `lens`, of N, C, D, H and W, with room for windows that touch no edge.
+    pub fn draw(draw: &mut Draw, lens: &mut [i64; 5]) -> Self {
+        if lens[2..].iter().any(|&len| len > 70) || !draw.chance(12) {
+            return Self::Any;
+        }
+        let (kernel, stride) = draw.pick(&[(2, 2), (3, 2), (3, 1), (3, 2), (3, 1), (2, 1), (3, 3), (5, 1)]);
+        let is_flat = draw.chance(40);
+        for len in &mut lens[2 + usize::from(is_flat)..] {
+            *len = (*len).max(draw.range(kernel..=kernel + 2 * stride));
+        }
+        lens[1] = lens[1].min(1 + 6000 / (lens[0] * lens[2..].iter().product::<i64>()));
+        Self::Familiar { kernel, stride, is_flat }
+    }
+
+    /// A kernel for an axis of about `len`. A long axis gets short windows or a few long ones.
+    pub fn kernel(self, draw: &mut Draw, axis: usize, len: i64) -> i64 {
+        match (self, draw.weighted(&[12, 3, 3])) {
+            (Self::Familiar { is_flat: true, .. }, _) if axis == 0 => 1,
+            (Self::Familiar { kernel, .. }, _) => kernel,
+            (_, 0) => draw.range(1..=(len + 1).min(4)),
+            (_, 1) => draw.range(1..=len + 1),
+            _ => (len - draw.range(0..=2)).max(1),
+        }
+    }
+
+    /// A stride that keeps the number of taps along an axis of `len` within a few times that.
+    pub fn stride(self, draw: &mut Draw, kernel: i64, len: i64) -> i64 {
+        let stride = match (self, draw.weighted(&[10, 4, 2])) {
+            (Self::Familiar { stride, .. }, _) => stride.min(kernel),
+            (_, 0) => draw.range(1..=3),
+            (_, 1) => kernel,
+            _ => draw.range(1..=kernel + 3),
+        };
+        if len - kernel > 8 { stride.max(kernel / 4) } else { stride }
+    }
 }
 
 /// A length near `len`, but at least `least`.

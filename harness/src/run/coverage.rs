@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use opdiff_contract::{DType, Format};
 
 use crate::backend::About;
-use crate::case::layout::Layout;
+use crate::case::layout::{Layout, Oddity};
 use crate::case::{Case, unravel};
 use crate::check::Verdict;
 use crate::generate::{Layouts, Scope, Values};
-use crate::operators::{AnyCall, Arithmetic, Situations};
+use crate::operators::{AnyCall, Arithmetic, Request, Situations};
 use crate::scalar::{self, Class};
 
 /// By situation, how many cases met it.
@@ -25,8 +25,14 @@ fn count(counts: &mut Counts, name: &str, is_met: bool) {
     }
 }
 
-pub fn record(counts: &mut Counts, case: &Case, verdict: &Verdict, about: &About, scope: &Scope) {
-    let request = case.request();
+pub fn record(
+    counts: &mut Counts,
+    case: &Case,
+    request: &Request,
+    verdict: &Verdict,
+    about: &About,
+    scope: &Scope,
+) {
     let (Ok(call), None) = (request.valid(), case.expect_error) else {
         return count(
             counts,
@@ -70,35 +76,40 @@ pub fn record(counts: &mut Counts, case: &Case, verdict: &Verdict, about: &About
         ("an axis past 2^11", longest > 1 << 11),
         ("an axis past 2^16", longest > 1 << 16),
         ("an unaligned tensor", case.tensors().any(|tensor| tensor.offset != 0)),
-        ("a strided output", request.outputs.iter().any(|output| !output.is_packed())),
         ("an earlier call", !case.earlier.is_empty() && !case.concurrent),
     ];
     let concurrent = (!about.is_outside).then_some(("calls from two threads", case.concurrent));
-    let layouts = request.inputs.iter().flat_map(|input| Layout::of(input).traits());
-    for (name, is_met) in general
-        .into_iter()
-        .chain(concurrent)
-        .chain(layouts)
-        .chain(call.situations())
-        .chain(in_windows(case, call))
-    {
+    let met = general.into_iter().chain(concurrent).chain(call.situations());
+    for (name, is_met) in met.chain(in_layouts(request, scope.layouts)).chain(in_windows(case, call, scope)) {
         count(counts, name, is_met);
     }
 }
 
-/// Whether the limits of the run make a situation impossible, so that missing it is no news.
-pub fn is_ruled_out(name: &str, scope: &Scope) -> bool {
-    let has_floats = scope.dtypes.is_empty() || scope.dtypes.iter().any(|dtype| dtype.part().is_float());
-    match name {
-        "a NaN" => !has_floats || scope.values != Values::All,
-        "an infinity" | "nothing above -inf" => !has_floats || scope.values == Values::Finite,
-        "a subnormal" => !has_floats,
-        "a strided output" | "gaps between elements" => scope.layouts == Layouts::Packed,
-        _ => scope.layouts != Layouts::Any && Layout::packed(0).traits().iter().any(|each| each.0 == name),
-    }
+/// Situations that the limits of the run rule out are left out, since missing them is no news.
+fn possible(situations: impl IntoIterator<Item = (&'static str, bool, bool)>) -> Situations {
+    situations
+        .into_iter()
+        .filter(|&(_, is_possible, _)| is_possible)
+        .map(|(name, _, is_met)| (name, is_met))
+        .collect()
 }
 
-fn in_windows(case: &Case, call: &dyn AnyCall) -> Situations {
+fn in_layouts(request: &Request, layouts: Layouts) -> Situations {
+    let (met, has_gaps): (Vec<_>, _) = (
+        request.inputs.iter().flat_map(|input| Layout::of(input).oddities()).collect(),
+        layouts != Layouts::Packed,
+    );
+    let inputs = Oddity::ALL.map(|oddity| {
+        (oddity.name(), layouts == Layouts::Any || oddity == Oddity::Gaps && has_gaps, met.contains(&oddity))
+    });
+    possible(inputs.into_iter().chain([(
+        "a strided output",
+        has_gaps,
+        request.outputs.iter().any(|output| !output.is_packed()),
+    )]))
+}
+
+fn in_windows(case: &Case, call: &dyn AnyCall, scope: &Scope) -> Situations {
     let (output, dtype) = (&call.outputs()[0], case.inputs[0].dtype());
     let sampled = (0..output.len()).step_by(output.len().div_ceil(SAMPLES).max(1));
     let values = |flat| {
@@ -110,10 +121,12 @@ fn in_windows(case: &Case, call: &dyn AnyCall) -> Situations {
     };
     let windows: Vec<_> = sampled.map(values).collect();
     let any = |class: Class| windows.iter().flatten().any(|&bits| class.is_in(dtype, bits));
+    let has_floats = scope.dtypes.is_empty() || scope.dtypes.iter().any(|dtype| dtype.part().is_float());
+    let has_infinities = has_floats && scope.values != Values::Finite;
     let mut met = vec![
-        ("a NaN", any(Class::Nan)),
-        ("an infinity", any(Class::Infinity)),
-        ("a subnormal", any(Class::Subnormal)),
+        ("a NaN", has_floats && scope.values == Values::All, any(Class::Nan)),
+        ("an infinity", has_infinities, any(Class::Infinity)),
+        ("a subnormal", has_floats, any(Class::Subnormal)),
     ];
     if matches!(call.arithmetic(), Arithmetic::Maximum | Arithmetic::Comparison) {
         let greatest = |window: &[u128]| {
@@ -124,8 +137,12 @@ fn in_windows(case: &Case, call: &dyn AnyCall) -> Situations {
                 window.iter().filter(|&&bits| scalar::real(dtype, bits) == best).count() > 1
             })
         };
-        met.push(("a tie", windows.iter().any(is_tied)));
-        met.push(("nothing above -inf", windows.iter().any(|window| greatest(window) == f64::NEG_INFINITY)));
+        met.push(("a tie", true, windows.iter().any(is_tied)));
+        met.push((
+            "nothing above -inf",
+            has_infinities,
+            windows.iter().any(|window| greatest(window) == f64::NEG_INFINITY),
+        ));
     }
-    met
+    possible(met)
 }

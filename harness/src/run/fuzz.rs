@@ -224,9 +224,6 @@ impl Fuzz {
         (report.command, report.seed, report.seconds) =
             ("fuzz".into(), self.seed, start.elapsed().as_secs_f64());
         report.shards.extend(self.shard);
-        report.coverage.values_mut().for_each(|counts| {
-            counts.retain(|name, count| *count > 0 || !super::coverage::is_ruled_out(name, &scope))
-        });
         report.limits = limits(&scope);
         report.never_supported = self.never_supported(&report, about);
         conclude(&mut report, &self.settings);

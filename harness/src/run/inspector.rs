@@ -76,17 +76,18 @@ impl<'a> Inspector<'a> {
     }
 
     pub fn inspect(&mut self, case: Case) -> Result<()> {
-        let verdict = self.checker.check(&case, None)?;
+        let request = case.request();
+        let verdict = self.checker.check_request(&case, &request, None)?;
         self.report.count(&case, &verdict);
         if verdict.unsupported.is_none() {
             let counts = self.report.coverage.entry(case.op.name.into()).or_default();
-            coverage::record(counts, &case, &verdict, self.checker.about, self.scope);
+            coverage::record(counts, &case, &request, &verdict, self.checker.about, self.scope);
         }
         if let Some(failure) = verdict.failure {
             let finding = self.investigate(case.clone(), failure)?;
             self.report.add(finding);
         }
-        if case.expect_error.is_none() && case.input_elements() <= 1 << 17 && case.request().valid().is_ok() {
+        if case.expect_error.is_none() && case.input_elements() <= 1 << 17 && request.valid().is_ok() {
             self.history.extend(case.earlier.iter().cloned());
             self.history.push_back(Case {
                 earlier: Vec::new(),

@@ -79,9 +79,8 @@ fn suspects(case: &Case) -> Vec<(Edit, String)> {
     let mut suspects = Vec::new();
     for (n, tensor) in case.tensors().enumerate() {
         let name = n.checked_sub(case.inputs.len()).map_or(format!("input {n}"), |n| format!("output {n}"));
-        let traits = Layout::of(&tensor.spec).traits().into_iter().enumerate().filter(|(_, (_, has))| *has);
-        suspects.extend(traits.map(|(which, (what, _))| {
-            (Edit::Straighten(n, Some(which)), format!("only with {what} on {name}"))
+        suspects.extend(Layout::of(&tensor.spec).oddities().map(|oddity| {
+            (Edit::Straighten(n, Some(oddity)), format!("only with {} on {name}", oddity.name()))
         }));
         if tensor.spec.is_packed() && tensor.spec != tensor.spec.packed() {
             suspects.push((

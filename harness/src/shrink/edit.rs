@@ -5,7 +5,7 @@ use std::ops::Range;
 use opdiff_contract::{DType, Format, Spec};
 use serde_json::Value;
 
-use crate::case::layout::Layout;
+use crate::case::layout::{Layout, Oddity};
 use crate::case::{Case, Tensor, for_each_offset};
 use crate::scalar::{self, Bits, Class};
 
@@ -22,8 +22,8 @@ pub enum Edit {
     DropAxis(usize),
     /// Sets an attribute, or leaves it to its default.
     Attr(&'static str, Option<Value>),
-    /// Removes one of [`Layout::traits`], or with `None` all of them, from one of [`Case::tensors`].
-    Straighten(usize, Option<usize>),
+    /// Removes one oddity, or with `None` all of them, from one of [`Case::tensors`].
+    Straighten(usize, Option<Oddity>),
     /// Moves one of [`Case::tensors`] to a multiple of 64 bytes.
     Align(usize),
     Format(Format),
@@ -65,10 +65,8 @@ impl Edit {
         }
         edits.extend(Self::of_attrs(case));
         for (n, tensor) in case.tensors().enumerate() {
-            let traits =
-                Layout::of(&tensor.spec).traits().into_iter().enumerate().filter(|(_, (_, has))| *has);
             edits.extend((tensor.spec != tensor.spec.packed()).then_some(Self::Straighten(n, None)));
-            edits.extend(traits.map(|(which, _)| Self::Straighten(n, Some(which))));
+            edits.extend(Layout::of(&tensor.spec).oddities().map(|oddity| Self::Straighten(n, Some(oddity))));
             edits.extend((tensor.offset != 0).then_some(Self::Align(n)));
         }
         edits.push(Self::Format(Format::ND));

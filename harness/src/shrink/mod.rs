@@ -40,12 +40,8 @@ fn complexity(case: &Case) -> [u128; 4] {
         None => 1,
     });
     let oddities = case.tensors().map(|Tensor { spec, offset, .. }| {
-        let traits = Layout::of(spec).traits().map(|(_, has)| has);
-        traits
-            .into_iter()
-            .chain([*spec != spec.packed(), *offset != 0, spec.format != Format::ND])
-            .filter(|&has| has)
-            .count() as u128
+        let others = [*spec != spec.packed(), *offset != 0, spec.format != Format::ND];
+        (Layout::of(spec).oddities().count() + others.into_iter().filter(|&has| has).count()) as u128
     });
     [
         case.input_elements() as u128,
