@@ -1,11 +1,11 @@
 //! The rules at their edges, and the views' own checks.
 
 use opdiff_contract::DType::{F32, I32, U8};
-use opdiff_contract::ndarray::{Array2, s};
+use opdiff_contract::ndarray::{Array2, arr1, s};
 use opdiff_contract::ops::{
     AdaptiveMaxPool3d, LessEqual, MaxPool3dWithArgmax, Pool3d, PoolKind, ReplicationPad,
 };
-use opdiff_contract::{Call, Error, Kernel, Op, Operands, Spec, View, ViewMut};
+use opdiff_contract::{Call, DType, Error, Kernel, Op, Operands, Spec, View, ViewMut};
 
 fn width(op: &impl Op, len: usize) -> Option<usize> {
     op.infer(&[Spec::new(F32, [1, 1, 1, len])]).ok().map(|outputs| outputs[0].shape[3])
@@ -109,5 +109,65 @@ fn views_refuse_buffers_that_cannot_hold_them() {
 fn a_plan_refuses_other_operands() {
     let kernel = |_: &LessEqual, _: Operands| Ok(());
     let plan = kernel.plan(&Call::infer(LessEqual::new(), vec![Spec::new(U8, [1]); 2]).unwrap()).unwrap();
-    assert!(matches!(plan.run(Operands::new(Vec::new(), Vec::new(), &mut [])), Err(Error::Refused { .. })));
+    assert_eq!((plan.workspace_bytes(), plan.path()), (0, None));
+    let input = arr1(&[0u8]);
+    let refusal = plan.run(Operands::new(vec![input.view().into(); 2], Vec::new(), &mut [])).unwrap_err();
+    assert!(refusal.to_string().ends_with("and [] with 0 bytes of workspace"), "{refusal}");
+}
+
+#[test]
+fn compute_plans_and_runs() {
+    let kernel =
+        |_: &ReplicationPad, mut operands: Operands| operands.outputs[0].array().map(|mut out| out.fill(7u8));
+    let (input, mut output) = (arr1(&[0u8]), arr1(&[0u8, 0]));
+    kernel
+        .compute(&ReplicationPad::new([0, 1]), vec![input.view().into()], vec![output.view_mut().into()])
+        .unwrap();
+    assert_eq!(output, arr1(&[7, 7]));
+}
+
+#[test]
+fn a_refusal_gives_its_status_rule_and_values() {
+    let mut op = Pool3d::new(PoolKind::Max, [1, 1, 11]);
+    (op.pad_before, op.pad_after) = (vec![0, 0, 2], vec![0, 0, 3]);
+    assert_eq!(
+        op.infer(&[Spec::new(F32, [1, 1, 1, 5])]).unwrap_err().to_string(),
+        "param_invalid (161002): kernel: a window reaching 11 does not fit a padded axis of 10"
+    );
+    assert!(op.infer(&[]).unwrap_err().to_string().starts_with("param_nullptr (161001): inputs"));
+}
+
+#[test]
+fn only_strides_that_matter_decide_what_is_packed() {
+    let rows =
+        [([2, 3], [3, 1], true), ([2, 3], [4, 1], false), ([1, 3], [9, 1], true), ([0, 3], [9, 9], true)];
+    for (shape, strides, is_packed) in rows {
+        assert_eq!(
+            Spec::new(U8, shape).with_strides(strides).is_packed(),
+            is_packed,
+            "{shape:?} {strides:?}"
+        );
+    }
+}
+
+#[test]
+fn a_one_long_axis_may_have_any_stride() {
+    let spec = Spec::new(U8, [1, 2]).with_strides([isize::MIN, 1]);
+    let array = View::from_bytes(&spec, &[3, 4]).unwrap().array::<u8>().unwrap();
+    assert_eq!((array.strides(), array.iter().copied().collect()), (&[0, 1][..], vec![3, 4]));
+}
+
+#[test]
+fn dtypes_fall_into_their_classes() {
+    let names = |class: fn(DType) -> bool| {
+        DType::ALL
+            .iter()
+            .filter(|&&dtype| class(dtype))
+            .map(|dtype| dtype.name())
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    assert_eq!(names(DType::is_float), "f64 f32 f16 bf16");
+    assert_eq!(names(DType::is_signed), "i8 i16 i32 i64");
+    assert_eq!(names(DType::is_integer), "i8 i16 i32 i64 u8 u16 u32 u64");
 }

@@ -35,6 +35,12 @@ where
     (values.mapv(f32::to_bits), indices)
 }
 
+#[test]
+fn a_window_is_scanned_in_full() {
+    let x = ArrayD::from_shape_vec(IxDyn(&[1, 1, 2, 2]), vec![1.0, 2.0, 3.0, 6.0f32]).unwrap();
+    assert_eq!(run(&Pool3d::new(PoolKind::Avg, []), x.view().into()).0.first(), Some(&3f32.to_bits()));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 

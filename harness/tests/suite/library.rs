@@ -7,7 +7,7 @@ use opdiff::{DType, Error, Fuzz, Kernel, Kernels, Layouts, Operands, Reference};
 
 use crate::PACKAGE;
 
-fn right<O: opdiff::Op>(op: &O, operands: &mut Operands) -> Result<(), Error>
+pub fn right<O: opdiff::Op>(op: &O, operands: &mut Operands) -> Result<(), Error>
 where
     Reference: Kernel<O>,
 {

@@ -3,6 +3,7 @@
 
 mod allowances;
 mod bench;
+mod checks;
 mod files;
 mod fuzzing;
 mod library;
