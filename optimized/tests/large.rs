@@ -84,6 +84,8 @@ fn the_workspace_does_not_grow_with_the_tensor() {
     for shape in [
         [64, 64, 256, 256, 256],
         [1, 1, 1, 1, 1 << 31],
+        [1, 1, 2, 1 << 26, 2],
+        [1, 2, 2, 2, 1 << 26],
         [1 << 20, 512, 4, 7, 7],
         [1, 3, 1 << 10, 1 << 10, 1 << 10],
     ] {
@@ -95,6 +97,9 @@ fn the_workspace_does_not_grow_with_the_tensor() {
             check(AdaptiveMaxPool3d::new([5, 12, 12]), input);
             check(MaxPool3dWithArgmax::new([1]), input);
             check(Pool3d::new(PoolKind::Avg, []), input);
+            let mut sliding = MaxPool3dWithArgmax::new([3]);
+            (sliding.stride, sliding.padding) = (vec![1], vec![1]);
+            check(sliding, input);
             check(ReplicationPad::new([1, 1]), input);
             check(ReduceProd::new([0, 4]), input);
             check(LessEqual::new(), &[spec.clone(), spec]);

@@ -161,3 +161,80 @@ impl Bound {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const INF: f64 = f64::INFINITY;
+    /// Of `f16`, where each part of a bound is large enough to see.
+    const U: f64 = 1.0 / 2048.0;
+
+    fn half() -> Accumulator {
+        Accumulator::new(DType::F16, false)
+    }
+
+    fn gamma(roundings: i32) -> f64 {
+        (1.0 + U).powi(roundings) - 1.0
+    }
+
+    #[track_caller]
+    fn assert_between(bound: Bound, ends: [f64; 2]) {
+        let Bound::Between(low, high) = bound else { panic!("{bound:?}") };
+        let is_close = |a: f64, b: f64| a == b || (a - b).abs() < 1e-13;
+        assert!(is_close(low, ends[0]) && is_close(high, ends[1]), "{bound:?} is not {ends:?}");
+    }
+
+    #[test]
+    fn means_have_the_documented_bounds() {
+        for (flushes, eta) in [(false, 2f64.powi(-25)), (true, 2f64.powi(-14))] {
+            let accumulator = Accumulator::new(DType::F16, flushes);
+            let slack = gamma(4) * 4.0 / 5.0 + 3.0 * eta * (1.0 + gamma(4));
+            assert_between(mean(&[3.0, -1.0, 0.0], 5.0, false, accumulator), [0.4 - slack, 0.4 + slack]);
+            let slack = gamma(5) * 5.0 + 3.0 * eta * (1.0 + gamma(5));
+            let roots = [(5.0 - slack).sqrt() * (1.0 - U), (5.0 + slack).sqrt() * (1.0 + U)];
+            assert_between(mean(&[3.0, -1.0], 2.0, true, accumulator), roots);
+        }
+    }
+
+    #[test]
+    fn a_mean_has_no_bound_once_rounding_could_overflow() {
+        let rows =
+            [(65_400.0, 1.0, true), (65_500.0, 1.0, false), (1.0, 65_504.0, true), (1.0, 65_505.0, false)];
+        for (term, divisor, has_bound) in rows {
+            assert_eq!(
+                !matches!(mean(&[term], divisor, false, half()), Bound::None),
+                has_bound,
+                "{term} / {divisor}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_product_has_no_bound_once_rounding_could_leave_the_range() {
+        let rows: [(&[f64], bool); 7] = [
+            (&[256.0, 255.875], true),
+            (&[255.8, 255.8], true),
+            (&[255.9, 255.9], false),
+            (&[1.0 / 128.0; 2], true),
+            (&[1.001 / 128.0; 2], true),
+            (&[1.0001 / 128.0; 2], false),
+            (&[INF, 1e-3, 1e-3], false),
+        ];
+        for (factors, has_bound) in rows {
+            assert_eq!(!matches!(product(factors, half()), Bound::None), has_bound, "{factors:?}");
+        }
+        for (exponent, has_bound) in [(-38, true), (-40, false), (-9999, true)] {
+            let bound =
+                complex_product(&[[2f64.powi(exponent), 0.0]; 2], Accumulator::new(DType::F32, false));
+            assert_eq!(!matches!(bound, Bound::None), has_bound, "2^{exponent}");
+        }
+    }
+
+    #[test]
+    fn zeros_and_infinities_force_a_product() {
+        assert_between(product(&[0.0, 1e-3, 1e-3], half()), [0.0; 2]);
+        assert_between(product(&[INF, 1e3, -1e3], half()), [-INF; 2]);
+        assert!(matches!(product(&[0.0, INF], half()), Bound::Nan));
+    }
+}

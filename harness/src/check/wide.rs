@@ -52,3 +52,29 @@ impl Mul for Wide {
         Self::sum(high, self.high.mul_add(other.high, -high) + self.high * other.low + self.low * other.high)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn wide(n: i128) -> Wide {
+        Wide { high: n as f64, low: (n - n as f64 as i128) as f64 }
+    }
+
+    /// Integers that need both halves, with results of less than 106 bits.
+    #[test]
+    fn arithmetic_is_exact() {
+        let (long, longer, short) = (3i128.pow(40), -7i128.pow(24), 5i128.pow(13));
+        let results = [
+            (wide(long) + wide(longer), long + longer),
+            (wide(longer) + wide(long), long + longer),
+            (wide(short) + wide(long), short + long),
+            (-wide(long), -long),
+            (wide(long) * wide(short), long * short),
+            (wide(short) * wide(longer), short * longer),
+        ];
+        for (result, exact) in results {
+            assert_eq!((result.rounded(), result.high as i128 + result.low as i128), (exact as f64, exact));
+        }
+    }
+}

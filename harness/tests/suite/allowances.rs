@@ -126,6 +126,8 @@ fn products_pass_up_to_the_bound_and_no_further() {
             ("f32", json!([1e30, 1e30, 0]), json!(0), "unchecked"),
             ("i32", threes, json!(82), "fails"),
             ("f32", json!([1e-40]), json!(5), "fails"),
+            ("f32", json!([0]), json!(-0.0), "passes"),
+            ("f32", json!(["nan"]), json!(5), "fails"),
             ("c64", json!([["inf", 2]]), json!([7, 7]), "fails"),
             ("c64", json!([["nan", 2], [1, 1]]), json!([7, "nan"]), "fails"),
             // |5i| * sqrt(5) * 2^-24 is 6.7e-7.
@@ -139,7 +141,7 @@ fn products_pass_up_to_the_bound_and_no_further() {
 #[test]
 fn maxima_are_loosened_only_by_name() {
     let every = ["rounding", "narrow-accumulator", "ties", "nan-payload", "flush-subnormals"];
-    let rows: [(Value, Value, i64, &[&str], &str); 14] = [
+    let rows: [(Value, Value, i64, &[&str], &str); 15] = [
         (json!([5, 1, 5]), json!(5), 2, &["ties"], "passes"),
         (json!([5, 1, 5]), json!(5), 2, &["rounding", "nan-payload", "flush-subnormals"], "fails"),
         (json!([5, 1, 5]), json!(5), 1, &every, "fails"),
@@ -153,6 +155,7 @@ fn maxima_are_loosened_only_by_name() {
         (json!([1, "nan"]), json!(1), 0, &every, "fails"),
         (json!([0, "0x1"]), json!(0), 0, &["flush-subnormals"], "passes"),
         (json!(["0x1", "0x2"]), json!("0x1"), 0, &["flush-subnormals"], "passes"),
+        (json!([0, "0x1"]), json!("0x5"), 0, &["flush-subnormals"], "fails"),
         (json!([0, "0x800000"]), json!(0), 0, &every, "fails"),
     ];
     for (data, value, index, allow, verdict) in rows {

@@ -2,8 +2,8 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use opdiff::ops::{AdaptiveMaxPool3d, ReplicationPad};
-use opdiff::{Call, Error, Kernel, Kernels, Operands, Plan, Reference};
+use opdiff::ops::{AdaptiveMaxPool3d, LessEqual, Pool3d, ReplicationPad};
+use opdiff::{Allowance, Call, DType, Error, Kernel, Kernels, Op, Operands, Plan, Reference, Spec};
 use serde_json::{Value, json};
 
 use crate::library::right;
@@ -26,7 +26,7 @@ fn verdict(case: &Value, kernels: &Kernels) -> String {
 }
 
 /// A kernel that writes `answers`, as bits, to the first element of each output.
-fn answering<O: opdiff::Op>(answers: &[u64]) -> Kernels {
+fn answering<O: Op>(answers: &[u64]) -> Kernels {
     let answers = answers.to_vec();
     Kernels::new().with(move |_: &O, mut operands: Operands| {
         for (output, &bits) in operands.outputs.iter_mut().zip(&answers) {
@@ -120,15 +120,11 @@ fn wrong_values_are_told_apart() {
     ];
     for (kind, dtype, data, value, expected) in rows {
         let case = call("pool3d", json!({"kind": kind, "kernel": []}), dtype, data);
-        assert_eq!(
-            verdict(&case, &answering::<opdiff::ops::Pool3d>(&[value])),
-            format!("value: {expected}"),
-            "{case}"
-        );
+        assert_eq!(verdict(&case, &answering::<Pool3d>(&[value])), format!("value: {expected}"), "{case}");
     }
     let input = json!({"dtype": "f32", "shape": [1], "data": [1]});
     let case = json!({"op": "less_equal", "inputs": [input, input]});
-    assert_eq!(verdict(&case, &answering::<opdiff::ops::LessEqual>(&[0])), "value: gave a wrong value");
+    assert_eq!(verdict(&case, &answering::<LessEqual>(&[0])), "value: gave a wrong value");
 }
 
 /// A copy, after which `slip` gets the addresses of the input and of the output.
@@ -211,6 +207,51 @@ fn unwritten_bytes_are_counted() {
 }
 
 #[test]
+fn poison_proves_nothing_where_an_allowance_could_cover_it() {
+    let unchecked = |case: &Value, kernels: Kernels| {
+        let report = replayed(case, &kernels.allow(Allowance::Rounding));
+        assert_eq!(report["findings"], json!([]));
+        report["unchecked"].clone()
+    };
+    let cancelling = call("pool3d", json!({"kind": "avg", "kernel": []}), "f32", json!([1e30, -1e30]));
+    assert_eq!(unchecked(&cancelling, answering::<Pool3d>(&[])), 1);
+    let overflowing = call("pool3d", json!({"kind": "avg", "kernel": []}), "f32", json!([3e38, 3e38]));
+    assert_eq!(unchecked(&overflowing, answering::<Pool3d>(&[bits(f32::INFINITY) ^ 0xa5a5_a5a5])), 1);
+}
+
+#[test]
+fn shrinking_keeps_to_the_fault_it_started_with() {
+    let folder = Folder::new();
+    folder.write("case.json", copy_of(&[9]).to_string()).compile(
+        "#include \"opdiff.h\"
+        int32_t opdiff_replication_pad(opdiff_call *call, void *workspace, uint64_t bytes) {
+            return opdiff_elements(call->inputs) >= 3 ? 7 : OPDIFF_PARAM_INVALID;
+        }",
+    );
+    let finding =
+        folder.report("opdiff replay case.json --backend lib:kernel.so --shrink", 1)["findings"][0].take();
+    assert_eq!((&finding["kind"], &finding["input_elements"]), (&json!("failed"), &json!(3)));
+}
+
+#[test]
+fn a_wrong_element_has_a_symptom() {
+    let case = call("adaptive_max_pool3d", json!({"output_size": 1}), "f32", json!([5, 5]));
+    let report = replayed(&case, &answering::<AdaptiveMaxPool3d>(&[bits(5.0), 1]));
+    assert_eq!(report["findings"][0]["symptom"], "tie");
+}
+
+#[test]
+fn an_outside_kernel_gets_an_invalid_call_with_memory_and_only_if_asked() {
+    let mut case = copy_of(&[3]);
+    (case["attrs"], case["expect_error"]) = (json!({"padding": [0]}), json!("param_invalid"));
+    let folder = Folder::new();
+    folder.write("case.json", case.to_string());
+    folder.write("refuse", "#!/bin/sh\ntest -s \"$1/input0.bin\" && echo 161002 > \"$1/status.txt\"");
+    folder.sh("chmod +x refuse; opdiff replay case.json --backend exec:./refuse --invalid").exits(0);
+    folder.sh("opdiff replay case.json --backend exec:./refuse").exits(2).says("only with --invalid");
+}
+
+#[test]
 fn an_element_left_unwritten_only_once_is_still_a_finding() {
     static CALLS: AtomicUsize = AtomicUsize::new(0);
     let kernel = |op: &ReplicationPad, mut operands: Operands| match CALLS.fetch_add(1, Ordering::Relaxed) {
@@ -226,8 +267,7 @@ struct Always(Result<(), Error>);
 impl Kernel<ReplicationPad> for Always {
     fn plan(&self, _: &Call<ReplicationPad>) -> Result<Box<dyn Plan>, Error> {
         self.0.clone()?;
-        Reference
-            .plan(&Call::infer(ReplicationPad::new([0, 0]), vec![opdiff::Spec::new(opdiff::DType::U8, [1])])?)
+        Reference.plan(&Call::infer(ReplicationPad::new([0, 0]), vec![Spec::new(DType::U8, [1])])?)
     }
 }
 
