@@ -259,9 +259,7 @@ fn compare<T: Pod>(a: &[T], b: &[T], out: &mut [u8], le: impl Fn(T, T) -> bool) 
             for $at in (0..out.len()).step_by(BLOCK) {
                 let $at = $at.min(out.len() - BLOCK);
                 let (a, b): ([T; BLOCK], [T; BLOCK]) = ($a, $b);
-                for (lane, out) in out[$at..][..BLOCK].iter_mut().enumerate() {
-                    *out = le(a[lane], b[lane]).into();
-                }
+                out[$at..][..BLOCK].copy_from_slice(&compared(a, b, &le));
             }
         };
     }
@@ -271,6 +269,30 @@ fn compare<T: Pod>(a: &[T], b: &[T], out: &mut [u8], le: impl Fn(T, T) -> bool) 
         (_, &[b]) => blocks!(at => block(a, at), [b; BLOCK]),
         _ => blocks!(at => block(a, at), block(b, at)),
     }
+}
+
+#[inline(always)]
+fn compared<T: Pod>(a: [T; BLOCK], b: [T; BLOCK], le: impl Fn(T, T) -> bool) -> [u8; BLOCK] {
+    let mut results = [0; BLOCK];
+    if size_of::<T>() < 8 {
+        for (lane, result) in results.iter_mut().enumerate() {
+            *result = le(a[lane], b[lane]).into();
+        }
+        return results;
+    }
+    // Narrowing each vector of 64-bit results costs as much as comparing it. So each sets its own byte
+    // of eight words, and those are transposed once.
+    let mut words = [0u64; 8];
+    for byte in 0..8 {
+        for (lane, word) in words.iter_mut().enumerate() {
+            *word |= u64::from(le(a[8 * byte + lane], b[8 * byte + lane])) << (8 * byte);
+        }
+    }
+    let bytes: [u8; BLOCK] = bytemuck::cast(words.map(u64::to_le));
+    for (at, result) in results.iter_mut().enumerate() {
+        *result = bytes[at % 8 * 8 + at / 8];
+    }
+    results
 }
 
 #[inline(always)]

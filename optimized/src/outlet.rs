@@ -18,8 +18,8 @@ const BATCH: usize = 2048;
 impl Optimized {
     /// Whether a call that moves `bytes` should write past the caches.
     pub(crate) fn streams(&self, bytes: usize) -> bool {
-        // 26 MB, more than one core can count on of a last-level cache. Squaring lets tiny tiles stream.
-        cfg!(target_arch = "x86_64") && bytes >= self.tile_bytes * self.tile_bytes / 10
+        // 64 MB, more than most last-level caches hold. Squaring lets tiny tiles stream.
+        cfg!(target_arch = "x86_64") && bytes >= self.tile_bytes * self.tile_bytes / 4
     }
 }
 

@@ -2,8 +2,11 @@
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
 
 use crate::Optimized;
+
+const MOST_SPIN: Duration = Duration::from_micros(300);
 
 /// The bytes of a cache line, which is also the widest vector.
 pub const LINE: usize = 64;
@@ -52,12 +55,23 @@ impl Team {
                 work(run_from(start), slot);
             }
         };
+        let busy = &AtomicUsize::new(0);
         rayon::in_place_scope(|scope| {
             for _ in 1..self.threads {
                 let [slot] = carve(&mut workspace, [self.slot_bytes]);
-                scope.spawn(move |_| claim_runs(slot));
+                scope.spawn(move |_| {
+                    busy.fetch_add(1, Ordering::Relaxed);
+                    claim_runs(slot);
+                    busy.fetch_sub(1, Ordering::Relaxed);
+                });
             }
             claim_runs(workspace);
+            // The others are on their last run. Leaving the scope now would put this thread to sleep, and
+            // waking it takes longer than such a run.
+            let start = Instant::now();
+            while busy.load(Ordering::Relaxed) > 0 && start.elapsed() < MOST_SPIN {
+                std::hint::spin_loop();
+            }
         });
     }
 }

@@ -9,7 +9,7 @@ use super::block::{Block, Line};
 use super::fold::{Counts, Fold, lanes_of};
 use super::results::Lanes;
 use super::separable::Strip;
-use crate::memory::{Comb, Source, prefetch_far};
+use crate::memory::{Comb, Source, prefetch};
 use crate::simd::lanes::{front, load};
 use crate::simd::{MOST_UNROLLED, unrolled};
 
@@ -109,7 +109,7 @@ impl<S: Simd, const V: usize> Strip<S, V> for Channels<'_, S, V> {
         };
         for (tap, runs) in runs.enumerate() {
             if let Some(ahead) = ahead.filter(|_| tap >= own.known) {
-                runs.iter().for_each(|run| prefetch_far(run.as_ptr().wrapping_offset(ahead)));
+                runs.iter().for_each(|run| prefetch(run.as_ptr().wrapping_offset(ahead)));
             }
             unrolled::<V>(
                 #[inline(always)]

@@ -8,9 +8,9 @@ use super::results::{Lanes, Results};
 use super::separable::Strip;
 use super::tiling::STRIP;
 use super::windows::Window;
-use crate::memory::AHEAD;
+use crate::memory::{AHEAD, MOST_READ};
 use crate::parallel::LINE;
-use crate::simd::lanes::{bytes, get, lanes, load, put};
+use crate::simd::lanes::{bytes, front, get, lanes, put};
 use crate::simd::unrolled;
 
 #[inline(always)]
@@ -126,41 +126,53 @@ fn sum_window<S: Simd, F: Fold>(
     window: &Window,
     sums: &mut [u8],
 ) {
-    let (raw_bytes, step) = (lanes::<S>() * F::SIZE, block.tap_strides[2]);
     let ahead =
         if (AHEAD..32 * AHEAD).contains(&block.tap_strides[1]) { block.tap_strides[1] } else { AHEAD };
     sums.fill(0);
     for d in 0..line.depth.taps {
         for h in 0..line.height.taps {
             let mut first = block.row(line, d, h) + window.start as isize * block.strides[3];
-            macro_rules! add_row {
-                ($own:expr, $vectors:expr) => {
-                    let mut states = [State::zero(simd); $vectors];
-                    for (vector, state) in states.iter_mut().enumerate() {
-                        state.value = get(simd, $own, vector * bytes::<S>());
-                    }
-                    for tap in 0..window.taps as isize {
-                        for (vector, state) in states.iter_mut().enumerate() {
-                            let at = first + tap * step + (vector * raw_bytes) as isize;
-                            if (vector * raw_bytes).is_multiple_of(LINE) {
-                                block.source.prefetch_far(at + ahead);
-                            }
-                            add(fold, state, fold.term(simd, load(simd, block.source, at, raw_bytes)));
-                        }
-                    }
-                    for (vector, state) in states.iter().enumerate() {
-                        put::<S>(state.value, $own, vector * bytes::<S>());
-                    }
-                    first += ($vectors * raw_bytes) as isize;
-                };
+            let mut strips = sums.chunks_exact_mut(STRIP * bytes::<S>());
+            for own in &mut strips {
+                add_row::<S, F, STRIP>(simd, fold, block, window, ahead, &mut first, own);
             }
-            let mut chunks = sums.chunks_exact_mut(STRIP * bytes::<S>());
-            for own in &mut chunks {
-                add_row!(own, STRIP);
-            }
-            for own in chunks.into_remainder().chunks_exact_mut(bytes::<S>()) {
-                add_row!(own, 1);
+            for own in strips.into_remainder().chunks_exact_mut(bytes::<S>()) {
+                add_row::<S, F, 1>(simd, fold, block, window, ahead, &mut first, own);
             }
         }
     }
+}
+
+/// Adds one row's taps of the `V` vectors of channels at `first` to `sums`, and moves `first` past those.
+#[inline(always)]
+fn add_row<S: Simd, F: Fold, const V: usize>(
+    simd: S,
+    fold: F,
+    block: &Block,
+    window: &Window,
+    ahead: isize,
+    first: &mut isize,
+    sums: &mut [u8],
+) {
+    let (raw_bytes, mut states) = (lanes::<S>() * F::SIZE, [State::zero(simd); V]);
+    unrolled::<V>(
+        #[inline(always)]
+        |n| states[n].value = get(simd, sums, n * bytes::<S>()),
+    );
+    let mut raw = [0; MOST_READ];
+    for at in (0..window.taps as isize).map(|tap| *first + tap * block.tap_strides[2]) {
+        for line in 0..(V * raw_bytes).div_ceil(LINE) {
+            block.source.prefetch_far(at + ahead + (line * LINE) as isize);
+        }
+        block.source.read(at, &mut raw[..V * raw_bytes]);
+        unrolled::<V>(
+            #[inline(always)]
+            |n| add(fold, &mut states[n], fold.term(simd, front(simd, &raw[n * raw_bytes..][..raw_bytes]))),
+        );
+    }
+    unrolled::<V>(
+        #[inline(always)]
+        |n| put::<S>(states[n].value, sums, n * bytes::<S>()),
+    );
+    *first += (V * raw_bytes) as isize;
 }

@@ -39,18 +39,12 @@ impl Tiled {
     pub fn new(pooling: Pooling, tiling: Tiling, config: Optimized, threads: usize) -> Self {
         let tiles = Tiles::new(&tiling.ordered(pooling.lens), &tiling.ordered(tiling.shape));
         let buffers = tiling.buffers(&pooling).all();
-        // A window reads several planes at once, which the processor's own prefetcher follows badly. So
-        // each row fetches the one that the next window along D will need in its place; or along H, if
-        // that one would not stay in the cache for so long.
-        let advances =
-            [0, 1].map(|n| pooling.strides[0][D + n].saturating_mul(pooling.axes[n].advance(1) as isize));
-        let ahead = advances.into_iter().find(|bytes| (AHEAD..=32 * AHEAD).contains(bytes));
         Self {
             level: config.level,
             kernel: kernel(&pooling, tiling.across, config.level),
             in_place: [0, 1].map(|output| tiling.writes_in_place(&pooling, output)),
             memo_slots: tiling.memo_slots(&pooling),
-            ahead: if tiling.packs { 0 } else { ahead.unwrap_or(AHEAD) },
+            ahead: ahead(&pooling, &tiling),
             team: Team::new(threads, tiles.count(), &buffers),
             pooling,
             tiling,
@@ -137,6 +131,20 @@ impl Tiled {
                 unpack(self.level, buffer, &tile.lens, sizes[n], place(n));
             }
         }
+    }
+}
+
+/// How far ahead to prefetch. Rows of channels are long, so each looks along itself. Other rows are short,
+/// and a window reads several planes at once, which the processor's own prefetcher follows badly. So each
+/// fetches the row that the next window along D will need in its place; or along H, if that one would
+/// not stay in the cache for so long.
+fn ahead(pooling: &Pooling, tiling: &Tiling) -> isize {
+    let advances =
+        [0, 1].map(|n| pooling.strides[0][D + n].saturating_mul(pooling.axes[n].advance(1) as isize));
+    match tiling.across {
+        _ if tiling.packs => 0,
+        Across::Channels => AHEAD / 4,
+        _ => advances.into_iter().find(|bytes| (AHEAD..=32 * AHEAD).contains(bytes)).unwrap_or(AHEAD),
     }
 }
 

@@ -12,7 +12,7 @@ use super::factor::Factor;
 use crate::memory::{AHEAD, Source};
 use crate::parallel::LINE;
 use crate::simd::inlined;
-use crate::simd::lanes::{bytes, get, load, put, store};
+use crate::simd::lanes::{bytes, front, get, load, put, store};
 use crate::simd::{Level, dispatch};
 use crate::tiles::Odometer;
 
@@ -234,9 +234,15 @@ fn rows<S: Simd, F: Factor>(simd: S, source: Source, mut outputs: Odometer, coun
                 },
             );
             for done in 0..whole {
+                let run = source.run(at, BLOCK * step);
                 let mut latest = block::<S, F>(
                     #[inline(always)]
-                    |n| factors(at + (n * step) as isize),
+                    |n| {
+                        if (n * step).is_multiple_of(LINE) {
+                            source.prefetch(at + (n * step) as isize + AHEAD);
+                        }
+                        F::widen(simd, front(simd, &run[n * step..][..step]))
+                    },
                 );
                 let top = done.trailing_ones() as usize;
                 for &earlier in &partial[..top] {
