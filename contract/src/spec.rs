@@ -9,6 +9,7 @@ use crate::error::require;
 use crate::{DType, Error};
 
 /// The most axes a tensor may have.
+#[doc(hidden)]
 pub const MAX_RANK: usize = 8;
 
 /// What a tensor's axes mean. It says nothing about memory order; strides do.

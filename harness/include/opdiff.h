@@ -34,6 +34,7 @@ enum {
 
 enum { OPDIFF_ND, OPDIFF_NCDHW, OPDIFF_NCHW, OPDIFF_NDHWC };
 
+/* This struct and the next are indexed as arrays, so they will never change. */
 typedef struct {
     int32_t dtype;
     int32_t format;
@@ -70,7 +71,7 @@ typedef struct {
  *   _plan    (optional) validates the call from shapes alone, and says how much workspace it needs;
  *   the operator itself computes, and may be called many times for one plan;
  *   _release (optional) frees what a successful _plan made.
- * Without _plan, a kernel sees only valid calls. */
+ * Without _plan, a kernel sees only valid calls. The workspace starts at a multiple of 16 bytes. */
 #define OPDIFF_EXPORT __attribute__((visibility("default")))
 #define OPDIFF_DECLARE(op)                                                                   \
     OPDIFF_EXPORT int32_t opdiff_##op##_plan(opdiff_call *call, uint64_t *workspace_bytes);  \

@@ -213,7 +213,10 @@ fn execute(plan: &dyn Plan, job: &mut Job) -> Outcome {
     if job.regions.is_none() || job.request.valid().is_err() {
         return Outcome::Done { path, times_ns: Vec::new() };
     }
-    let mut guarded = vec![POISON; plan.workspace_bytes() + 2 * GUARD];
+    // `opdiff.h` promises a workspace that starts at a multiple of 16 bytes.
+    let bytes = plan.workspace_bytes() + 2 * GUARD;
+    let mut words = vec![u128::from_ne_bytes([POISON; 16]); bytes.div_ceil(16)];
+    let guarded = &mut bytemuck::cast_slice_mut::<_, u8>(&mut words)[..bytes];
     let (workspace, timing) = (&mut guarded[GUARD..][..plan.workspace_bytes()], job.timing);
     let mut run = || job.run(plan, workspace);
     let times = match timing {

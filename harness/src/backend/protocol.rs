@@ -141,5 +141,8 @@ pub fn receive<T: DeserializeOwned>(stream: &mut impl Read) -> Result<T> {
     ensure!(len <= limits::HEADER, "a header of {len} bytes is over the limit of {}", limits::HEADER);
     let mut text = vec![0; len];
     stream.read_exact(&mut text)?;
-    Ok(serde_json::from_slice(&text)?)
+    let mut fields: Attrs = serde_json::from_slice(&text)?;
+    // Many languages write a field that has no value as null.
+    fields.retain(|_, value| !value.is_null());
+    Ok(T::deserialize(fields)?)
 }

@@ -78,6 +78,9 @@ impl Bench {
         for _ in 0..RECHECKS {
             let suspects: Vec<_> =
                 report.rows.iter().filter(|row| row.regressed).map(|row| row.name.clone()).collect();
+            if suspects.is_empty() {
+                break;
+            }
             for mut workload in Workload::all(paths, |name| suspects.iter().any(|suspect| suspect == name))
                 .flatten()
                 .take_while(|_| !is_interrupted())

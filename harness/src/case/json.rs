@@ -4,6 +4,7 @@ use std::fmt;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
@@ -23,21 +24,28 @@ pub enum Json {
     Object(Vec<(String, Json)>),
 }
 
-/// The text of a file, without a byte-order mark; `-` is standard input.
+/// The text of a file, without a byte-order mark. `-` is standard input, which can be read again.
 pub fn read_text(path: &Path) -> Result<String> {
-    let too_long =
-        format!("longer than the limit of {} bytes; put the values in a `file`", limits::CASE_TEXT);
-    let source: Box<dyn Read> = if path == Path::new("-") {
-        Box::new(std::io::stdin())
-    } else {
-        let file = File::open(path)?;
-        ensure!(file.metadata()?.len() <= limits::CASE_TEXT, too_long);
-        Box::new(file)
-    };
+    static INPUT: LazyLock<Result<String>> = LazyLock::new(|| read_limited(std::io::stdin()));
+    if path == Path::new("-") {
+        return INPUT.as_ref().cloned().map_err(|error| anyhow!("{error:#}"));
+    }
+    let file = File::open(path)?;
+    check_length(file.metadata()?.len())?;
+    read_limited(file)
+}
+
+fn read_limited(source: impl Read) -> Result<String> {
     let mut text = String::new();
     source.take(limits::CASE_TEXT + 1).read_to_string(&mut text).context("cannot be read as UTF-8 text")?;
-    ensure!(text.len() as u64 <= limits::CASE_TEXT, too_long);
+    check_length(text.len() as u64)?;
     Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
+}
+
+fn check_length(bytes: u64) -> Result<()> {
+    let most = limits::CASE_TEXT;
+    ensure!(bytes <= most, "longer than the limit of {most} bytes; put the values in a `file`");
+    Ok(())
 }
 
 impl Json {

@@ -224,7 +224,7 @@ impl Fuzz {
         (report.command, report.seed, report.seconds) =
             ("fuzz".into(), self.seed, start.elapsed().as_secs_f64());
         report.shards.extend(self.shard);
-        report.limits = limits(&scope);
+        report.limits = limits(&self.ops, &scope);
         report.never_supported = self.never_supported(&report, about);
         conclude(&mut report, &self.settings);
         Ok(report)
@@ -260,8 +260,9 @@ impl Fuzz {
     }
 }
 
-fn limits(scope: &Scope) -> Vec<String> {
+fn limits(ops: &[Operator], scope: &Scope) -> Vec<String> {
     let limits = [
+        (!ops.is_empty()).then(|| format!("op {}", listed(ops.iter().map(|op| op.name)))),
         scope.profile.as_ref().map(|profile| format!("profile {}", profile.name)),
         (!scope.dtypes.is_empty()).then(|| format!("dtype {}", listed(&scope.dtypes))),
         (!scope.formats.is_empty()).then(|| format!("format {}", listed(&scope.formats))),
@@ -283,7 +284,7 @@ impl fmt::Debug for Fuzz {
         f.debug_struct("Fuzz")
             .field("seed", &self.seed)
             .field("cases", &self.cases)
-            .field("limits", &limits(&self.scope))
+            .field("limits", &limits(&self.ops, &self.scope))
             .finish()
     }
 }

@@ -49,3 +49,8 @@ fn a_baseline_gates_by_the_yardstick_and_only_on_its_own_hardware() {
     against("/hardware/processor", json!("abacus")).exits(2).says("abacus");
     folder.sh("opdiff bench w.json --max-slowdown 5%").exits(2).says("needs --baseline or --against");
 }
+
+#[test]
+fn standard_input_can_be_read_again_for_a_recheck() {
+    folder().sh("opdiff bench - - < w.json").exits(2).says("two workloads are named");
+}

@@ -103,6 +103,10 @@ fn a_seed_gives_the_same_cases_on_any_threads_and_shards() {
     folder.sh("opdiff report 1.json 3.json").exits(2).says("missing: shard 2 of 3");
     folder.sh("opdiff report 1.json 1.json").exits(2).says("given twice");
     folder.sh("opdiff fuzz --backend reference --seed 6 --cases 9 --shard 2/3 --json 2.json; opdiff report 1.json 2.json").exits(2).says("seeds differ");
+    folder
+        .sh(&format!("{fuzz} --op less_equal --shard 2/3 --json 2.json; opdiff report 1.json 2.json"))
+        .exits(2)
+        .says("limits");
     folder.sh("opdiff fuzz --shard 1/2").exits(2).says("--shard needs --seed");
 }
 

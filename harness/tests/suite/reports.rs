@@ -1,6 +1,6 @@
 //! The forms of a report.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::Folder;
 
@@ -57,4 +57,34 @@ fn fuzz_writes_nothing_unless_asked_and_must_check_something() {
     folder.sh("opdiff fuzz --backend fault:last-tie --seed 1 --cases 100").exits(1).says("seed");
     assert_eq!(folder.path("").read_dir().unwrap().count(), 0);
     folder.sh("opdiff fuzz --cases 0").exits(2).says("no case was checked");
+}
+
+/// Whether `now` has all that `stored` has; it may have more fields.
+fn keeps(now: &Value, stored: &Value) -> bool {
+    match stored {
+        Value::Object(fields) => fields.iter().all(|(name, value)| keeps(&now[name], value)),
+        Value::Array(items) => now.as_array().is_some_and(|own| {
+            own.len() == items.len() && own.iter().zip(items).all(|(own, item)| keeps(own, item))
+        }),
+        _ => now == stored,
+    }
+}
+
+/// The files in `stored/` were written by a release, and must never be changed.
+#[test]
+fn stored_reports_open_whole() {
+    for (name, status) in [("fuzz-1.json", 1), ("bench-1.json", 0)] {
+        let folder = Folder::new();
+        let again = folder.report(
+            &format!("cp $PACKAGE/tests/stored/{name} . && opdiff report {name} --html r.html"),
+            status,
+        );
+        assert!(keeps(&again, &folder.json(name)), "{name} became {again}");
+        for finding in again["findings"].as_array().into_iter().flatten() {
+            folder
+                .sh(finding["repeat"].as_str().unwrap())
+                .exits(1)
+                .says(finding["message"].as_str().unwrap());
+        }
+    }
 }

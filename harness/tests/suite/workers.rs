@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use opdiff::{DType, Format};
+
 use crate::{Folder, findings};
 
 const EXAMPLE: &str = include_str!("../../examples/less_equal.c");
@@ -148,4 +150,40 @@ fn programs_on_files_are_checked_live_and_in_bulk() {
         .sh("rm cases/*/output0.bin; for each in cases/*; do ./right $each; done; opdiff replay cases")
         .exits(0);
     folder.sh("for each in cases/*; do ./wrong $each; done; opdiff replay cases").exits(1).says("[value]");
+}
+
+#[test]
+fn a_null_field_is_an_absent_one() {
+    let framed = |header: &str| format!("\\{:03o}\\0\\0\\0{header}", header.len());
+    let hello = framed(r#"{"protocol":1,"ops":{"less_equal":[]},"allow":null}"#);
+    let reply = framed(r#"{"status":"failed","message":null,"times_ns":null}"#);
+    Folder::new()
+        .write("worker.sh", format!("printf '\\0opdiff\\n{hello}{reply}'; cat > /dev/null; true"))
+        .write(
+            "case.json",
+            r#"{op: "less_equal", inputs: [{dtype: "u8", shape: []}, {dtype: "u8", shape: []}]}"#,
+        )
+        .sh("opdiff replay case.json --backend 'cmd:sh worker.sh'")
+        .exits(1)
+        .says("[failed]");
+}
+
+/// Compiled kernels hold these numbers, which are positions in the lists.
+#[test]
+fn the_header_numbers_dtypes_and_formats_as_it_always_has() {
+    let dtypes = "F64 F32 F16 BF16 I8 I16 I32 I64 U8 U16 U32 U64 BOOL C64 C128 F8E5M2 F8E4M3FN F8E8M0 HIF8";
+    let lists = [
+        (dtypes, DType::ALL.iter().map(ToString::to_string).collect::<Vec<_>>()),
+        ("ND NCDHW NCHW NDHWC", Format::ALL.iter().map(ToString::to_string).collect()),
+    ];
+    let mut source = String::from("#include \"opdiff.h\"\n");
+    for (released, own) in lists {
+        assert!(own.join(" ").to_uppercase().starts_with(released));
+        source.extend(
+            own.iter()
+                .enumerate()
+                .map(|(n, name)| format!("_Static_assert(OPDIFF_{} == {n}, \"\");\n", name.to_uppercase())),
+        );
+    }
+    Folder::new().compile(&source);
 }

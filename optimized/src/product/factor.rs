@@ -11,6 +11,8 @@ pub trait Factor: 'static {
     const SIZE: usize;
     /// The bytes of a lane.
     const WIDE: usize = Self::SIZE;
+    /// Whether a product is the same in any order.
+    const IS_EXACT: bool = false;
 
     fn one<S: Simd>(simd: S) -> S::u8s;
     fn times<S: Simd>(a: S::u8s, b: S::u8s) -> S::u8s;
@@ -59,6 +61,7 @@ macro_rules! wrapping {
     ($($type:ty => $vector:ident),*) => {$(
         impl Factor for $type {
             const SIZE: usize = size_of::<$type>();
+            const IS_EXACT: bool = true;
             real!($vector, 1);
         }
     )*};

@@ -144,7 +144,8 @@ fn columns<S: Simd, F: Factor>(
             *start = factors.advance();
         }
         let vectors = (stack.outputs * F::WIDE).div_ceil(bytes::<S>());
-        let out = stack.next_row();
+        let (pitch, top) = (stack.pitch, stack.blocks.trailing_ones() as usize);
+        let (earlier, latest) = stack.rows.split_at_mut(top * pitch);
         for vector in 0..vectors {
             let along = (vector * input_bytes::<S, F>()) as isize;
             let factor = inlined(
@@ -162,13 +163,14 @@ fn columns<S: Simd, F: Factor>(
                 #[inline(always)]
                 |n: usize| if n + 2 < len { F::times::<S>(two(n), two(n + 2)) } else { two(n) },
             );
-            put::<S>(
-                if 4 < len { F::times::<S>(four(0), four(4)) } else { four(0) },
-                out,
-                vector * bytes::<S>(),
-            );
+            // Carrying here, rather than in a pass of its own, keeps the reads going.
+            let mut product = if 4 < len { F::times::<S>(four(0), four(4)) } else { four(0) };
+            for row in 0..top {
+                product = F::times::<S>(get(simd, earlier, row * pitch + vector * bytes::<S>()), product);
+            }
+            put::<S>(product, latest, vector * bytes::<S>());
         }
-        carry::<S, F>(simd, stack);
+        stack.blocks += 1;
     }
 }
 
@@ -179,11 +181,17 @@ fn pairs<S: Simd, F: Factor>(a: S::u8s, b: S::u8s) -> S::u8s {
     F::times::<S>(even, odd)
 }
 
+/// Joins [`BLOCK`] vectors into one, pairwise.
 #[inline(always)]
-fn block<S: Simd, F: Factor>(vector: impl Fn(usize) -> S::u8s) -> S::u8s {
-    let first = pairs::<S, F>(pairs::<S, F>(vector(0), vector(1)), pairs::<S, F>(vector(2), vector(3)));
-    let second = pairs::<S, F>(pairs::<S, F>(vector(4), vector(5)), pairs::<S, F>(vector(6), vector(7)));
-    pairs::<S, F>(first, second)
+fn block<V>(join: impl Fn(V, V) -> V, vector: impl Fn(usize) -> V) -> V {
+    let first = join(join(vector(0), vector(1)), join(vector(2), vector(3)));
+    join(first, join(join(vector(4), vector(5)), join(vector(6), vector(7))))
+}
+
+/// As [`pairs`], for two vectors of one row. An exact product can do without the shuffles.
+#[inline(always)]
+fn along_row<S: Simd, F: Factor>(a: S::u8s, b: S::u8s) -> S::u8s {
+    if F::IS_EXACT { F::times::<S>(a, b) } else { pairs::<S, F>(a, b) }
 }
 
 /// Each round of [`pairs`] halves every row at once.
@@ -203,7 +211,11 @@ fn short_rows<S: Simd, F: Factor>(simd: S, source: Source, first: isize, count: 
         let products = match count {
             2 => pairs::<S, F>(vector(0), vector(1)),
             4 => pairs::<S, F>(pairs::<S, F>(vector(0), vector(1)), pairs::<S, F>(vector(2), vector(3))),
-            _ => block::<S, F>(vector),
+            _ => block(
+                #[inline(always)]
+                |a, b| pairs::<S, F>(a, b),
+                vector,
+            ),
         };
         put::<S>(products, out, done * bytes::<S>());
     }
@@ -235,7 +247,9 @@ fn rows<S: Simd, F: Factor>(simd: S, source: Source, mut outputs: Odometer, coun
             );
             for done in 0..whole {
                 let run = source.run(at, BLOCK * step);
-                let mut latest = block::<S, F>(
+                let mut latest = block(
+                    #[inline(always)]
+                    |a, b| along_row::<S, F>(a, b),
                     #[inline(always)]
                     |n| {
                         if (n * step).is_multiple_of(LINE) {
@@ -267,7 +281,11 @@ fn rows<S: Simd, F: Factor>(simd: S, source: Source, mut outputs: Odometer, coun
                 3 | 4 if whole == 0 => {
                     pairs::<S, F>(pairs::<S, F>(last(0), last(1)), pairs::<S, F>(last(2), last(3)))
                 }
-                _ => block::<S, F>(last),
+                _ => block(
+                    #[inline(always)]
+                    |a, b| along_row::<S, F>(a, b),
+                    last,
+                ),
             };
             for (bit, &earlier) in
                 partial[..(usize::BITS - whole.leading_zeros()) as usize].iter().enumerate()
