@@ -1,9 +1,11 @@
 //! Times backends side by side. They take turns in short rounds, so that a noisy machine treats them
-//! alike, and each round also times streaming the same bytes, as a yardstick.
+//! alike, and each round also times two yardsticks: streaming the same bytes, and some arithmetic.
 
 mod report;
 mod workload;
 
+use std::convert::Infallible;
+use std::hint::black_box;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
@@ -42,6 +44,18 @@ pub struct Bench {
 pub fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values.get(values.len() / 2).map_or(f64::NAN, |&upper| upper.midpoint(values[(values.len() - 1) / 2]))
+}
+
+/// Times a loop that stays in the level-1 cache and keeps the core's units busy, as a good kernel does.
+fn time_arithmetic() -> Vec<u64> {
+    let mut words = [1u32; 1024];
+    let Ok(times) = Timing { ns: ROUND_NS / 4, evict_bytes: 0 }.measure::<Infallible>(|| {
+        for _ in 0..100 {
+            black_box(&mut words).iter_mut().for_each(|word| *word = word.wrapping_add(*word >> 3) ^ 5);
+        }
+        Ok(())
+    });
+    times
 }
 
 impl Bench {
@@ -131,9 +145,11 @@ impl Bench {
     ) -> Result<Vec<Row>> {
         let timing = Timing { ns: ROUND_NS, evict_bytes: if self.cold { EVICT_BYTES } else { 0 } };
         let of_round = |times: Vec<u64>| median(times.into_iter().map(|ns| ns.max(1) as f64).collect());
-        let (mut streams, mut rounds) = (Vec::new(), vec![Vec::new(); rows.len()]);
+        let (mut streams, mut arithmetic, mut rounds) =
+            (Vec::new(), Vec::new(), vec![Vec::new(); rows.len()]);
         for _ in 0..ROUNDS {
             streams.push(of_round(workload.stream(self.threads, timing)));
+            arithmetic.push(of_round(time_arithmetic()));
             for ((checker, row), rounds) in
                 checkers.iter_mut().zip(&mut rows).zip(&mut rounds).filter(|((_, row), _)| row.note.is_none())
             {
@@ -155,6 +171,7 @@ impl Bench {
                 interval_ns: [f64::min, f64::max].map(|pick| own.iter().copied().fold(median_ns, pick)),
                 gb_per_s: row.bytes as f64 / median_ns,
                 share_of_limit: ratio(&streams, own),
+                over_arithmetic: ratio(own, &arithmetic),
                 ratio: has_own.then(|| ratio(own, &rounds[0])),
             });
         }
@@ -167,8 +184,12 @@ impl Bench {
                     .find(|row| row.name == workload.name && row.bytes == workload.bytes())
                     .and_then(|row| row.timed.as_ref());
                 (
-                    old.zip(rows[0].timed.as_ref())
-                        .map(|(old, new)| old.share_of_limit / new.share_of_limit - 1.0),
+                    // A neighbour slows either the memory or the core, and so one yardstick; a regression shows against both.
+                    old.zip(rows[0].timed.as_ref()).map(|(old, new)| {
+                        (old.share_of_limit / new.share_of_limit)
+                            .min(new.over_arithmetic / old.over_arithmetic)
+                            - 1.0
+                    }),
                     most,
                 )
             }

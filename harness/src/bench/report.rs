@@ -60,6 +60,8 @@ pub struct Timed {
     pub gb_per_s: f64,
     /// The time to stream the same bytes, over this time.
     pub share_of_limit: f64,
+    /// This time over that of a fixed stretch of arithmetic.
+    pub over_arithmetic: f64,
     /// This time over that of the backend under test.
     pub ratio: Option<f64>,
 }

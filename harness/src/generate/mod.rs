@@ -17,7 +17,7 @@ pub use values::Values;
 use self::values::{Noise, fill_hard};
 use crate::case::write::fingerprint;
 use crate::case::{Case, Tensor};
-use crate::operators::{Arithmetic, Operator};
+use crate::operators::{Arithmetic, Operator, Request};
 use crate::shrink::edit::Edit;
 
 /// What the generator and the shrinker stay inside.
@@ -124,12 +124,7 @@ impl Scope {
                 && profile.admit(op.name, &facts).is_err() == outside;
             is_placed.then_some(())?;
         }
-        let output = &request.outputs[0];
-        request.inputs.iter().chain([output]).all(|spec| spec.len() <= MOST_ELEMENTS).then_some(())?;
-        if !output.is_empty() {
-            let middle: Vec<_> = output.shape.iter().map(|len| len / 2).collect();
-            (call.formula(&middle).terms.len() * output.len() <= MOST_TERMS).then_some(())?;
-        }
+        is_affordable(&request).then_some(())?;
         place::place(draw, &mut case, &request.outputs, self.layouts);
         Some((case, call.arithmetic()))
     }
@@ -183,7 +178,8 @@ impl Scope {
         }
         sibling.inputs.iter_mut().for_each(|input| input.data = None);
         fill_hard(&mut sibling, arithmetic, self.values, draw.noise());
-        self.admits(&sibling).then_some(sibling)
+        // An edit of an attribute can make the output far larger.
+        (self.admits(&sibling) && is_affordable(&sibling.request())).then_some(sibling)
     }
 
     fn invalid<'a>(&'a self, draw: &mut Draw<'a>, op: Operator) -> Option<Case> {
@@ -201,6 +197,15 @@ impl Scope {
     }
 }
 
+/// Whether a valid call is within [`MOST_ELEMENTS`] and [`MOST_TERMS`].
+fn is_affordable(request: &Request) -> bool {
+    let output = &request.outputs[0];
+    let middle: Vec<_> = output.shape.iter().map(|len| len / 2).collect();
+    let terms = || request.valid().map_or(0, |call| call.formula(&middle).terms.len() * output.len());
+    request.inputs.iter().chain([output]).all(|spec| spec.len() <= MOST_ELEMENTS)
+        && (output.is_empty() || terms() <= MOST_TERMS)
+}
+
 /// Gives hard values to whichever inputs of a valid case have none, and to those of its earlier calls.
 pub fn fill(case: &mut Case, seed: u64) {
     let noise = Noise::new(seed).fork(fingerprint(case.summary().as_bytes()));
@@ -208,4 +213,29 @@ pub fn fill(case: &mut Case, seed: u64) {
         fill_hard(case, call.arithmetic(), Values::All, noise);
     }
     case.earlier.iter_mut().for_each(|earlier| fill(earlier, seed.wrapping_add(1)));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_earlier_call_is_as_small_as_any() {
+        let (scope, op) = (Scope::default(), Operator::named("adaptive_max_pool3d").unwrap());
+        let input = Tensor::blank(opdiff_contract::Spec::new(DType::F32, [1; 4]));
+        // Keeping only the first size would ask for a billion outputs.
+        let attrs = serde_json::json!({"output_size": [1000, 1, 1]}).as_object().unwrap().clone();
+        let case = Case::new(op, attrs, vec![input]);
+        let siblings: Vec<_> = (0..500)
+            .filter_map(|seed| {
+                scope.sibling(
+                    &mut Draw::new(Noise::new(seed), op.dtypes.into(), &[]),
+                    &case,
+                    Arithmetic::Maximum,
+                )
+            })
+            .map(|sibling| sibling.request().outputs[0].len())
+            .collect();
+        assert!(siblings.len() > 100 && siblings.iter().all(|&len| len <= MOST_ELEMENTS));
+    }
 }

@@ -36,7 +36,7 @@ fn only_right_kernels_get_a_time() {
 }
 
 #[test]
-fn a_baseline_gates_by_the_yardstick_and_only_on_its_own_hardware() {
+fn a_baseline_gates_by_both_yardsticks_and_only_on_its_own_hardware() {
     let folder = folder();
     let mut old = folder.report("opdiff bench w.json", 0);
     let mut against = |pointer: &str, value| {
@@ -44,7 +44,9 @@ fn a_baseline_gates_by_the_yardstick_and_only_on_its_own_hardware() {
         folder.write("old.json", old.to_string()).sh("opdiff bench w.json --baseline old.json")
     };
     against("/rows/0/share_of_limit", json!(1e-9)).exits(0);
+    against("/rows/0/over_arithmetic", json!(1e-9)).exits(0);
     against("/rows/0/share_of_limit", json!(1e9)).exits(1).says("slower");
+    against("/rows/0/over_arithmetic", json!(1e9)).exits(0);
     against("/rows/0/name", json!("another")).exits(2).says("no workload");
     against("/hardware/processor", json!("abacus")).exits(2).says("abacus");
     folder.sh("opdiff bench w.json --max-slowdown 5%").exits(2).says("needs --baseline or --against");
