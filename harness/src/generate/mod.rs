@@ -222,7 +222,7 @@ mod tests {
     #[test]
     fn an_earlier_call_is_as_small_as_any() {
         let (scope, op) = (Scope::default(), Operator::named("adaptive_max_pool3d").unwrap());
-        let input = Tensor::blank(opdiff_contract::Spec::new(DType::F32, [1; 4]));
+        let input = Tensor::new(opdiff_contract::Spec::new(DType::F32, [1; 4]), vec![0; 4]);
         // Keeping only the first size would ask for a billion outputs.
         let attrs = serde_json::json!({"output_size": [1000, 1, 1]}).as_object().unwrap().clone();
         let case = Case::new(op, attrs, vec![input]);
