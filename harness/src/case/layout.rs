@@ -14,6 +14,16 @@ pub struct Placement {
     pub direction: isize,
 }
 
+impl Placement {
+    fn without(self, oddity: Oddity) -> Self {
+        match (oddity, self.gap, self.direction) {
+            (Oddity::Gaps, 1.., _) | (Oddity::Overlapping, ..0, _) => Self { gap: 0, ..self },
+            (Oddity::Reversed, _, -1) | (Oddity::Broadcast, _, 0) => Self { direction: 1, ..self },
+            _ => self,
+        }
+    }
+}
+
 /// A way in which a layout is not packed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Oddity {
@@ -97,18 +107,15 @@ impl Layout {
     }
 
     pub fn oddities(self) -> impl Iterator<Item = Oddity> {
-        Oddity::ALL.into_iter().filter(move |&oddity| self.clone().without(oddity) != self)
+        Oddity::ALL.into_iter().filter(move |&oddity| match oddity {
+            Oddity::Permuted => self.is_permuted(),
+            _ => self.0.iter().any(|&place| place.without(oddity) != place),
+        })
     }
 
     #[must_use]
     pub fn without(mut self, oddity: Oddity) -> Self {
-        for place in &mut self.0 {
-            match (oddity, place.gap, place.direction) {
-                (Oddity::Gaps, 1.., _) | (Oddity::Overlapping, ..0, _) => place.gap = 0,
-                (Oddity::Reversed, _, -1) | (Oddity::Broadcast, _, 0) => place.direction = 1,
-                _ => {}
-            }
-        }
+        self.0.iter_mut().for_each(|place| *place = place.without(oddity));
         if oddity == Oddity::Permuted {
             self.0.sort_by_key(|place| Reverse(place.axis));
         }
