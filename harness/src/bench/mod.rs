@@ -1,36 +1,37 @@
 //! Times backends side by side. They take turns in short rounds, so that a noisy machine treats them
-//! alike, and each round also times two yardsticks: streaming the same bytes, and some arithmetic.
+//! alike, and each round also times the yardsticks: streaming the same bytes, arithmetic and the clock.
 
+mod gate;
 mod report;
 mod workload;
+mod yardstick;
 
-use std::convert::Infallible;
-use std::hint::black_box;
 use std::path::PathBuf;
+use std::thread::sleep;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
+pub use gate::{DEFAULT_SLOWDOWN, Gate};
 pub use report::BenchReport;
 pub use workload::Workload;
 
+use self::gate::{MOST_MEASUREMENTS, Measurement, verdict};
 use self::report::{Row, Timed};
 use crate::backend::timing::{EVICT_BYTES, Timing};
 use crate::backend::{Backend, Outcome};
 use crate::check::{Allowance, Checker};
 use crate::run::is_interrupted;
 
-pub const DEFAULT_SLOWDOWN: f64 = 0.2;
 /// With seven rounds, the true median lies between the fastest and the slowest 98 times in 100.
 const ROUNDS: usize = 7;
 const ROUND_NS: u64 = 20_000_000;
-/// How many more times a suspect must be as slow before it is a regression.
-const RECHECKS: usize = 4;
-
-/// What the first backend must keep up with, and the slowdown that is too much.
-pub enum Gate {
-    None,
-    Baseline(Box<BenchReport>, f64),
-    Peers(f64),
-}
+/// A workload whose verdict is open is measured again. Noise comes in spells, so each pass waits this much
+/// longer than the one before: half a minute in all.
+const PAUSE: Duration = Duration::from_millis(250);
+/// A measurement is disturbed if the arithmetic took this many times as long as at best in the run. It
+/// would make a poor baseline, so the first passes take it again.
+const DISTURBED: f64 = 1.5;
+const RETAKES: u32 = 2;
 
 pub struct Bench {
     /// The one under test, then its peers.
@@ -46,16 +47,16 @@ pub fn median(mut values: Vec<f64>) -> f64 {
     values.get(values.len() / 2).map_or(f64::NAN, |&upper| upper.midpoint(values[(values.len() - 1) / 2]))
 }
 
-/// Times a loop that stays in the level-1 cache and keeps the core's units busy, as a good kernel does.
-fn time_arithmetic() -> Vec<u64> {
-    let mut words = [1u32; 1024];
-    let Ok(times) = Timing { ns: ROUND_NS / 4, evict_bytes: 0 }.measure::<Infallible>(|| {
-        for _ in 0..100 {
-            black_box(&mut words).iter_mut().for_each(|word| *word = word.wrapping_add(*word >> 3) ^ 5);
-        }
-        Ok(())
-    });
-    times
+fn median_ns(times: Vec<u64>) -> f64 {
+    median(times.into_iter().map(|ns| ns.max(1) as f64).collect())
+}
+
+/// The workloads to measure again in this pass.
+fn unsettled(records: &[Vec<Measurement>], pass: u32) -> Vec<String> {
+    let own = records.iter().map(|record| verdict(record).swap_remove(0));
+    let calmest = own.clone().filter_map(|row| row.arithmetic_ns()).fold(f64::INFINITY, f64::min);
+    let is_disturbed = |row: &Row| row.arithmetic_ns().is_some_and(|ns| ns > DISTURBED * calmest);
+    own.filter(|row| row.inconclusive || (pass <= RETAKES && is_disturbed(row))).map(|row| row.name).collect()
 }
 
 impl Bench {
@@ -63,16 +64,14 @@ impl Bench {
         let mut report = BenchReport::new(self);
         let mut checkers: Vec<_> = self.backends.iter().map(|backend| Checker::new(&**backend)).collect();
         checkers.iter_mut().for_each(|checker| checker.allow.extend(&self.allow));
-        let workloads = || {
-            Workload::all(paths, |name| only.is_empty() || only.iter().any(|prefix| name.starts_with(prefix)))
-                .take_while(|_| !is_interrupted())
-        };
+        let is_wanted = |name: &str| only.is_empty() || only.iter().any(|prefix| name.starts_with(prefix));
         let progress = indicatif::ProgressBar::new_spinner();
-        for workload in workloads() {
+        let mut records: Vec<Vec<Measurement>> = Vec::new();
+        for workload in Workload::all(paths, is_wanted).take_while(|_| !is_interrupted()) {
             let rows = workload.and_then(|mut workload| {
                 progress.set_message(workload.name.clone());
                 ensure!(
-                    report.rows.iter().all(|row| row.name != workload.name),
+                    records.iter().all(|record| record[0][0].name != workload.name),
                     "two workloads are named {:?}",
                     workload.name
                 );
@@ -83,31 +82,29 @@ impl Bench {
                 self.measure(&mut checkers, &mut workload, rows)
             });
             match rows {
-                Ok(rows) => report.rows.extend(rows),
+                Ok(rows) => records.push(vec![rows]),
                 Err(error) => report.errors.extend((!is_interrupted()).then(|| format!("{error:#}"))),
             }
         }
 
-        // A suspect is measured again later, in fresh memory, since noise comes in spells.
-        for _ in 0..RECHECKS {
-            let suspects: Vec<_> =
-                report.rows.iter().filter(|row| row.regressed).map(|row| row.name.clone()).collect();
-            if suspects.is_empty() {
+        for pass in 1..MOST_MEASUREMENTS as u32 {
+            let open = unsettled(&records, pass);
+            if open.is_empty() || is_interrupted() {
                 break;
             }
-            for mut workload in Workload::all(paths, |name| suspects.iter().any(|suspect| suspect == name))
-                .flatten()
-                .take_while(|_| !is_interrupted())
-            {
+            sleep(PAUSE * pass);
+            // Each is read again, so that it lies in fresh memory.
+            let again = Workload::all(paths, |name| open.iter().any(|own| own == name));
+            for mut workload in again.flatten().take_while(|_| !is_interrupted()) {
                 progress.set_message(format!("{} again", workload.name));
-                let first = report.rows.iter().take_while(|row| row.name != workload.name).count();
-                let old = &mut report.rows[first..first + checkers.len()];
-                let new = self.measure(&mut checkers, &mut workload, old.to_vec())?;
-                if new[0].slowdown < old[0].slowdown {
-                    old.clone_from_slice(&new);
-                }
+                let Some(record) = records.iter_mut().find(|record| record[0][0].name == workload.name)
+                else {
+                    continue;
+                };
+                record.push(self.measure(&mut checkers, &mut workload, record[record.len() - 1].clone())?);
             }
         }
+        report.rows = records.iter().flat_map(|record| verdict(record)).collect();
         progress.finish_and_clear();
         if !matches!(self.gate, Gate::None) && report.rows.iter().all(|row| row.slowdown.is_none()) {
             report.errors.push("no workload had a time to be compared with".into());
@@ -141,20 +138,20 @@ impl Bench {
         &self,
         checkers: &mut [Checker],
         workload: &mut Workload,
-        mut rows: Vec<Row>,
-    ) -> Result<Vec<Row>> {
+        mut rows: Measurement,
+    ) -> Result<Measurement> {
         let timing = Timing { ns: ROUND_NS, evict_bytes: if self.cold { EVICT_BYTES } else { 0 } };
-        let of_round = |times: Vec<u64>| median(times.into_iter().map(|ns| ns.max(1) as f64).collect());
-        let (mut streams, mut arithmetic, mut rounds) =
-            (Vec::new(), Vec::new(), vec![Vec::new(); rows.len()]);
+        let [mut streams, mut arithmetic, mut clock] = [const { Vec::new() }; 3];
+        let mut rounds = vec![Vec::new(); rows.len()];
         for _ in 0..ROUNDS {
-            streams.push(of_round(workload.stream(self.threads, timing)));
-            arithmetic.push(of_round(time_arithmetic()));
+            streams.push(median_ns(workload.stream(self.threads, timing)));
+            arithmetic.push(yardstick::arithmetic());
+            clock.push(yardstick::clock());
             for ((checker, row), rounds) in
                 checkers.iter_mut().zip(&mut rows).zip(&mut rounds).filter(|((_, row), _)| row.note.is_none())
             {
                 match workload.time(&mut *checker.session, checker.about.variants.len() - 1, timing)? {
-                    Outcome::Done { times_ns, .. } => rounds.push(of_round(times_ns)),
+                    Outcome::Done { times_ns, .. } => rounds.push(median_ns(times_ns)),
                     Outcome::Unsupported(reason) => row.note = Some(format!("unsupported: {reason}")),
                     Outcome::Refused(_, message) | Outcome::Fault(_, message) => {
                         (row.wrong, row.note) = (true, Some(format!("wrong: {message}")))
@@ -172,37 +169,11 @@ impl Bench {
                 gb_per_s: row.bytes as f64 / median_ns,
                 share_of_limit: ratio(&streams, own),
                 over_arithmetic: ratio(own, &arithmetic),
+                over_clock: ratio(own, &clock),
                 ratio: has_own.then(|| ratio(own, &rounds[0])),
             });
         }
-        let (slowdown, most) = match &self.gate {
-            Gate::None => return Ok(rows),
-            Gate::Baseline(old, most) => {
-                let old = old
-                    .rows
-                    .iter()
-                    .find(|row| row.name == workload.name && row.bytes == workload.bytes())
-                    .and_then(|row| row.timed.as_ref());
-                (
-                    // A neighbour slows either the memory or the core, and so one yardstick; a regression shows against both.
-                    old.zip(rows[0].timed.as_ref()).map(|(old, new)| {
-                        (old.share_of_limit / new.share_of_limit)
-                            .min(new.over_arithmetic / old.over_arithmetic)
-                            - 1.0
-                    }),
-                    most,
-                )
-            }
-            Gate::Peers(most) => (
-                rows[1..]
-                    .iter()
-                    .filter_map(|row| row.timed.as_ref()?.ratio)
-                    .reduce(f64::min)
-                    .map(|ratio| 1.0 / ratio - 1.0),
-                most,
-            ),
-        };
-        (rows[0].slowdown, rows[0].regressed) = (slowdown, slowdown.is_some_and(|slowdown| slowdown > *most));
+        self.gate.judge(&mut rows);
         Ok(rows)
     }
 }

@@ -49,9 +49,11 @@ pub struct Row {
     /// Why there is no time.
     pub note: Option<String>,
     pub wrong: bool,
-    /// Against the baseline or the fastest peer, if there is a gate.
+    /// The least that it has slowed against the baseline or the fastest peer, if there is a gate.
     pub slowdown: Option<f64>,
     pub regressed: bool,
+    /// The machine's drift could explain the slowdown, or hide one.
+    pub inconclusive: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -60,8 +62,9 @@ pub struct Timed {
     pub gb_per_s: f64,
     /// The time to stream the same bytes, over this time.
     pub share_of_limit: f64,
-    /// This time over that of a fixed stretch of arithmetic.
+    /// This time over those of the two yardsticks of the core.
     pub over_arithmetic: f64,
+    pub over_clock: f64,
     /// This time over that of the backend under test.
     pub ratio: Option<f64>,
 }
@@ -101,6 +104,10 @@ fn duration(ns: f64) -> String {
 const HEADER: [&str; 7] = ["workload", "backend", "median", "interval", "GB/s", "limit", "time ratio"];
 
 impl Row {
+    pub fn arithmetic_ns(&self) -> Option<f64> {
+        Some(self.median_ns? / self.timed.as_ref()?.over_arithmetic)
+    }
+
     fn cells(&self) -> Vec<String> {
         let mut cells = vec![self.name.clone(), self.backend.clone()];
         let Some((median, timed)) = self.median_ns.zip(self.timed.as_ref()) else {
@@ -122,7 +129,7 @@ impl Row {
         let regression = self
             .slowdown
             .filter(|_| self.regressed)
-            .map(|slowdown| format!("{:.0}% slower, each time it was measured", 100.0 * slowdown));
+            .map(|slowdown| format!("at least {:.0}% slower, in repeated measurements", 100.0 * slowdown));
         regression.or(self.note.clone().filter(|_| self.wrong))
     }
 }
@@ -201,6 +208,15 @@ impl BenchReport {
         }
         lines.extend(self.rows.iter().filter_map(|row| {
             Some(("failed", format!("{} on {}: {}", row.backend, row.name, row.failure()?)))
+        }));
+        lines.extend(self.rows.iter().filter(|row| row.inconclusive).map(|row| {
+            (
+                "unclear",
+                format!(
+                    "{} on {}: may have slowed, but the machine was too unsteady to tell",
+                    row.backend, row.name
+                ),
+            )
         }));
         lines
     }

@@ -36,17 +36,19 @@ fn only_right_kernels_get_a_time() {
 }
 
 #[test]
-fn a_baseline_gates_by_both_yardsticks_and_only_on_its_own_hardware() {
+fn a_baseline_gates_by_its_yardsticks_and_only_on_its_own_hardware() {
     let folder = folder();
     let mut old = folder.report("opdiff bench w.json", 0);
+    for yardstick in ["over_arithmetic", "over_clock"] {
+        old["rows"][0][yardstick] = json!(1e-9);
+    }
     let mut against = |pointer: &str, value| {
         *old.pointer_mut(pointer).unwrap() = value;
         folder.write("old.json", old.to_string()).sh("opdiff bench w.json --baseline old.json")
     };
-    against("/rows/0/share_of_limit", json!(1e-9)).exits(0);
-    against("/rows/0/over_arithmetic", json!(1e-9)).exits(0);
     against("/rows/0/share_of_limit", json!(1e9)).exits(1).says("slower");
-    against("/rows/0/over_arithmetic", json!(1e9)).exits(0);
+    against("/rows/0/over_arithmetic", json!(1e9)).exits(0).says("too unsteady");
+    against("/rows/0/share_of_limit", json!(1e-9)).exits(0);
     against("/rows/0/name", json!("another")).exits(2).says("no workload");
     against("/hardware/processor", json!("abacus")).exits(2).says("abacus");
     folder.sh("opdiff bench w.json --max-slowdown 5%").exits(2).says("needs --baseline or --against");

@@ -1,0 +1,154 @@
+//! Decides whether a workload has slowed, on a machine whose speed drifts.
+//!
+//! A neighbour slows the memory, the core or both, and nobody knows how much a given kernel feels of
+//! either. So a measurement gives only a range for the slowdown. One that straddles the limit neither
+//! convicts nor acquits: the workload is measured again later, when the machine may be calm.
+
+use super::report::{BenchReport, Row};
+
+pub const DEFAULT_SLOWDOWN: f64 = 0.2;
+/// The most measurements of one workload.
+pub const MOST_MEASUREMENTS: usize = 16;
+/// How many must show a regression, while none shows that there is none; and how many will do in the end.
+const CONFIRMATIONS: usize = 5;
+const LEAST_CONFIRMATIONS: usize = 2;
+
+/// What the first backend must keep up with, and the slowdown that is too much.
+pub enum Gate {
+    None,
+    Baseline(Box<BenchReport>, f64),
+    Peers(f64),
+}
+
+/// The rows of one workload, that of the backend under test first.
+pub type Measurement = Vec<Row>;
+
+impl Gate {
+    /// Marks a measurement with what it shows by itself.
+    pub fn judge(&self, rows: &mut Measurement) {
+        let (range, limit) = match self {
+            Self::None => return,
+            Self::Baseline(old, limit) => {
+                let old =
+                    old.rows.iter().find(|old| (&old.name, old.bytes) == (&rows[0].name, rows[0].bytes));
+                (old.and_then(|old| over_baseline(old, &rows[0])), limit)
+            }
+            Self::Peers(limit) => {
+                let fastest = rows[1..].iter().filter_map(|row| row.timed.as_ref()?.ratio).reduce(f64::min);
+                (fastest.map(|ratio| [1.0 / ratio; 2]), limit)
+            }
+        };
+        let own = &mut rows[0];
+        own.slowdown = range.map(|[least, _]| least - 1.0);
+        own.regressed = own.slowdown.is_some_and(|least| least > *limit);
+        own.inconclusive = !own.regressed && range.is_some_and(|[_, most]| most - 1.0 > *limit);
+    }
+}
+
+/// The least and the most that the new time may be of the old, had the machine been the same.
+fn over_baseline(old: &Row, new: &Row) -> Option<[f64; 2]> {
+    let kernel = new.median_ns? / old.median_ns?;
+    let (old, new) = (old.timed.as_ref()?, new.timed.as_ref()?);
+    let memory = kernel * new.share_of_limit / old.share_of_limit;
+    let core = kernel * old.over_arithmetic / new.over_arithmetic;
+    let clock = kernel * old.over_clock / new.over_clock;
+    // A kernel surely feels the memory for its share of the limit, and the clock for the rest.
+    let share = old.share_of_limit.min(1.0);
+    Some([memory.max(core).max(clock), share * memory + (1.0 - share) * clock].map(|drift| kernel / drift))
+}
+
+/// What a workload's judged measurements come to: the one that speaks for them all.
+pub fn verdict(measurements: &[Measurement]) -> Measurement {
+    let least = |is_wanted: fn(&Row) -> bool, key: fn(&Row) -> Option<f64>| {
+        let wanted = measurements.iter().filter(|rows| is_wanted(&rows[0]));
+        wanted.min_by(|a, b| key(&a[0]).unwrap_or(0.0).total_cmp(&key(&b[0]).unwrap_or(0.0))).cloned()
+    };
+    let needed = if measurements.len() < MOST_MEASUREMENTS { CONFIRMATIONS } else { LEAST_CONFIRMATIONS };
+    let is_confirmed = measurements.iter().filter(|rows| rows[0].regressed).count() >= needed;
+    // A measurement without a time comes first, so a kernel that fails only later is still wrong.
+    least(|own| !own.regressed && !own.inconclusive, Row::arithmetic_ns)
+        .or_else(|| least(|own| own.regressed, |own| own.slowdown).filter(|_| is_confirmed))
+        .unwrap_or_else(|| {
+            let mut rows = least(|_| true, Row::arithmetic_ns).expect("a workload has been measured");
+            (rows[0].regressed, rows[0].inconclusive) = (false, true);
+            rows
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::report::Timed;
+    use super::*;
+
+    /// The times of a kernel, of streaming, of arithmetic and of the clock.
+    type Times = [u32; 4];
+
+    fn row(times: Times) -> Row {
+        let [kernel, stream, arithmetic, clock] = times.map(f64::from);
+        let timed = Timed {
+            interval_ns: [kernel; 2],
+            gb_per_s: 1.0,
+            share_of_limit: stream / kernel,
+            over_arithmetic: kernel / arithmetic,
+            over_clock: kernel / clock,
+            ratio: None,
+        };
+        Row { median_ns: Some(kernel), timed: Some(timed), ..Row::default() }
+    }
+
+    fn judged(old: Times, new: &[Times]) -> &'static str {
+        let mut baseline: BenchReport =
+            serde_json::from_str(include_str!("../../tests/stored/bench-1.json")).unwrap();
+        baseline.rows = vec![row(old)];
+        let gate = Gate::Baseline(Box::new(baseline), DEFAULT_SLOWDOWN);
+        let mut measurements: Vec<_> = new.iter().map(|&times| vec![row(times)]).collect();
+        measurements.iter_mut().for_each(|rows| gate.judge(rows));
+        match &verdict(&measurements)[0] {
+            Row { regressed: true, inconclusive: false, .. } => "regressed",
+            Row { regressed: false, inconclusive: true, .. } => "inconclusive",
+            Row { regressed: false, inconclusive: false, .. } => "fine",
+            _ => "both",
+        }
+    }
+
+    const COMPUTES: Times = [100, 10, 10, 10];
+    const STREAMS: Times = [100, 95, 10, 10];
+
+    #[test]
+    fn drift_is_no_regression_and_hides_none() {
+        for (old, new, expected) in [
+            (COMPUTES, [110, 10, 10, 10], "fine"),
+            (COMPUTES, [133, 10, 10, 10], "regressed"),
+            // The whole machine is slower or faster.
+            (COMPUTES, [150, 15, 15, 15], "fine"),
+            (COMPUTES, [200, 15, 15, 15], "regressed"),
+            (COMPUTES, [50, 5, 5, 5], "fine"),
+            (COMPUTES, [67, 5, 5, 5], "regressed"),
+            // Only the memory is.
+            (STREAMS, [150, 142, 10, 10], "fine"),
+            (STREAMS, [200, 142, 10, 10], "regressed"),
+            (STREAMS, [100, 70, 10, 10], "inconclusive"),
+            (COMPUTES, [100, 6, 10, 10], "fine"),
+            // A neighbour on the core has come, or gone.
+            (COMPUTES, [133, 13, 23, 10], "inconclusive"),
+            (COMPUTES, [100, 13, 23, 10], "fine"),
+            (COMPUTES, [100, 7, 4, 10], "fine"),
+            (COMPUTES, [133, 7, 4, 10], "regressed"),
+        ] {
+            assert_eq!(judged(old, &[new; CONFIRMATIONS]), expected, "{old:?}, then {new:?}");
+        }
+    }
+
+    #[test]
+    fn only_a_clear_measurement_counts() {
+        let (slow, unclear) = ([133, 10, 10, 10], [133, 10, 23, 10]);
+        assert_eq!(judged(COMPUTES, &[slow, unclear, slow, slow, unclear, slow]), "inconclusive");
+        assert_eq!(judged(COMPUTES, &[slow, unclear, slow, slow, unclear, slow, slow]), "regressed");
+        assert_eq!(judged(COMPUTES, &[slow, unclear, slow, COMPUTES]), "fine");
+        let mut all = [unclear; MOST_MEASUREMENTS];
+        all[3] = slow;
+        assert_eq!(judged(COMPUTES, &all), "inconclusive");
+        all[9] = slow;
+        assert_eq!(judged(COMPUTES, &all), "regressed");
+    }
+}
