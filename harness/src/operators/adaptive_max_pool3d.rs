@@ -2,7 +2,7 @@ use opdiff_contract::ops::AdaptiveMaxPool3d;
 use opdiff_contract::{Call, DType, Spec};
 use serde_json::{Value, json};
 
-use super::pooling::{self, size};
+use super::pooling::{self, Windows, size};
 use super::{Arithmetic, Definition, Formula, Situations};
 use crate::case::Case;
 use crate::generate::Draw;
@@ -11,10 +11,15 @@ impl Definition for AdaptiveMaxPool3d {
     const OUTPUTS: usize = 2;
 
     fn draw(draw: &mut Draw) -> (Value, Vec<Spec>) {
-        let [batch, channels, lens @ ..] = pooling::draw_lengths(draw);
+        let mut lens = pooling::draw_lengths(draw);
+        let head = Windows::draw_head(draw, &mut lens);
+        let [batch, channels, lens @ ..] = lens;
         let mut lens = [0, 1, 2].map(|axis| pooling::draw_len(draw, axis, lens[axis], 1));
         let (list, outputs) =
             pooling::draw_list(draw, "output_size", &[0, 1, 1, 3, 3, 3, 3, 3, 3, 3], lens, |draw, axis| {
+                if let Some(outputs) = head.and_then(|head| head.outputs(axis)) {
+                    return outputs;
+                }
                 let len = lens[axis];
                 match draw.weighted(&[3, 6, 3, 2, 2]) {
                     0 => 1,

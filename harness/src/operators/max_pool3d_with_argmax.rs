@@ -20,7 +20,8 @@ impl Definition for MaxPool3dWithArgmax {
         let (stride, s) = draw_list(draw, "stride", &[0, 1, 3, 3, 3], k, |draw, axis| {
             windows.stride(draw, k[axis], lens[axis])
         });
-        let (is_padded, is_dilated) = (draw.chance(65), draw.chance(35));
+        let (is_padded, is_dilated) =
+            (draw.chance(65), draw.chance(35) && !matches!(windows, Windows::Head { .. }));
         let (padding, p) = draw_list(draw, "padding", &[1, 3, 3], k, |draw, axis| {
             draw.range(0..=(k[axis] / 2).min(8)) * i64::from(is_padded)
         });

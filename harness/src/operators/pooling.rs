@@ -101,11 +101,18 @@ pub enum Windows {
         stride: i64,
         is_flat: bool,
     },
+    /// The head of a network: one or two large windows along W, over many channels.
+    Head {
+        windows: i64,
+    },
 }
 
 impl Windows {
-    /// Familiar ones get `lens`, of N, C, D, H and W, with room for windows that touch no edge.
+    /// Fits `lens`, of N, C, D, H and W, to them. Familiar ones get room for windows that touch no edge.
     pub fn draw(draw: &mut Draw, lens: &mut [i64; 5]) -> Self {
+        if let Some(head) = Self::draw_head(draw, lens) {
+            return head;
+        }
         if lens[2..].iter().any(|&len| len > 70) || !draw.chance(12) {
             return Self::Any;
         }
@@ -115,11 +122,34 @@ impl Windows {
             *len = (*len).max(draw.range(kernel..=kernel + 2 * stride));
         }
         lens[1] = lens[1].min(1 + 6000 / (lens[0] * lens[2..].iter().product::<i64>()));
+        if draw.chance(25) {
+            // Whole vectors of channels, as real networks have.
+            lens[1] = 16 * draw.range(1..=(1 + 400 / (lens[0] * lens[2..].iter().product::<i64>())).min(5));
+        }
         Self::Familiar { kernel, stride, is_flat }
+    }
+
+    /// Now and then a [`Windows::Head`], with its `lens`.
+    pub fn draw_head(draw: &mut Draw, lens: &mut [i64; 5]) -> Option<Self> {
+        (lens.iter().all(|&len| len <= 70) && draw.chance(3)).then(|| {
+            let channels = (1 << draw.pick(&[6, 6, 6, 7, 8])) + draw.range(-1..=17);
+            let (depth, windows) = draw.pick(&[(1, 1), (2, 1), (1, 2)]);
+            *lens = [1, channels, depth, draw.range(6..=7), 7 * windows];
+            Self::Head { windows }
+        })
+    }
+
+    /// The windows along `axis`, if this decides them.
+    pub fn outputs(self, axis: usize) -> Option<i64> {
+        let Self::Head { windows } = self else { return None };
+        Some(if axis == 2 { windows } else { 1 })
     }
 
     /// A kernel for an axis of about `len`. A long axis gets short windows or a few long ones.
     pub fn kernel(self, draw: &mut Draw, axis: usize, len: i64) -> i64 {
+        if let Some(outputs) = self.outputs(axis) {
+            return len / outputs;
+        }
         match (self, draw.weighted(&[12, 3, 3])) {
             (Self::Familiar { is_flat: true, .. }, _) if axis == 0 => 1,
             (Self::Familiar { kernel, .. }, _) => kernel,
@@ -133,8 +163,8 @@ impl Windows {
     pub fn stride(self, draw: &mut Draw, kernel: i64, len: i64) -> i64 {
         let stride = match (self, draw.weighted(&[10, 4, 2])) {
             (Self::Familiar { stride, .. }, _) => stride.min(kernel),
+            (Self::Head { .. }, _) | (_, 1) => kernel,
             (_, 0) => draw.range(1..=3),
-            (_, 1) => kernel,
             _ => draw.range(1..=kernel + 3),
         };
         if len - kernel > 8 { stride.max(kernel / 4) } else { stride }
