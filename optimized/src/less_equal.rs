@@ -11,7 +11,7 @@ use opdiff_contract::{Call, DType, Spec};
 use crate::Optimized;
 use crate::copy::{pack, unpack};
 use crate::job::Job;
-use crate::memory::{AHEAD, Sink, Source, finish_streaming, prefetch, stream};
+use crate::memory::{AHEAD, Sink, Source, finish_streaming, prefetch, prefetch_onward, stream};
 use crate::parallel::{LINE, Team, carve};
 use crate::simd::{Level, dispatch};
 use crate::tiles::{Axis, Dims, Tile, Tiles, byte_strides, is_run, merged, offset};
@@ -21,15 +21,29 @@ pub const PATHS: &[&str] = &["rows", "transposed", "short-rows"];
 /// The elements compared at once: one vector of results at the widest level.
 const BLOCK: usize = 64;
 
+type Compare = fn(Level, [&[u8]; 2], [Prefetch; 2], &mut [u8]);
+
+/// How to look beyond an operand's row.
+#[derive(Clone, Copy)]
+enum Prefetch {
+    /// It repeats, or is packed.
+    None,
+    /// So many bytes ahead.
+    At(isize),
+    /// By [`prefetch_onward`], which pays only for wide elements that come from memory.
+    Onward,
+}
+
 struct Comparison {
     level: Level,
-    compare: fn(Level, &[u8], &[u8], &mut [u8]),
+    compare: Compare,
     size: usize,
     /// Of a, b and the output.
     strides: [Dims<isize>; 3],
     tiles: Tiles,
     /// Whether a tile's rows are too short to fill vectors, so that it is compared as one packed run.
     flat: bool,
+    prefetch: [Prefetch; 2],
     streams: bool,
     path: &'static str,
     buffers: [usize; 3],
@@ -83,6 +97,7 @@ pub fn plan(call: &Call<LessEqual>, config: Optimized) -> Box<dyn Job> {
         (if across.is_some() { "transposed" } else { "rows" }, Tiles::new(&lens, &shape))
     };
     let bytes = |spec: &Spec| spec.extent().len() * spec.dtype.size();
+    let moved = call.inputs.iter().chain([output]).map(bytes).fold(0, usize::saturating_add);
     let buffers = [size, size, 1].map(|size| size * tiles.elements());
     let team = Team::new(config.threads_for(output.len().saturating_mul(size + 1)), tiles.count(), &buffers);
     let strides = [0, 1, 2].map(|tensor| axes.iter().map(|axis| axis.strides[tensor]).collect());
@@ -93,8 +108,15 @@ pub fn plan(call: &Call<LessEqual>, config: Optimized) -> Box<dyn Job> {
         strides,
         tiles,
         flat,
-        streams: across.is_none()
-            && config.streams(call.inputs.iter().chain([output]).map(bytes).fold(0, usize::saturating_add)),
+        prefetch: [0, 1].map(|side| match [axes[last - 1], axes[last]] {
+            [_, inner] if inner.strides[side] != size as isize => Prefetch::None,
+            [outer, _] if outer.len > 1 && outer.strides[side] == 0 => Prefetch::None,
+            [outer, _] if across.is_some() => Prefetch::At(outer.strides[side].saturating_mul(4)),
+            // 16 MB. Squaring lets tiny tiles get here.
+            _ if size >= 4 && moved >= config.tile_bytes * config.tile_bytes / 16 => Prefetch::Onward,
+            _ => Prefetch::At(AHEAD),
+        }),
+        streams: across.is_none() && config.streams(moved),
         path,
         buffers,
         team,
@@ -161,9 +183,14 @@ impl Comparison {
             let b = self.operand(inputs[1], 1, &tile, len, &mut packed_b);
             let compare_into = |out: Rows<Sink>| {
                 for row in 0..(tile.elements() / len) as isize {
-                    let [a, b] =
+                    let rows =
                         [&a, &b].map(|rows| rows.memory.run(rows.first + row * rows.pitch, rows.bytes));
-                    (self.compare)(self.level, a, b, out.memory.run(out.first + row * out.pitch, len));
+                    (self.compare)(
+                        self.level,
+                        rows,
+                        self.prefetch,
+                        out.memory.run(out.first + row * out.pitch, len),
+                    );
                 }
             };
             match self.in_place(output, 2, &tile, len) {
@@ -212,13 +239,13 @@ impl Job for Comparison {
     }
 }
 
-fn kernel(dtype: DType) -> fn(Level, &[u8], &[u8], &mut [u8]) {
+fn kernel(dtype: DType) -> Compare {
     macro_rules! by {
         ($type:ty) => {
             by!($type, #[inline(always)] |a, b| a <= b)
         };
         ($type:ty, $le:expr) => {
-            |level, a, b, out| dispatch!(level, _simd => compare::<$type>(cast_slice(a), cast_slice(b), out, $le))
+            |level, rows, how, out| dispatch!(level, _simd => compare::<$type>(rows.map(cast_slice), how, out, $le))
         };
     }
     match dtype {
@@ -246,7 +273,7 @@ fn half_le<const INFINITY: i16>(a: i16, b: i16) -> bool {
 
 /// An operand of one element stands for a constant row.
 #[inline(always)]
-fn compare<T: Pod>(a: &[T], b: &[T], out: &mut [u8], le: impl Fn(T, T) -> bool) {
+fn compare<T: Pod>([a, b]: [&[T]; 2], how: [Prefetch; 2], out: &mut [u8], le: impl Fn(T, T) -> bool) {
     if out.len() < BLOCK {
         for (at, out) in out.iter_mut().enumerate() {
             *out = le(a[at.min(a.len() - 1)], b[at.min(b.len() - 1)]).into();
@@ -265,9 +292,9 @@ fn compare<T: Pod>(a: &[T], b: &[T], out: &mut [u8], le: impl Fn(T, T) -> bool) 
     }
     match (a, b) {
         (&[a], &[b]) => out.fill(le(a, b).into()),
-        (&[a], _) => blocks!(at => [a; BLOCK], block(b, at)),
-        (_, &[b]) => blocks!(at => block(a, at), [b; BLOCK]),
-        _ => blocks!(at => block(a, at), block(b, at)),
+        (&[a], _) => blocks!(at => [a; BLOCK], block(b, at, how[1])),
+        (_, &[b]) => blocks!(at => block(a, at, how[0]), [b; BLOCK]),
+        _ => blocks!(at => block(a, at, how[0]), block(b, at, how[1])),
     }
 }
 
@@ -296,9 +323,15 @@ fn compared<T: Pod>(a: [T; BLOCK], b: [T; BLOCK], le: impl Fn(T, T) -> bool) -> 
 }
 
 #[inline(always)]
-fn block<T: Pod>(row: &[T], at: usize) -> [T; BLOCK] {
-    for line in 0..BLOCK * size_of::<T>() / LINE {
-        prefetch(row.as_ptr().wrapping_add(at).cast::<u8>().wrapping_add(line * LINE + AHEAD as usize));
+fn block<T: Pod>(row: &[T], at: usize, how: Prefetch) -> [T; BLOCK] {
+    let block: &[T; BLOCK] = row[at..].first_chunk().expect("blocks lie inside the row");
+    let (start, bytes) = (block.as_ptr().cast::<u8>(), size_of_val(block));
+    match how {
+        Prefetch::None => {}
+        Prefetch::At(ahead) => (0..bytes)
+            .step_by(LINE)
+            .for_each(|line| prefetch(start.wrapping_offset(ahead).wrapping_add(line))),
+        Prefetch::Onward => prefetch_onward(start, bytes),
     }
-    *row[at..].first_chunk().expect("blocks lie inside the row")
+    *block
 }

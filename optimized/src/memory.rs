@@ -10,7 +10,7 @@ use std::arch::x86_64 as x86;
 use std::marker::PhantomData;
 use std::slice;
 
-use fearless_simd::{Level, Simd};
+use fearless_simd::prelude::*;
 use opdiff_contract::{Spec, View, ViewMut};
 
 use crate::parallel::LINE;
@@ -107,6 +107,12 @@ impl<'a> Source<'a> {
         prefetch(self.0.lowest.wrapping_offset(self.0.origin.wrapping_add(at)));
     }
 
+    /// As [`prefetch_onward`].
+    #[inline(always)]
+    pub fn prefetch_onward(self, at: isize, len: usize) {
+        prefetch_onward(self.0.lowest.wrapping_offset(self.0.origin.wrapping_add(at)), len);
+    }
+
     /// As [`prefetch_far`].
     #[inline(always)]
     pub fn prefetch_far(self, at: isize) {
@@ -136,6 +142,25 @@ pub fn prefetch(_address: *const u8) {
     }
 }
 
+/// For a pass from front to back that is about to read `len` bytes at `start`: starts loading as many later ones.
+///
+/// The processor fetches only so fast from any one page. So while the pass goes through four pages in
+/// turn, this goes through the next four side by side, which is up to a quarter faster.
+#[inline(always)]
+pub fn prefetch_onward(start: *const u8, len: usize) {
+    const PAGE: usize = 4096;
+    const PAGES: usize = 4;
+    for done in (0..len).step_by(PAGES * LINE) {
+        let piece = (len - done).min(PAGES * LINE);
+        let last = start.addr().wrapping_add(done + piece - 1);
+        if last % (PAGES * LINE) < piece {
+            let within = last % (PAGES * PAGE);
+            let first = start.with_addr(last - within + within / PAGES);
+            (PAGES..2 * PAGES).for_each(|page| prefetch(first.wrapping_add(page * PAGE)));
+        }
+    }
+}
+
 /// Starts loading the cache line at `address` into the level-2 cache, for later use.
 #[inline(always)]
 pub fn prefetch_far(_address: *const u8) {
@@ -155,35 +180,37 @@ pub fn stream<S: Simd>(simd: S, from: &[u8], to: &mut [u8]) {
     let (own_lines, own_tail) = from.as_chunks::<LINE>();
     assert_eq!(own_lines.len(), lines.len());
     for (line, own) in lines.iter_mut().zip(own_lines) {
-        // Narrow stores would fill the store buffer while the line drains, and hold up all that follows.
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: `line` is aligned, the token shows that the instructions are there, and the callers fence.
-        unsafe {
-            let to = line.as_mut_ptr();
-            match simd.level() {
-                Level::Avx512(_) => {
-                    x86::_mm512_stream_si512(to.cast(), own.as_ptr().cast::<x86::__m512i>().read_unaligned())
-                }
-                Level::Avx2(_) => {
-                    for (n, half) in bytemuck::cast::<_, [x86::__m256i; 2]>(*own).into_iter().enumerate() {
-                        x86::_mm256_stream_si256(to.cast::<x86::__m256i>().add(n), half);
-                    }
-                }
-                _ => {
-                    for (n, quarter) in bytemuck::cast::<_, [x86::__m128i; 4]>(*own).into_iter().enumerate() {
-                        x86::_mm_stream_si128(to.cast::<x86::__m128i>().add(n), quarter);
-                    }
-                }
-            }
+        for (to, own) in line.chunks_exact_mut(S::u8s::LEN).zip(own.chunks_exact(S::u8s::LEN)) {
+            stream_vector::<S>(S::u8s::from_slice(simd, own), to);
         }
-        #[cfg(not(target_arch = "x86_64"))]
-        line.copy_from_slice(own);
     }
     for (part, own) in [(head, own_head), (tail, own_tail)] {
         if !own.is_empty() {
             part.copy_from_slice(own);
         }
     }
+}
+
+/// As [`stream`], for one vector. Unless `to` is aligned, this is an ordinary store.
+#[inline(always)]
+pub fn stream_vector<S: Simd>(vector: S::u8s, to: &mut [u8]) {
+    #[cfg(target_arch = "x86_64")]
+    if to.len() == S::u8s::LEN && to.as_ptr().addr().is_multiple_of(to.len()) {
+        let (from, to) = (vector.as_slice(), to.as_mut_ptr());
+        // SAFETY: `to` is aligned, the vector shows that the instructions are there, and the callers fence.
+        return unsafe {
+            match from.len() {
+                64 => {
+                    x86::_mm512_stream_si512(to.cast(), from.as_ptr().cast::<x86::__m512i>().read_unaligned())
+                }
+                32 => {
+                    x86::_mm256_stream_si256(to.cast(), from.as_ptr().cast::<x86::__m256i>().read_unaligned())
+                }
+                _ => x86::_mm_stream_si128(to.cast(), from.as_ptr().cast::<x86::__m128i>().read_unaligned()),
+            }
+        };
+    }
+    vector.store_slice(to);
 }
 
 /// Orders this thread's [`stream`]s before all that it does next.
@@ -209,6 +236,7 @@ fn read_edge(bytes: &[u8], start: isize) -> [u8; MOST_READ] {
 
 /// `N` offsets, repeated at equal steps, whose bounds can be checked all at once.
 #[derive(Clone, Copy)]
+#[repr(C)]
 pub struct Comb<const N: usize> {
     offsets: [isize; N],
     step: isize,
@@ -216,6 +244,11 @@ pub struct Comb<const N: usize> {
     /// The least and the greatest of them all.
     reach: [isize; 2],
 }
+
+// SAFETY: all fields are words. Drivers keep combs in the workspace, and read only those they have written.
+unsafe impl<const N: usize> bytemuck::Zeroable for Comb<N> {}
+// SAFETY: as above.
+unsafe impl<const N: usize> bytemuck::Pod for Comb<N> {}
 
 impl<const N: usize> Comb<N> {
     #[inline(always)]
@@ -241,25 +274,25 @@ impl<const N: usize> Comb<N> {
     /// For each step, the `len` bytes at each offset from `at`; `None` unless all are inside the extent.
     #[inline(always)]
     pub fn runs<'a>(
-        self,
+        &self,
         source: Source<'a>,
         at: isize,
         len: usize,
-    ) -> Option<impl Iterator<Item = [&'a [u8]; N]>> {
-        let starts = self.offsets.map(|offset| source.0.lowest.wrapping_offset(source.0.origin + offset));
-        let mut next = at;
-        (source.holds(at + self.reach[0], len) && source.holds(at + self.reach[1], len)).then_some(
-            (0..self.count).map(
-                #[inline(always)]
-                move |_| {
-                    // SAFETY: each run lies between two that are inside the extent.
-                    let runs = starts
-                        .map(|start| unsafe { slice::from_raw_parts(start.wrapping_offset(next), len) });
-                    next = opaque(next + self.step);
-                    runs
-                },
-            ),
-        )
+    ) -> Option<impl Iterator<Item = [&'a [u8]; N]> + use<'a, N>> {
+        let first = source.0.lowest.wrapping_offset(opaque(source.0.origin + at));
+        let (starts, step, mut next) =
+            (self.offsets.map(|offset| first.wrapping_offset(offset)), self.step, 0);
+        let is_inside = source.holds(at + self.reach[0], len) && source.holds(at + self.reach[1], len);
+        (is_inside || self.count == 0).then_some((0..self.count).map(
+            #[inline(always)]
+            move |_| {
+                // SAFETY: each run lies between two that are inside the extent.
+                let runs =
+                    starts.map(|start| unsafe { slice::from_raw_parts(start.wrapping_offset(next), len) });
+                next = opaque(next + step);
+                runs
+            },
+        ))
     }
 }
 

@@ -198,7 +198,7 @@ impl Table {
         }
         // The largest block that leaves the table small, and is used often enough to pay for it.
         let bytes_from = |split: usize| lens[split..].iter().product::<usize>() * size;
-        let split = (1..axes.len()).find(|&split| bytes_from(split) <= (bytes_from(0) / 4).min(4096))?;
+        let split = (1..axes.len()).find(|&split| bytes_from(split) <= (bytes_from(0) / 4).min(16 << 10))?;
         if axes[split..].iter().all(Axis::is_plain) {
             return None;
         }

@@ -67,6 +67,12 @@ impl<'a> Block<'a> {
     pub fn row(&self, line: &Line, d: usize, h: usize) -> isize {
         opaque(line.first + d as isize * self.tap_strides[0] + h as isize * self.tap_strides[1])
     }
+
+    /// The index at which that row starts.
+    #[inline(always)]
+    pub fn row_index(&self, line: &Line, d: usize, h: usize) -> u32 {
+        line.index + d as u32 * self.tap_indices[0] + h as u32 * self.tap_indices[1]
+    }
 }
 
 impl Line<'_> {

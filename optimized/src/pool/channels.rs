@@ -1,7 +1,5 @@
 //! Channels in the lanes: all lanes share a window, and each tap is a plain load.
 
-use std::array;
-
 use bytemuck::{Pod, Zeroable, cast_slice_mut};
 use fearless_simd::prelude::*;
 
@@ -17,28 +15,30 @@ use crate::simd::{MOST_UNROLLED, unrolled};
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Cell {
-    /// Of its first tap, within a row.
-    offset: isize,
     outputs: usize,
-    column: u32,
-    counted: u32,
+    column: usize,
 }
 
-/// The cells of a strip. Their windows have the same number of taps.
+/// The cells of a strip. Their windows have the same number of taps, and the same divisor.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Cells {
     cells: [Cell; MOST_UNROLLED],
-    taps: usize,
+    /// Their taps, within a row.
+    comb: Comb<MOST_UNROLLED>,
+    /// Of all the cells together.
+    outputs: usize,
     /// The taps that earlier windows have read.
     known: usize,
+    counted: usize,
 }
 
 #[derive(Clone, Copy)]
 struct Channels<'a, S, const V: usize> {
     simd: S,
     own: &'a Cells,
-    comb: Comb<V>,
+    /// A copy, so that the compiler knows that it stays the same.
+    comb: Comb<MOST_UNROLLED>,
 }
 
 /// The strips of each of the block's lines, listed in `scratch`.
@@ -49,14 +49,9 @@ pub fn strips<S: Simd, F: Fold, const V: usize>(
     block: &Block,
     scratch: &mut [u8],
 ) -> impl Iterator<Item: Strip<S, V>> + Clone {
-    let step = block.tap_strides[2];
     list(block, V, lanes_of::<S, F>(), F::SIZE, scratch).iter().map(
         #[inline(always)]
-        move |own| Channels {
-            simd,
-            own,
-            comb: Comb::new(array::from_fn(|n| own.cells[n].offset), step, own.taps),
-        },
+        move |own| Channels::<S, V> { simd, own, comb: own.comb },
     )
 }
 
@@ -67,18 +62,24 @@ fn list<'a>(block: &Block, vectors: usize, lanes: usize, size: usize, scratch: &
     let (mut windows, mut channel, mut count) = (block.windows[2], 0, 0);
     while let Some(first) = windows.first() {
         let strip = &mut strips[count];
-        *strip = Cells { taps: first.taps, known: first.known, ..Cells::zeroed() };
-        strip.cells.iter_mut().for_each(|cell| cell.offset = first.start as isize * block.strides[3]);
-        for cell in &mut strip.cells[..vectors] {
-            let Some(window) = windows.first().filter(|window| window.taps == first.taps) else { break };
-            cell.offset = window.start as isize * block.strides[3] + (channel * size) as isize;
+        *strip = Cells { known: first.known, counted: first.counted, ..Cells::zeroed() };
+        let mut offsets = [first.start as isize * block.strides[3]; MOST_UNROLLED];
+        for (cell, offset) in strip.cells[..vectors].iter_mut().zip(&mut offsets) {
+            let Some(window) =
+                windows.first().filter(|window| (window.taps, window.counted) == (first.taps, first.counted))
+            else {
+                break;
+            };
+            *offset = window.start as isize * block.strides[3] + (channel * size) as isize;
             cell.outputs = lanes.min(block.channels - channel);
-            (cell.column, cell.counted) = (window.start as u32, window.counted as u32);
+            cell.column = window.start;
+            strip.outputs += cell.outputs;
             channel += lanes;
             if channel >= block.channels {
                 (windows, channel) = (&windows[1..], 0);
             }
         }
+        strip.comb = Comb::new(offsets, block.tap_strides[2], first.taps);
         count += 1;
     }
     &strips[..count]
@@ -109,7 +110,7 @@ impl<S: Simd, const V: usize> Strip<S, V> for Channels<'_, S, V> {
         };
         for (tap, runs) in runs.enumerate() {
             if let Some(ahead) = ahead.filter(|_| tap >= own.known) {
-                runs.iter().for_each(|run| prefetch(run.as_ptr().wrapping_offset(ahead)));
+                runs[..V].iter().for_each(|run| prefetch(run.as_ptr().wrapping_offset(ahead)));
             }
             unrolled::<V>(
                 #[inline(always)]
@@ -125,12 +126,17 @@ impl<S: Simd, const V: usize> Strip<S, V> for Channels<'_, S, V> {
     }
 
     #[inline(always)]
+    fn is_full(&self, lanes: usize) -> bool {
+        self.own.outputs == V * lanes
+    }
+
+    #[inline(always)]
     fn lanes(&self, n: usize, line: &Line) -> Lanes<S> {
         let (simd, cell) = (self.simd, &self.own.cells[n]);
         Lanes {
             outputs: cell.outputs as u8,
-            counts: Counts::shared(simd, line.counts(), [self.own.taps as u32, cell.counted]),
-            columns: S::u32s::splat(simd, cell.column),
+            counts: Counts::shared(simd, line.counts(), [self.comb.steps() as u32, self.own.counted as u32]),
+            columns: S::u32s::splat(simd, cell.column as u32),
             least_index: line.index,
         }
     }

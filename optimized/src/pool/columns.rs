@@ -132,6 +132,7 @@ pub fn maxima<'a, S: Simd, F: Float, Down: Fold, const V: usize>(
                     simd,
                     across,
                     best,
+                    false,
                     #[inline(always)]
                     |n| strip.lanes(n, line),
                 );

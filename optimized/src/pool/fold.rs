@@ -3,7 +3,7 @@
 use fearless_simd::prelude::*;
 
 use crate::simd::float::Float;
-use crate::simd::lanes::bytes;
+use crate::simd::lanes::{bytes, get, put};
 
 /// The result so far, and where a maximum came from: in 16-bit lanes, the low bits of that.
 #[derive(Clone, Copy)]
@@ -17,6 +17,27 @@ impl<S: Simd> State<S> {
     pub fn zero(simd: S) -> Self {
         Self { value: S::u8s::splat(simd, 0), index: S::u32s::splat(simd, 0) }
     }
+
+    /// The state of `F` at the front of `slot`.
+    #[inline(always)]
+    pub fn get<F: Fold>(simd: S, slot: &[u8]) -> Self {
+        let index =
+            if F::INDEXED { get(simd, slot, bytes::<S>()).bitcast() } else { S::u32s::splat(simd, 0) };
+        Self { value: get(simd, slot, 0), index }
+    }
+
+    #[inline(always)]
+    pub fn put<F: Fold>(self, slot: &mut [u8]) {
+        put::<S>(self.value, slot, 0);
+        if F::INDEXED {
+            put::<S>(self.index.to_bytes(), slot, bytes::<S>());
+        }
+    }
+}
+
+/// The bytes that [`State::put`] takes.
+pub const fn state_bytes<S: Simd, F: Fold>() -> usize {
+    bytes::<S>() * if F::INDEXED { 2 } else { 1 }
 }
 
 /// The size of each lane's window.
@@ -47,7 +68,7 @@ pub trait Fold: Copy + Send + Sync + 'static {
     const LANE: usize = 4;
     const INDEXED: bool = false;
 
-    /// In 32-bit lanes, the term that changes nothing.
+    /// The term that changes nothing.
     #[inline(always)]
     fn identity<S: Simd>(self, simd: S) -> S::u8s {
         S::u8s::splat(simd, 0)
@@ -153,6 +174,11 @@ impl<const INDEXED: bool> Fold for HalfMax<INDEXED> {
     const SIZE: usize = 2;
     const LANE: usize = 2;
     const INDEXED: bool = INDEXED;
+
+    #[inline(always)]
+    fn identity<S: Simd>(self, simd: S) -> S::u8s {
+        S::i16s::splat(simd, i16::MIN).to_bytes()
+    }
 
     #[inline(always)]
     fn term<S: Simd>(self, _: S, raw: S::u8s) -> S::u8s {

@@ -7,35 +7,38 @@ use super::codes::{CodeMax, CodeMean};
 use super::fold::{Fold, HalfMax, Max, Mean};
 use super::results::Results;
 use super::separable::Descent;
-use super::tiling::{Across, HALF_STRIP, STRIP};
-use super::{Pooling, Reduction, channels, columns, means, rows};
+use super::tiling::{Across, HALF_STRIP, STRIP, Tiling};
+use super::{Pooling, Reduction, channels, columns, large, means, rows};
 use crate::simd::float::{BF16, F16, F32, Float};
 use crate::simd::{Level, dispatch};
 
 /// Pools a block, with a memo and some scratch.
 pub type Kernel = Box<dyn for<'a> Fn(&Block<'a>, Descent, &mut [u8], Results<'a>) + Send + Sync>;
 
-pub fn kernel(pooling: &Pooling, across: Across, level: Level) -> Kernel {
+pub fn kernel(pooling: &Pooling, tiling: &Tiling, level: Level) -> Kernel {
+    let (across, is_large) = (tiling.across, tiling.has_large_windows(pooling));
     match (pooling.reduction, across, across.lane_bytes(pooling)) {
-        (Reduction::CodeMax(quant), Across::Channels, _) => by_channels::<STRIP>(CodeMax::<1>(quant), level),
+        (Reduction::CodeMax(quant), Across::Channels, _) => {
+            by_channels::<STRIP>(CodeMax::<1>(quant), is_large, level)
+        }
         (Reduction::CodeMax(quant), ..) => by_rows(CodeMax::<4>(quant), level),
         (Reduction::CodeMean(quant), Across::Channels, 2) => {
-            by_channels::<STRIP>(CodeMean::<2>(quant), level)
+            by_channels::<STRIP>(CodeMean::<2>(quant), is_large, level)
         }
         (Reduction::CodeMean(quant), Across::Channels, _) => {
-            by_channels::<STRIP>(CodeMean::<4>(quant), level)
+            by_channels::<STRIP>(CodeMean::<4>(quant), is_large, level)
         }
         (Reduction::CodeMean(quant), ..) => by_rows(CodeMean::<4>(quant), level),
-        _ if pooling.dtype == DType::F16 => of_floats::<F16>(pooling, across, level),
-        _ if pooling.dtype == DType::BF16 => of_floats::<BF16>(pooling, across, level),
-        _ => of_floats::<F32>(pooling, across, level),
+        _ if pooling.dtype == DType::F16 => of_floats::<F16>(pooling, across, is_large, level),
+        _ if pooling.dtype == DType::BF16 => of_floats::<BF16>(pooling, across, is_large, level),
+        _ => of_floats::<F32>(pooling, across, is_large, level),
     }
 }
 
-fn of_floats<F: Float>(pooling: &Pooling, across: Across, level: Level) -> Kernel {
+fn of_floats<F: Float>(pooling: &Pooling, across: Across, is_large: bool, level: Level) -> Kernel {
     match pooling.reduction {
-        Reduction::Mean => return in_order(Mean::<F, false>::default(), pooling, across, level),
-        Reduction::RootMeanSquare => return in_order(Mean::<F, true>::default(), pooling, across, level),
+        Reduction::Mean => return in_order(Mean::<F, false>::default(), across, is_large, level),
+        Reduction::RootMeanSquare => return in_order(Mean::<F, true>::default(), across, is_large, level),
         _ => {}
     }
     let (is_indexed, max) = (across.is_indexed(pooling), Max::<F, true>::default());
@@ -44,27 +47,38 @@ fn of_floats<F: Float>(pooling: &Pooling, across: Across, level: Level) -> Kerne
         let infinity = (F::EMBEDDED_MINUS_INFINITY >> 16) as i16 & i16::MAX;
         match (across, across.lane_bytes(pooling)) {
             (Across::Channels, 2) if is_indexed => {
-                return by_channels::<HALF_STRIP>(HalfMax::<true> { infinity }, level);
+                return by_channels::<HALF_STRIP>(HalfMax::<true> { infinity }, is_large, level);
             }
-            (Across::Channels, 2) => return by_channels::<HALF_STRIP>(HalfMax::<false> { infinity }, level),
+            (Across::Channels, 2) => {
+                return by_channels::<HALF_STRIP>(HalfMax::<false> { infinity }, is_large, level);
+            }
             (Across::Columns(_), 2) => {
                 return by_columns::<F, HALF_STRIP>(HalfMax::<true> { infinity }, level);
             }
             _ => {}
         }
     } else if !is_indexed {
-        return by_channels::<STRIP>(Max::<F, false>::default(), level);
+        return by_channels::<STRIP>(Max::<F, false>::default(), is_large, level);
     }
     match across {
-        Across::Channels => by_channels::<STRIP>(max, level),
+        Across::Channels => by_channels::<STRIP>(max, is_large, level),
         Across::Rows(_) => by_rows(max, level),
         Across::Columns(_) => by_columns::<F, STRIP>(max, level),
     }
 }
 
-fn by_channels<const V: usize>(fold: impl Fold, level: Level) -> Kernel {
+fn by_channels<const V: usize>(fold: impl Fold, is_large: bool, level: Level) -> Kernel {
+    if is_large {
+        return by_windows(fold, level);
+    }
     Box::new(move |block, descent, scratch, results| {
         dispatch!(level, simd => descent.pool(simd, fold, &{ *block }, channels::strips::<_, _, V>(simd, fold, block, scratch), results));
+    })
+}
+
+fn by_windows(fold: impl Fold, level: Level) -> Kernel {
+    Box::new(move |block, _, scratch, results| {
+        dispatch!(level, simd => large::pool(simd, fold, &{ *block }, scratch, results));
     })
 }
 
@@ -80,19 +94,17 @@ fn by_columns<F: Float, const V: usize>(down: impl Fold, level: Level) -> Kernel
     })
 }
 
-fn in_order(fold: impl Fold, pooling: &Pooling, across: Across, level: Level) -> Kernel {
-    let is_large =
-        pooling.kernel() > 64 && pooling.axes.iter().all(|axis| axis.output == 1 || axis.overlap() == 0);
+fn in_order(fold: impl Fold, across: Across, is_large: bool, level: Level) -> Kernel {
+    if is_large {
+        return by_windows(fold, level);
+    }
     Box::new(move |block, _, scratch, results| match across {
-        Across::Channels if is_large => {
-            dispatch!(level, simd => means::by_windows(simd, fold, &{ *block }, scratch, results))
-        }
         Across::Channels => dispatch!(level, simd => {
             let strips = channels::strips::<_, _, STRIP>(simd, fold, block, scratch);
-            means::by_strips(simd, fold, &{ *block }, strips, results);
+            means::pool(simd, fold, &{ *block }, strips, results);
         }),
         _ => {
-            dispatch!(level, simd => means::by_strips(simd, fold, &{ *block }, rows::strips(simd, block), results))
+            dispatch!(level, simd => means::pool(simd, fold, &{ *block }, rows::strips(simd, block), results))
         }
     })
 }

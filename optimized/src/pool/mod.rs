@@ -4,7 +4,8 @@
 //! [`channels`], neighbouring outputs of one of the [`rows`], neighbouring [`columns`] of the input, or the
 //! taps of one long window ([`scan`]). The first three work on tiles ([`tiled`]), which are packed when the
 //! layout does not suit them. Within a tile, sums of floats keep their order ([`means`]), and all else is
-//! [`separable`]. Global maxima of many small volumes have a path of their own ([`volumes`]).
+//! [`separable`]. [`large`] windows of many channels, and global maxima of many small [`volumes`], have
+//! loops of their own.
 
 mod block;
 mod channels;
@@ -12,6 +13,7 @@ mod codes;
 mod columns;
 mod fold;
 mod kernel;
+mod large;
 mod means;
 mod results;
 mod route;
@@ -36,8 +38,17 @@ use crate::job::Job;
 use crate::memory::is_dense;
 use crate::tiles::byte_strides;
 
-pub const PATHS: &[&str] =
-    &["channels", "channels-packed", "rows", "rows-packed", "columns", "columns-packed", "scan", "volumes"];
+pub const PATHS: &[&str] = &[
+    "channels",
+    "channels-packed",
+    "rows",
+    "rows-packed",
+    "columns",
+    "columns-packed",
+    "large",
+    "scan",
+    "volumes",
+];
 
 #[derive(Clone, Copy)]
 enum Reduction {

@@ -5,7 +5,7 @@ use std::mem::take;
 use fearless_simd::prelude::*;
 
 use super::fold::{Counts, Fold, State, lanes_of};
-use crate::memory::Sink;
+use crate::memory::{Sink, stream_vector};
 use crate::simd::lanes::{bytes, store_ahead};
 use crate::simd::{inlined, unrolled};
 
@@ -35,13 +35,17 @@ pub struct Lanes<S: Simd> {
 pub struct Results<'a> {
     /// What is left of the current run of each.
     rooms: [&'a mut [u8]; 2],
+    /// If not 0, the second vector of each strip goes this many outputs further on: half of the tile.
+    pub twins_apart: usize,
     index_size: usize,
+    /// Whether the indices of full strips go past the caches.
+    pub streams: bool,
 }
 
 impl<'a> Results<'a> {
     #[inline(always)]
     pub fn new(rooms: [&'a mut [u8]; 2], index_size: usize) -> Self {
-        Self { rooms, index_size }
+        Self { rooms, twins_apart: 0, index_size, streams: false }
     }
 
     /// Finishes `V` vectors; `lanes` says what each stands for.
@@ -50,24 +54,66 @@ impl<'a> Results<'a> {
         &mut self,
         simd: S,
         fold: F,
-        states: [State<S>; V],
+        mut states: [State<S>; V],
+        is_full: bool,
         lanes: impl Fn(usize) -> Lanes<S>,
     ) {
-        let (room, mut outputs) = (take(&mut self.rooms[0]), 0);
         unrolled::<V>(
             #[inline(always)]
-            |n| {
-                let values = fold.finish(simd, states[n].value, lanes(n).counts);
-                store_ahead::<S>(values, lanes_of::<S, F>() * F::SIZE, room, outputs * F::SIZE);
-                outputs += usize::from(lanes(n).outputs);
+            |n| states[n].value = fold.finish(simd, states[n].value, lanes(n).counts),
+        );
+        if is_full {
+            let streams = self.streams && self.rooms[1].as_ptr().addr().is_multiple_of(bytes::<S>());
+            // Every place is then a constant.
+            self.store::<S, F, V>(
+                states,
+                streams,
+                #[inline(always)]
+                |n| Lanes { outputs: lanes_of::<S, F>() as u8, ..lanes(n) },
+            );
+        } else {
+            self.store::<S, F, V>(states, false, lanes);
+        }
+    }
+
+    #[inline(always)]
+    fn store<S: Simd, F: Fold, const V: usize>(
+        &mut self,
+        states: [State<S>; V],
+        streams: bool,
+        lanes: impl Fn(usize) -> Lanes<S>,
+    ) {
+        let apart = if V == 2 && F::LANE == 4 { self.twins_apart } else { 0 };
+        fill::<S, V>(
+            &mut self.rooms[0],
+            F::SIZE,
+            apart,
+            &lanes,
+            #[inline(always)]
+            |n, room, at| {
+                store_ahead::<S>(states[n].value, lanes_of::<S, F>() * F::SIZE, room, at);
             },
         );
+        let room = &mut self.rooms[1];
         match self.index_size {
-            4 if F::INDEXED => store_indices::<S, F, V, 4>(states, lanes, &mut self.rooms[1]),
-            8 if F::INDEXED => store_indices::<S, F, V, 8>(states, lanes, &mut self.rooms[1]),
+            4 if F::INDEXED => fill::<S, V>(
+                room,
+                4,
+                apart,
+                &lanes,
+                #[inline(always)]
+                |n, room, at| store_indices::<S, F, 4>(states[n], lanes(n), streams, room, at),
+            ),
+            8 if F::INDEXED => fill::<S, V>(
+                room,
+                8,
+                apart,
+                &lanes,
+                #[inline(always)]
+                |n, room, at| store_indices::<S, F, 8>(states[n], lanes(n), streams, room, at),
+            ),
             _ => {}
         }
-        self.rooms[0] = &mut room[outputs * F::SIZE..];
     }
 
     /// Moves on to the tile's outputs at this position along D.
@@ -81,37 +127,67 @@ impl<'a> Results<'a> {
     }
 }
 
+/// Calls `store` with each vector's number, room and place, for outputs of `size` bytes; and moves `rest` on.
 #[inline(always)]
-fn store_indices<S: Simd, F: Fold, const V: usize, const SIZE: usize>(
-    states: [State<S>; V],
-    lanes: impl Fn(usize) -> Lanes<S>,
+fn fill<S: Simd, const V: usize>(
     rest: &mut &mut [u8],
+    size: usize,
+    twins_apart: usize,
+    lanes: &impl Fn(usize) -> Lanes<S>,
+    mut store: impl FnMut(usize, &mut [u8], usize),
 ) {
-    let (room, bytes, mut at) = (take(rest), bytes::<S>(), 0);
+    let (room, mut outputs) = (take(rest), 0);
+    unrolled::<V>(
+        #[inline(always)]
+        |n| {
+            if n == 0 {
+                // Its excess must not reach the second half, which is being written too.
+                let end = room.len() - twins_apart * size;
+                store(n, &mut room[..end], 0);
+            } else {
+                store(n, room, outputs.max(twins_apart) * size);
+            }
+            outputs += usize::from((*lanes)(n).outputs);
+        },
+    );
+    *rest = &mut room[outputs * size..];
+}
+
+#[inline(always)]
+fn store_indices<S: Simd, F: Fold, const SIZE: usize>(
+    state: State<S>,
+    Lanes { columns, least_index, .. }: Lanes<S>,
+    streams: bool,
+    room: &mut [u8],
+    at: usize,
+) {
+    let bytes = bytes::<S>();
+    let mut store = inlined(
+        #[inline(always)]
+        |vector: S::u8s, at: usize| {
+            if streams {
+                stream_vector::<S>(vector, &mut room[at..at + bytes])
+            } else {
+                store_ahead::<S>(vector, bytes, room, at)
+            }
+        },
+    );
     let mut store_at = inlined(
         #[inline(always)]
         |indices: S::u32s, at: usize| {
             if SIZE == 4 {
-                return store_ahead::<S>(indices.to_bytes(), bytes, room, at);
+                return store(indices.to_bytes(), at);
             }
             let (low, high) = indices.widen();
-            store_ahead::<S>(low.to_bytes(), bytes, room, at);
-            store_ahead::<S>(high.to_bytes(), bytes, room, at + bytes);
+            store(low.to_bytes(), at);
+            store(high.to_bytes(), at + bytes);
         },
     );
-    unrolled::<V>(
-        #[inline(always)]
-        |n| {
-            let Lanes { outputs, columns, least_index, .. } = lanes(n);
-            if F::LANE == 2 {
-                let (low, high) = (states[n].index.bitcast::<S::u16s>() - least_index as u16).widen();
-                store_at(low + (columns + least_index), at);
-                store_at(high + (columns + least_index), at + bytes / 4 * SIZE);
-            } else {
-                store_at(states[n].index + columns, at);
-            }
-            at += usize::from(outputs) * SIZE;
-        },
-    );
-    *rest = &mut room[at..];
+    if F::LANE == 2 {
+        let (low, high) = (state.index.bitcast::<S::u16s>() - least_index as u16).widen();
+        store_at(low + (columns + least_index), at);
+        store_at(high + (columns + least_index), at + bytes / 4 * SIZE);
+    } else {
+        store_at(state.index + columns, at);
+    }
 }

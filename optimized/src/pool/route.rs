@@ -1,6 +1,6 @@
 //! Picks the kernel and the tiles, by estimating the cycles that each way takes for one output.
 
-use super::rows::{Grouping, STRIP};
+use super::rows::Grouping;
 use super::scan::{self, Scan};
 use super::tiled::Tiled;
 use super::tiling::{Across, CHANNELS_FIRST, CHANNELS_LAST, Tiling};
@@ -62,7 +62,20 @@ impl Router<'_> {
                 }
             }
         }
-        tilings.into_iter().filter(move |_| fits_lanes).filter_map(|tiling| self.grown(tiling))
+        let grown = tilings.into_iter().filter(move |_| fits_lanes).filter_map(|tiling| self.grown(tiling));
+        grown.map(|tiling| self.twinned(tiling).unwrap_or(tiling))
+    }
+
+    /// The tiling with [`Grouping::twins`], if that helps and every tile can have an even number of volumes.
+    fn twinned(&self, mut tiling: Tiling) -> Option<Tiling> {
+        let Across::Rows(grouping) = &mut tiling.across else { return None };
+        grouping.twins = tiling.shape[W].div_ceil(grouping.positions) % 2 == 1;
+        tiling.shape[C] -= tiling.shape[C] % 2;
+        let has_halves = tiling.order == CHANNELS_FIRST
+            && tiling.shape[C] > 0
+            && self.pooling.lens[C].is_multiple_of(2)
+            && self.pooling.strides[0][C] > 0;
+        (grouping.twins && has_halves && self.fits(&tiling)).then_some(tiling)
     }
 
     /// Whether a tile's buffers are small enough, and what it reads twice is still in the level-2 cache.
@@ -125,7 +138,7 @@ impl Router<'_> {
                 // Tiles of equal length, in whole vectors where that matters.
                 let unit = match (axis, tiling.across.grouping()) {
                     (C, None) => LINE / size,
-                    (W, Some(grouping)) => STRIP * grouping.positions,
+                    (W, Some(grouping)) => grouping.strip_positions(),
                     _ => 1,
                 };
                 let even = whole.div_ceil(whole.div_ceil(len)).next_multiple_of(unit);
@@ -170,7 +183,8 @@ impl Router<'_> {
                     );
             }
         }
-        moves + (25.0 + self.line_cost(tiling)) / (tiling.shape[W] * tiling.interleaved()) as f64
+        let line_outputs = (tiling.shape[W] * tiling.interleaved()) << u32::from(tiling.across.has_twins());
+        moves + (25.0 + self.line_cost(tiling)) / line_outputs as f64
     }
 
     fn line_cost(&self, tiling: &Tiling) -> f64 {
@@ -207,7 +221,7 @@ impl Router<'_> {
                     * strips
             }
             Across::Columns(grouping) => {
-                let pairs = tiling.shape[W].div_ceil(STRIP * grouping.positions) as f64;
+                let pairs = tiling.shape[W].div_ceil(grouping.strip_positions()) as f64;
                 descent(widening) * strips + (40.0 + width * (12.0 + 8.0 * reloads)) * pairs
             }
         }

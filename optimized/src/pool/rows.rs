@@ -29,6 +29,9 @@ pub struct Grouping {
     /// Whether some windows are shorter than others. They then pick the last lane of the two vectors,
     /// which is set to the fold's identity.
     is_ragged: bool,
+    /// Whether a strip's second group is its first again, in the second half of the tile's volumes.
+    /// A row of an odd number of groups then leaves none idle.
+    pub twins: bool,
     lanes: usize,
 }
 
@@ -46,7 +49,12 @@ impl Grouping {
             span(positions).saturating_mul(channels) <= 2 * lanes - usize::from(is_ragged)
         };
         let positions = (1..=lanes / channels).rev().find(fits)?;
-        Some(Self { positions, reloads, is_ragged, lanes })
+        Some(Self { positions, reloads, is_ragged, twins: false, lanes })
+    }
+
+    /// The positions along W in a strip.
+    pub fn strip_positions(self) -> usize {
+        if self.twins { self.positions } else { STRIP * self.positions }
     }
 
     /// Fills the tables for these `windows`, whose taps are `step` positions apart, and gives the taps of each pair.
@@ -61,11 +69,12 @@ impl Grouping {
         let taps = windows.iter().map(|window| window.taps).max().unwrap_or(1);
         let picks_apart = if self.reloads { 0 } else { step * channels };
         for ((windows, pair), picks) in
-            windows.chunks(STRIP * self.positions).zip(pairs).zip(picks.chunks_mut(taps))
+            windows.chunks(self.strip_positions()).zip(pairs).zip(picks.chunks_mut(taps))
         {
             *pair = [Group { first: windows[0].start * channels, counted: [1; _], ..Group::zeroed() }; STRIP];
             picks.fill([[2 * self.lanes as u32 - 1; _]; STRIP]);
-            for (n, (windows, group)) in windows.chunks(self.positions).zip(pair).enumerate() {
+            let groups = windows.chunks(self.positions).chain(self.twins.then_some(windows));
+            for (n, (windows, group)) in groups.zip(pair).enumerate() {
                 let first = windows.iter().map(|window| window.start).min().unwrap_or(0);
                 (group.first, group.outputs) = (first * channels, windows.len() * channels);
                 let outputs =
@@ -97,6 +106,11 @@ pub struct Group {
     first: usize,
     outputs: usize,
     _rest_of_line: [u8; LINE - 2 * size_of::<usize>()],
+}
+
+/// Puts the second group of each pair this many elements after its twin. It takes no room beside that.
+pub fn place_twins(pairs: &mut [[Group; STRIP]], apart: usize) {
+    pairs.iter_mut().for_each(|[first, second]| (second.first, second.outputs) = (first.first + apart, 0));
 }
 
 /// The groups of a block's lines.

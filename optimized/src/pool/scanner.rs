@@ -7,7 +7,7 @@ use opdiff_contract::DType;
 use super::codes::Requantize;
 use super::fold::{Counts, Fold, Max, Mean, State};
 use super::{Pooling, Reduction};
-use crate::memory::{AHEAD, Source, prefetch};
+use crate::memory::{Source, prefetch_onward};
 use crate::parallel::LINE;
 use crate::simd::float::{BF16, F16, F32, Float};
 use crate::simd::inlined;
@@ -88,14 +88,14 @@ fn maximum<S: Simd, F: Float>(simd: S, run: &[u8], beat: Option<f32>) -> Option<
     let (mut greatest, mut sums) = ([ranks(last); 2], [ranks(last); 2]);
     let pairs = run.chunks_exact(2 * bytes);
     let odd = ranks(len.saturating_sub(pairs.remainder().len() / F::SIZE));
+    prefetch_onward(pairs.remainder().as_ptr(), pairs.remainder().len());
     for pair in pairs {
+        prefetch_onward(pair.as_ptr(), pair.len());
         for n in 0..2 {
-            prefetch(pair.as_ptr().wrapping_add(n * bytes + AHEAD as usize));
             let x = embed(&pair[n * bytes..][..bytes]);
             (greatest[n], sums[n]) = (greatest[n].max(x), sums[n] + x);
         }
     }
-    prefetch(run.as_ptr().wrapping_add(run.len() + AHEAD as usize - LINE));
     if (sums[0] + sums[1] + odd).is_nan().any_true() {
         let real_lanes = u64::MAX >> (64 - len.min(lanes));
         for end in (1..=len).rev().step_by(lanes) {

@@ -7,11 +7,10 @@
 use fearless_simd::prelude::*;
 
 use super::block::{Block, Line};
-use super::fold::{Fold, State, label};
+use super::fold::{Fold, State, label, lanes_of, state_bytes};
 use super::results::{Lanes, Results};
 use super::windows::{Span, USUAL};
 use crate::memory::Source;
-use crate::simd::lanes::{bytes, get, put};
 use crate::simd::{inlined, unrolled};
 
 /// `V` vectors of a line's outputs, and how to fetch their taps along W. They are folded side by side, to
@@ -30,6 +29,12 @@ pub trait Strip<S: Simd, const V: usize>: Copy {
 
     /// Whether each row is `taps` taps of the simplest kind. Where this holds, the compiler unrolls them.
     fn is_plain(&self, taps: usize) -> bool;
+
+    /// Whether all `lanes` of every vector are known to hold outputs.
+    #[inline(always)]
+    fn is_full(&self, _lanes: usize) -> bool {
+        false
+    }
 
     /// What vector `n` stands for; it has no outputs if it only fills up the strip.
     fn lanes(&self, n: usize, line: &Line) -> Lanes<S>;
@@ -85,22 +90,45 @@ impl<'a> Descent<'a> {
         for strip in strips {
             let planes = &mut self.planes[self.planes_used..][..per_strip];
             self.planes_used += per_strip;
-            let states = fold_axis(
-                simd,
-                fold,
-                line.depth.span(),
-                planes,
+            let mut fold_strip = inlined(
                 #[inline(always)]
-                |d| {
-                    let rows = &mut self.rows[rows_used..][..per_plane];
-                    rows_used += per_plane;
-                    fold_plane(simd, fold, block, line, d, strip, rows)
+                |depth: Span, height: Span| {
+                    fold_axis(
+                        simd,
+                        fold,
+                        depth,
+                        planes,
+                        #[inline(always)]
+                        |d| {
+                            let rows = &mut self.rows[rows_used..][..per_plane];
+                            rows_used += per_plane;
+                            fold_axis(
+                                simd,
+                                fold,
+                                height,
+                                rows,
+                                #[inline(always)]
+                                |h| fold_row(simd, fold, block, line, [d, h], strip),
+                            )
+                        },
+                    )
                 },
             );
+            // Loops of two or three turns cost more than the arithmetic in them. So the squares and cubes that
+            // nearly all networks use each get a copy in which the counts are constants.
+            let states = match (line.depth.usual, line.height.usual) {
+                (2, 2) if strip.is_plain(3) => fold_strip(USUAL[1], USUAL[1]),
+                (3, 3) if strip.is_plain(3) => fold_strip(USUAL[2], USUAL[2]),
+                (_, 1) if strip.is_plain(2) => fold_strip(line.depth.span(), USUAL[0]),
+                (_, 2) if strip.is_plain(3) => fold_strip(line.depth.span(), USUAL[1]),
+                (_, 3) if strip.is_plain(3) => fold_strip(line.depth.span(), USUAL[2]),
+                _ => fold_strip(line.depth.span(), line.height.span()),
+            };
             results.push(
                 simd,
                 fold,
                 states,
+                strip.is_full(lanes_of::<S, F>()),
                 #[inline(always)]
                 |n| strip.lanes(n, line),
             );
@@ -126,10 +154,7 @@ fn fold_axis<S: Simd, F: Fold, const V: usize>(
                 for (state, slot) in
                     own.iter().zip(memo[next * V * each..][..V * each].chunks_exact_mut(each))
                 {
-                    put::<S>(state.value, slot, 0);
-                    if F::INDEXED {
-                        put::<S>(state.index.to_bytes(), slot, bytes::<S>());
-                    }
+                    state.put::<F>(slot);
                 }
             }
             take_in(fold, &mut total, own, tap == 0);
@@ -138,10 +163,7 @@ fn fold_axis<S: Simd, F: Fold, const V: usize>(
     for tap in 0..known {
         let mut own = [State::zero(simd); V];
         for (state, slot) in own.iter_mut().zip(memo[tap * V * each..][..V * each].chunks_exact(each)) {
-            state.value = get(simd, slot, 0);
-            if F::INDEXED {
-                state.index = get(simd, slot, bytes::<S>()).bitcast();
-            }
+            *state = State::get::<F>(simd, slot);
         }
         take(tap, own, memo);
     }
@@ -149,39 +171,6 @@ fn fold_axis<S: Simd, F: Fold, const V: usize>(
         take(tap, fresh(tap), memo);
     }
     total
-}
-
-#[inline(always)]
-fn fold_plane<S: Simd, F: Fold, const V: usize>(
-    simd: S,
-    fold: F,
-    block: &Block,
-    line: &Line,
-    d: usize,
-    strip: impl Strip<S, V>,
-    memo: &mut [u8],
-) -> [State<S>; V] {
-    let mut fold_rows = inlined(
-        #[inline(always)]
-        |span| {
-            fold_axis(
-                simd,
-                fold,
-                span,
-                memo,
-                #[inline(always)]
-                |h| fold_row(simd, fold, block, line, [d, h], strip),
-            )
-        },
-    );
-    // Loops of two or three turns cost more than the arithmetic in them. So the squares that nearly all
-    // networks use each get a copy in which the counts are constants.
-    match line.height.usual {
-        1 if strip.is_plain(USUAL[0].taps) => fold_rows(USUAL[0]),
-        2 if strip.is_plain(USUAL[1].taps) => fold_rows(USUAL[1]),
-        3 if strip.is_plain(USUAL[2].taps) => fold_rows(USUAL[2]),
-        _ => fold_rows(line.height.span()),
-    }
 }
 
 #[inline(always)]
@@ -193,7 +182,7 @@ fn fold_row<S: Simd, F: Fold, const V: usize>(
     [d, h]: [usize; 2],
     strip: impl Strip<S, V>,
 ) -> [State<S>; V] {
-    let first_index = line.index + d as u32 * block.tap_indices[0] + h as u32 * block.tap_indices[1];
+    let first_index = block.row_index(line, d, h);
     let mut total = [State::zero(simd); V];
     strip.for_each_tap(
         fold,
@@ -228,8 +217,4 @@ fn take_in<S: Simd, const V: usize>(
             |n| total[n] = fold.step(total[n], later[n]),
         );
     }
-}
-
-const fn state_bytes<S: Simd, F: Fold>() -> usize {
-    bytes::<S>() * if F::INDEXED { 2 } else { 1 }
 }

@@ -8,7 +8,7 @@ use bytemuck::cast_slice_mut;
 use super::block::Block;
 use super::kernel::{Kernel, kernel};
 use super::results::{Results, Runs};
-use super::rows::{Groups, STRIP};
+use super::rows::{Groups, place_twins};
 use super::separable::Descent;
 use super::tiling::{Across, CHANNELS_LAST, Tiling};
 use super::windows::Window;
@@ -16,7 +16,7 @@ use super::{D, Pooling};
 use crate::Optimized;
 use crate::copy::{pack, unpack};
 use crate::job::Job;
-use crate::memory::{AHEAD, Sink, Source};
+use crate::memory::{AHEAD, Sink, Source, finish_streaming};
 use crate::parallel::{Team, carve};
 use crate::simd::Level;
 use crate::tiles::{Tiles, is_run, offset, packed_strides};
@@ -31,6 +31,7 @@ pub struct Tiled {
     in_place: [bool; 2],
     memo_slots: [usize; 2],
     ahead: isize,
+    streams: bool,
     buffers: [usize; 11],
     team: Team,
 }
@@ -41,10 +42,11 @@ impl Tiled {
         let buffers = tiling.buffers(&pooling).all();
         Self {
             level: config.level,
-            kernel: kernel(&pooling, tiling.across, config.level),
+            kernel: kernel(&pooling, &tiling, config.level),
             in_place: [0, 1].map(|output| tiling.writes_in_place(&pooling, output)),
             memo_slots: tiling.memo_slots(&pooling),
             ahead: ahead(&pooling, &tiling),
+            streams: tiling.streams_indices(&pooling, config),
             team: Team::new(threads, tiles.count(), &buffers),
             pooling,
             tiling,
@@ -88,6 +90,18 @@ impl Tiled {
                 (source, first, from) = (Source::buffer(packed), 0, &buffer_strides);
             }
 
+            let (mut volumes, pairs) = (
+                lens[depth_at - 1],
+                tiling
+                    .across
+                    .grouping()
+                    .map_or(0, |grouping| tile.lens[depth_at + 2].div_ceil(grouping.strip_positions())),
+            );
+            if tiling.across.has_twins() {
+                volumes /= 2;
+                place_twins(&mut groups[..pairs], volumes * from[depth_at - 1] as usize / pooling.size());
+            }
+
             let place = |n: usize| (outputs[n], offset(&tile.start, &strides[1 + n]), &strides[1 + n][..]);
             let runs = |n: usize, buffer| {
                 let bytes = tile.elements() * sizes[n];
@@ -106,13 +120,15 @@ impl Tiled {
             let block = Block {
                 source,
                 first,
-                volumes: lens[depth_at - 1],
+                volumes,
                 channels,
                 strides: array::from_fn(|n| from[depth_at - 1 + n]),
                 windows: array::from_fn(|n| &windows[n][..tile.lens[depth_at + n]]),
-                groups: tiling.across.grouping().map_or_else(Groups::default, |grouping| {
-                    let pairs = &groups[..tile.lens[depth_at + 2].div_ceil(STRIP * grouping.positions)];
-                    Groups { grouping, pairs, picks, taps: group_taps }
+                groups: tiling.across.grouping().map_or_else(Groups::default, |grouping| Groups {
+                    grouping,
+                    pairs: &groups[..pairs],
+                    picks,
+                    taps: group_taps,
                 }),
                 row_elements: lens[depth_at + 2] * channels,
                 index: [index, index_strides[0], index_strides[1]].map(|n| n as u32),
@@ -122,14 +138,21 @@ impl Tiled {
                 ahead: self.ahead,
                 outputs: [runs(0, &mut *values), runs(1, &mut *indices)],
             };
-            let results =
+            let mut results =
                 Results::new(block.outputs.map(|runs| runs.sink.run(runs.first, runs.bytes)), sizes[1]);
+            results.streams = self.streams;
+            if tiling.across.has_twins() {
+                results.twins_apart = tile.elements() / 2;
+            }
             (self.kernel)(&block, Descent::new([planes, rows]), scratch, results);
 
             for (n, buffer) in [&values, &indices].into_iter().enumerate().filter(|&(n, _)| !self.in_place[n])
             {
                 unpack(self.level, buffer, &tile.lens, sizes[n], place(n));
             }
+        }
+        if self.streams {
+            finish_streaming();
         }
     }
 }
@@ -159,6 +182,7 @@ impl Job for Tiled {
 
     fn path(&self) -> &'static str {
         let way = match self.tiling.across {
+            _ if self.tiling.has_large_windows(&self.pooling) => return "large",
             Across::Channels => 0,
             Across::Rows(_) => 1,
             Across::Columns(_) => 2,

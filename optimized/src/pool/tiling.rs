@@ -6,7 +6,8 @@ use super::channels::Cells;
 use super::codes::SHORT_SUM;
 use super::rows::{self, Group, Grouping, Table};
 use super::windows::Window;
-use super::{C, D, N, Pooling, Reduction, W, columns};
+use super::{C, D, N, Pooling, Reduction, W, columns, large};
+use crate::Optimized;
 use crate::parallel::LINE;
 use crate::tiles::is_run;
 
@@ -34,6 +35,11 @@ impl Across {
             Self::Channels => None,
             Self::Rows(grouping) | Self::Columns(grouping) => Some(grouping),
         }
+    }
+
+    /// As [`Grouping::twins`].
+    pub fn has_twins(self) -> bool {
+        self.grouping().is_some_and(|grouping| grouping.twins)
     }
 
     /// The bytes of a lane. Permutations need four; channels and columns take the fewest that will do.
@@ -152,9 +158,29 @@ impl Tiling {
         let elements = self.across.strip(pooling) * self.vector_bytes / self.across.lane_bytes(pooling);
         match self.across {
             Across::Channels => self.shape[W] * self.shape[C].div_ceil(elements),
-            Across::Rows(grouping) => self.shape[W].div_ceil(rows::STRIP * grouping.positions),
+            Across::Rows(grouping) => self.shape[W].div_ceil(grouping.strip_positions()),
             Across::Columns(_) => self.row_elements(pooling).div_ceil(elements),
         }
+    }
+
+    /// Whether each window is read with all its channels at once, by [`large::pool`].
+    pub fn has_large_windows(&self, pooling: &Pooling) -> bool {
+        // Only sums of floats have nothing to gain from the planes that windows share.
+        let mut axes = pooling.axes.iter().skip(pooling.keeps_order().into());
+        matches!(self.across, Across::Channels)
+            && pooling.kernel() > 36
+            && axes.all(|axis| axis.output == 1 || axis.overlap() == 0)
+            && (pooling.keeps_order() || self.strips(pooling) > self.shape[W])
+    }
+
+    /// Whether to write the indices past the caches. They are seldom read soon, and would push out what is.
+    pub fn streams_indices(&self, pooling: &Pooling, config: Optimized) -> bool {
+        let bytes = pooling.lens.iter().fold(pooling.index_size, |bytes, &len| bytes.saturating_mul(len));
+        // 2 MB, more than a level-2 cache holds. Squaring lets tiny tiles stream.
+        bytes >= config.tile_bytes * config.tile_bytes / 128
+            && matches!(self.across, Across::Channels)
+            && self.writes_in_place(pooling, 1)
+            && self.shape[C].is_multiple_of(self.vector_bytes / self.across.lane_bytes(pooling))
     }
 
     pub fn row_elements(&self, pooling: &Pooling) -> usize {
@@ -173,7 +199,7 @@ impl Tiling {
         let groups = self
             .across
             .grouping()
-            .map_or(0, |grouping| self.shape[W].div_ceil(grouping.positions).next_multiple_of(rows::STRIP));
+            .map_or(0, |grouping| self.shape[W].div_ceil(grouping.strip_positions()) * rows::STRIP);
         let strip_bytes =
             (self.across.strip(pooling) * self.vector_bytes) << u32::from(self.across.is_indexed(pooling));
         let ([planes, rows], strips) = (self.memo_slots(pooling), self.strips(pooling));
@@ -189,7 +215,7 @@ impl Tiling {
             memo: [(planes, self.shape[D + 1]), (rows, depth)]
                 .map(|(slots, times)| slots.saturating_mul(times).saturating_mul(strips * strip_bytes)),
             scratch: match self.across {
-                Across::Channels => (strips * size_of::<Cells>()).max(4 * self.shape[C] + LINE),
+                Across::Channels => (strips * size_of::<Cells>()).max(large::scratch_bytes(self.shape[C])),
                 Across::Rows(_) => 0,
                 Across::Columns(_) => columns::scratch_bytes(self.row_elements(pooling)),
             },

@@ -86,7 +86,7 @@ impl Volumes {
                 columns: unused,
                 least_index: 0,
             };
-            results.push(simd, Max::<F, true>::default(), [states[0]], |_| lanes);
+            results.push(simd, Max::<F, true>::default(), [states[0]], false, |_| lanes);
         }
     }
 }

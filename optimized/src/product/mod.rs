@@ -118,19 +118,16 @@ pub fn plan(call: &Call<ReduceProd>, config: Optimized) -> Box<dyn Job> {
 
     let is_contiguous = |stride: isize| stride == size as isize && is_dense(input);
     let outputs_are_closer = across.strides[0].abs() < along.strides[0].abs();
+    let is_row = is_real && is_contiguous(along.strides[0]) && along.len == factors;
+    let is_short = factors.is_power_of_two() && (2..=BLOCK.max(outputs.min(256))).contains(&factors);
+    let row_tiles = || Tiles::of_at_most(&lens, row_outputs.min(8 * packed_elements / factors));
     let (lanes, chunk, tiles) =
         if is_contiguous(across.strides[0]) && across.len * size >= 32 && across.len * factors >= 128 {
             (Lanes::Columns, None, Tiles::of_at_most(&lens, across.len.min(row_outputs)))
-        } else if is_real && is_contiguous(along.strides[0]) && along.len == factors && factors > BLOCK {
-            (Lanes::Rows, None, Tiles::of_at_most(&lens, row_outputs.min(8 * packed_elements / factors)))
-        } else if is_real
-            && is_contiguous(along.strides[0])
-            && matches!(factors, 2 | 4 | 8)
-            && along.len == factors
-            && kept.len() == 1
-            && across.strides[0] > 0
-        {
-            (Lanes::ShortRows, None, Tiles::of_at_most(&lens, row_outputs))
+        } else if is_row && is_short && kept.len() == 1 && across.strides[0] == (factors * size) as isize {
+            (Lanes::ShortRows, None, row_tiles())
+        } else if is_row && factors > BLOCK {
+            (Lanes::Rows, None, row_tiles())
         } else if !is_real || factors < 48 || (outputs >= 16 && outputs_are_closer) {
             let chunk = (packed_elements / outputs.min(row_outputs))
                 .clamp(BLOCK, factors.max(BLOCK))
@@ -149,7 +146,8 @@ pub fn plan(call: &Call<ReduceProd>, config: Optimized) -> Box<dyn Job> {
 
     // With too few tiles to keep the threads evenly busy, the factors are shared out as well.
     let threads = config.threads_for(input.len().saturating_mul(size));
-    let wanted_parts = if threads == 1 { 1 } else { (8 * threads).div_ceil(tiles.count()) };
+    let wanted_parts =
+        if threads == 1 || lanes == Lanes::ShortRows { 1 } else { (8 * threads).div_ceil(tiles.count()) };
     let part = factors.div_ceil(wanted_parts).max(BLOCK).next_power_of_two();
     let parts = factors.div_ceil(part).max(1);
 

@@ -9,7 +9,7 @@ use std::marker::PhantomData;
 use fearless_simd::prelude::*;
 
 use super::factor::Factor;
-use crate::memory::{AHEAD, Source};
+use crate::memory::{AHEAD, Comb, Source, prefetch};
 use crate::parallel::LINE;
 use crate::simd::inlined;
 use crate::simd::lanes::{bytes, front, get, load, put, store};
@@ -44,7 +44,7 @@ pub trait Multiply: Send + Sync {
     fn columns(&self, source: Source, factors: Odometer, count: usize, stack: &mut Stack);
     /// Pushes one block. At each offset of `outputs` lie `count` factors of that output.
     fn rows(&self, source: Source, outputs: Odometer, count: usize, stack: &mut Stack);
-    /// Pushes one block. From `first` on lie `count` factors, 2, 4 or 8, of each output in turn.
+    /// Pushes one block. From `first` on lie `count` factors, a power of two, of each output in turn.
     fn short_rows(&self, source: Source, first: isize, count: usize, stack: &mut Stack);
     /// Takes in the block at [`Stack::next_row`].
     fn carry(&self, stack: &mut Stack);
@@ -134,41 +134,59 @@ fn columns<S: Simd, F: Factor>(
     count: usize,
     stack: &mut Stack,
 ) {
-    let mut upcoming = [0; BLOCK];
-    for start in &mut upcoming {
-        *start = factors.advance();
-    }
+    let step = input_bytes::<S, F>();
+    let (whole, row_bytes) = (stack.outputs * F::SIZE / step, (stack.outputs * F::SIZE) as isize);
+    let ahead = row_bytes.min(AHEAD / BLOCK as isize);
+    let mut next = factors.advance();
     for done in (0..count).step_by(BLOCK) {
-        let (starts, len) = (upcoming, BLOCK.min(count - done));
-        for start in &mut upcoming {
-            *start = factors.advance();
-        }
-        let vectors = (stack.outputs * F::WIDE).div_ceil(bytes::<S>());
+        let (mut starts, len) = ([next; BLOCK], BLOCK.min(count - done));
+        starts[1..len].iter_mut().for_each(|start| *start = factors.advance());
+        next = factors.advance();
         let (pitch, top) = (stack.pitch, stack.blocks.trailing_ones() as usize);
         let (earlier, latest) = stack.rows.split_at_mut(top * pitch);
-        for vector in 0..vectors {
-            let along = (vector * input_bytes::<S, F>()) as isize;
-            let factor = inlined(
-                #[inline(always)]
-                |n: usize| {
-                    source.prefetch_far(upcoming[n] + along);
-                    factors_at::<S, F>(simd, source, starts[n] + along)
-                },
-            );
-            let two = inlined(
-                #[inline(always)]
-                |n: usize| if n + 1 < len { F::times::<S>(factor(n), factor(n + 1)) } else { factor(n) },
-            );
-            let four = inlined(
-                #[inline(always)]
-                |n: usize| if n + 2 < len { F::times::<S>(two(n), two(n + 2)) } else { two(n) },
-            );
-            // Carrying here, rather than in a pass of its own, keeps the reads going.
-            let mut product = if 4 < len { F::times::<S>(four(0), four(4)) } else { four(0) };
-            for row in 0..top {
-                product = F::times::<S>(get(simd, earlier, row * pitch + vector * bytes::<S>()), product);
+        let mut push = inlined(
+            #[inline(always)]
+            |vector: usize, own: [S::u8s; BLOCK]| {
+                let two = inlined(
+                    #[inline(always)]
+                    |n: usize| if n + 1 < len { F::times::<S>(own[n], own[n + 1]) } else { own[n] },
+                );
+                let four = inlined(
+                    #[inline(always)]
+                    |n: usize| if n + 2 < len { F::times::<S>(two(n), two(n + 2)) } else { two(n) },
+                );
+                // Carrying here, rather than in a pass of its own, keeps the reads going.
+                let mut product = if 4 < len { F::times::<S>(four(0), four(4)) } else { four(0) };
+                for row in 0..top {
+                    product = F::times::<S>(get(simd, earlier, row * pitch + vector * bytes::<S>()), product);
+                }
+                put::<S>(product, latest, vector * bytes::<S>());
+            },
+        );
+        let mut own = [F::one(simd); BLOCK];
+        let runs = Comb::new(starts, step as isize, whole).runs(source, 0, step);
+        for (vector, runs) in runs.expect("whole vectors lie inside their rows").enumerate() {
+            let along = (vector * step) as isize;
+            if along % LINE as isize == 0 {
+                // Near the end of the rows, look into the next block's.
+                let jump = if along + ahead < row_bytes || done + len == count {
+                    0
+                } else {
+                    next - starts[0] - row_bytes
+                };
+                runs.iter().for_each(|run| prefetch(run.as_ptr().wrapping_offset(ahead + jump)));
             }
-            put::<S>(product, latest, vector * bytes::<S>());
+            for (own, run) in own.iter_mut().zip(runs) {
+                *own = F::widen(simd, front(simd, run));
+            }
+            push(vector, own);
+        }
+        if whole * step < row_bytes as usize {
+            for (own, start) in own.iter_mut().zip(starts) {
+                source.prefetch(start + (whole * step) as isize + next - starts[0]);
+                *own = factors_at::<S, F>(simd, source, start + (whole * step) as isize);
+            }
+            push(whole, own);
         }
         stack.blocks += 1;
     }
@@ -194,28 +212,47 @@ fn along_row<S: Simd, F: Factor>(a: S::u8s, b: S::u8s) -> S::u8s {
     if F::IS_EXACT { F::times::<S>(a, b) } else { pairs::<S, F>(a, b) }
 }
 
+/// Takes in the product of block number `done`. `partial` holds one for each set bit of the count.
+#[inline(always)]
+fn count_block<S: Simd, F: Factor>(mut latest: S::u8s, done: usize, partial: &mut [S::u8s]) {
+    let top = done.trailing_ones() as usize;
+    for &earlier in &partial[..top] {
+        latest = pairs::<S, F>(earlier, latest);
+    }
+    partial[top] = latest;
+}
+
 /// Each round of [`pairs`] halves every row at once.
 #[inline(always)]
 fn short_rows<S: Simd, F: Factor>(simd: S, source: Source, first: isize, count: usize, stack: &mut Stack) {
     let (step, vectors) = (input_bytes::<S, F>(), (stack.outputs * F::WIDE).div_ceil(bytes::<S>()));
     let out = stack.next_row();
+    let mut partial = [F::one(simd); usize::BITS as usize];
     for done in 0..vectors {
+        let at = first + (done * count * step) as isize;
         let vector = inlined(
             #[inline(always)]
-            |n: usize| {
-                let at = first + ((done * count + n) * step) as isize;
-                source.prefetch(at + AHEAD);
-                factors_at::<S, F>(simd, source, at)
-            },
+            |n: usize| factors_at::<S, F>(simd, source, at + (n * step) as isize),
         );
+        source.prefetch_onward(at, count.min(BLOCK) * step);
         let products = match count {
             2 => pairs::<S, F>(vector(0), vector(1)),
             4 => pairs::<S, F>(pairs::<S, F>(vector(0), vector(1)), pairs::<S, F>(vector(2), vector(3))),
-            _ => block(
-                #[inline(always)]
-                |a, b| pairs::<S, F>(a, b),
-                vector,
-            ),
+            _ => {
+                for number in 0..count / BLOCK {
+                    if number > 0 {
+                        source.prefetch_onward(at + (number * BLOCK * step) as isize, BLOCK * step);
+                    }
+                    let latest = block(
+                        #[inline(always)]
+                        |a, b| pairs::<S, F>(a, b),
+                        #[inline(always)]
+                        |n| vector(number * BLOCK + n),
+                    );
+                    count_block::<S, F>(latest, number, &mut partial);
+                }
+                partial[(count / BLOCK).ilog2() as usize]
+            }
         };
         put::<S>(products, out, done * bytes::<S>());
     }
@@ -238,33 +275,23 @@ fn rows<S: Simd, F: Factor>(simd: S, source: Source, mut outputs: Odometer, coun
     for first in (0..stack.outputs).step_by(lanes) {
         for product in &mut products[..lanes.min(stack.outputs - first)] {
             let mut at = outputs.advance();
-            let factors = inlined(
-                #[inline(always)]
-                |at: isize| {
-                    source.prefetch(at + AHEAD);
-                    factors_at::<S, F>(simd, source, at)
-                },
-            );
             for done in 0..whole {
                 let run = source.run(at, BLOCK * step);
-                let mut latest = block(
+                source.prefetch_onward(at, BLOCK * step);
+                let latest = block(
                     #[inline(always)]
                     |a, b| along_row::<S, F>(a, b),
                     #[inline(always)]
-                    |n| {
-                        if (n * step).is_multiple_of(LINE) {
-                            source.prefetch(at + (n * step) as isize + AHEAD);
-                        }
-                        F::widen(simd, front(simd, &run[n * step..][..step]))
-                    },
+                    |n| F::widen(simd, front(simd, &run[n * step..][..step])),
                 );
-                let top = done.trailing_ones() as usize;
-                for &earlier in &partial[..top] {
-                    latest = pairs::<S, F>(earlier, latest);
-                }
-                partial[top] = latest;
+                count_block::<S, F>(latest, done, &mut partial);
                 at += (BLOCK * step) as isize;
             }
+            source.prefetch_onward(at, rest * F::SIZE);
+            let factors = inlined(
+                #[inline(always)]
+                |at| factors_at::<S, F>(simd, source, at),
+            );
             let last = inlined(
                 #[inline(always)]
                 |n: usize| match rest.saturating_sub(n * lanes) {
