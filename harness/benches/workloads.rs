@@ -7,7 +7,7 @@ use criterion::{Criterion, SamplingMode, Throughput, criterion_group, criterion_
 use opdiff::internal::Workload;
 
 fn workloads(criterion: &mut Criterion) {
-    for workload in Workload::all(&[], |_| true) {
+    for workload in Workload::built_in() {
         let mut workload = workload.expect("the built-in workloads are valid");
         let (family, name) = workload
             .name

@@ -47,32 +47,39 @@ impl Gate {
 
 /// The least and the most that the new time may be of the old, had the machine been the same.
 fn over_baseline(old: &Row, new: &Row) -> Option<[f64; 2]> {
-    let kernel = new.median_ns? / old.median_ns?;
     let (old, new) = (old.timed.as_ref()?, new.timed.as_ref()?);
-    let memory = kernel * new.share_of_limit / old.share_of_limit;
-    let core = kernel * old.over_arithmetic / new.over_arithmetic;
-    let clock = kernel * old.over_clock / new.over_clock;
+    // The slowdown against each yardstick.
+    let memory = old.share_of_limit / new.share_of_limit;
+    let core = new.over_arithmetic / old.over_arithmetic;
+    let clock = new.over_clock / old.over_clock;
     // A kernel surely feels the memory for its share of the limit, and the clock for the rest.
     let share = old.share_of_limit.min(1.0);
-    Some([memory.max(core).max(clock), share * memory + (1.0 - share) * clock].map(|drift| kernel / drift))
+    Some([memory.min(core).min(clock), (share / memory + (1.0 - share) / clock).recip()])
 }
 
 /// What a workload's judged measurements come to: the one that speaks for them all.
 pub fn verdict(measurements: &[Measurement]) -> Measurement {
     let least = |is_wanted: fn(&Row) -> bool, key: fn(&Row) -> Option<f64>| {
-        let wanted = measurements.iter().filter(|rows| is_wanted(&rows[0]));
-        wanted.min_by(|a, b| key(&a[0]).unwrap_or(0.0).total_cmp(&key(&b[0]).unwrap_or(0.0))).cloned()
+        let keyed = measurements
+            .iter()
+            .filter(|rows| is_wanted(&rows[0]))
+            .filter_map(|rows| Some((key(&rows[0])?, rows)));
+        keyed.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, rows)| rows.clone())
     };
+    // A kernel that fails is not timed again, so that measurement is the last.
+    let last = measurements.last().expect("a workload has been measured");
+    if last[0].wrong {
+        return last.clone();
+    }
+    let Some(mut calmest) = least(|own| own.slowdown.is_some(), Row::arithmetic_ns) else {
+        return least(|_| true, Row::arithmetic_ns).unwrap_or_else(|| last.clone());
+    };
+    (calmest[0].regressed, calmest[0].inconclusive) = (false, true);
     let needed = if measurements.len() < MOST_MEASUREMENTS { CONFIRMATIONS } else { LEAST_CONFIRMATIONS };
     let is_confirmed = measurements.iter().filter(|rows| rows[0].regressed).count() >= needed;
-    // A measurement without a time comes first, so a kernel that fails only later is still wrong.
-    least(|own| !own.regressed && !own.inconclusive, Row::arithmetic_ns)
+    least(|own| own.slowdown.is_some() && !own.regressed && !own.inconclusive, Row::arithmetic_ns)
         .or_else(|| least(|own| own.regressed, |own| own.slowdown).filter(|_| is_confirmed))
-        .unwrap_or_else(|| {
-            let mut rows = least(|_| true, Row::arithmetic_ns).expect("a workload has been measured");
-            (rows[0].regressed, rows[0].inconclusive) = (false, true);
-            rows
-        })
+        .unwrap_or(calmest)
 }
 
 #[cfg(test)]
@@ -150,5 +157,13 @@ mod tests {
         assert_eq!(judged(COMPUTES, &all), "inconclusive");
         all[9] = slow;
         assert_eq!(judged(COMPUTES, &all), "regressed");
+    }
+
+    #[test]
+    fn a_later_failure_acquits_nobody() {
+        let suspect = vec![Row { slowdown: Some(0.3), regressed: true, ..row(COMPUTES) }];
+        let without_its_peer = vec![row(COMPUTES)];
+        assert!(verdict(&[suspect.clone(), without_its_peer])[0].inconclusive);
+        assert!(verdict(&[suspect, vec![Row { wrong: true, ..Row::default() }]])[0].wrong);
     }
 }

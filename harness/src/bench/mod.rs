@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 pub use gate::{DEFAULT_SLOWDOWN, Gate};
 pub use report::BenchReport;
 pub use workload::Workload;
@@ -19,6 +19,7 @@ use self::gate::{MOST_MEASUREMENTS, Measurement, verdict};
 use self::report::{Row, Timed};
 use crate::backend::timing::{EVICT_BYTES, Timing};
 use crate::backend::{Backend, Outcome};
+use crate::case::Case;
 use crate::check::{Allowance, Checker};
 use crate::run::is_interrupted;
 
@@ -51,66 +52,81 @@ fn median_ns(times: Vec<u64>) -> f64 {
     median(times.into_iter().map(|ns| ns.max(1) as f64).collect())
 }
 
+/// A workload's measurements so far, and the case to make it from again.
+struct Record {
+    name: String,
+    case: Case,
+    measurements: Vec<Measurement>,
+}
+
 /// The workloads to measure again in this pass.
-fn unsettled(records: &[Vec<Measurement>], pass: u32) -> Vec<String> {
-    let own = records.iter().map(|record| verdict(record).swap_remove(0));
-    let calmest = own.clone().filter_map(|row| row.arithmetic_ns()).fold(f64::INFINITY, f64::min);
+fn unsettled(records: &mut [Record], pass: u32) -> Vec<&mut Record> {
+    let own = |record: &Record| verdict(&record.measurements).swap_remove(0);
+    let calmest =
+        records.iter().filter_map(|record| own(record).arithmetic_ns()).fold(f64::INFINITY, f64::min);
     let is_disturbed = |row: &Row| row.arithmetic_ns().is_some_and(|ns| ns > DISTURBED * calmest);
-    own.filter(|row| row.inconclusive || (pass <= RETAKES && is_disturbed(row))).map(|row| row.name).collect()
+    let is_open = |row: Row| row.inconclusive || (pass <= RETAKES && is_disturbed(&row));
+    records.iter_mut().filter(|record| is_open(own(record))).collect()
 }
 
 impl Bench {
-    pub fn run(&self, paths: &[PathBuf], only: &[String]) -> Result<BenchReport> {
+    pub fn run(&self, paths: &[PathBuf], only: &[String]) -> BenchReport {
         let mut report = BenchReport::new(self);
         let mut checkers: Vec<_> = self.backends.iter().map(|backend| Checker::new(&**backend)).collect();
         checkers.iter_mut().for_each(|checker| checker.allow.extend(&self.allow));
         let is_wanted = |name: &str| only.is_empty() || only.iter().any(|prefix| name.starts_with(prefix));
         let progress = indicatif::ProgressBar::new_spinner();
-        let mut records: Vec<Vec<Measurement>> = Vec::new();
-        for workload in Workload::all(paths, is_wanted).take_while(|_| !is_interrupted()) {
-            let rows = workload.and_then(|mut workload| {
-                progress.set_message(workload.name.clone());
-                ensure!(
-                    records.iter().all(|record| record[0][0].name != workload.name),
-                    "two workloads are named {:?}",
-                    workload.name
-                );
-                let rows = checkers
-                    .iter_mut()
-                    .map(|checker| self.checked_row(checker, &workload))
-                    .collect::<Result<Vec<_>>>()?;
-                self.measure(&mut checkers, &mut workload, rows)
+        let mut complain = |error| report.errors.extend((!is_interrupted()).then(|| format!("{error:#}")));
+
+        let mut records: Vec<Record> = Vec::new();
+        for named in Workload::cases(paths, is_wanted).take_while(|_| !is_interrupted()) {
+            let record = named.and_then(|(name, case)| {
+                ensure!(records.iter().all(|record| record.name != name), "two workloads are named {name:?}");
+                progress.set_message(name.clone());
+                self.first_record(&mut checkers, name, case)
             });
-            match rows {
-                Ok(rows) => records.push(vec![rows]),
-                Err(error) => report.errors.extend((!is_interrupted()).then(|| format!("{error:#}"))),
-            }
+            record.map_or_else(&mut complain, |record| records.push(record));
         }
 
-        for pass in 1..MOST_MEASUREMENTS as u32 {
-            let open = unsettled(&records, pass);
+        'passes: for pass in 1..MOST_MEASUREMENTS as u32 {
+            let open = unsettled(&mut records, pass);
             if open.is_empty() || is_interrupted() {
                 break;
             }
             sleep(PAUSE * pass);
-            // Each is read again, so that it lies in fresh memory.
-            let again = Workload::all(paths, |name| open.iter().any(|own| own == name));
-            for mut workload in again.flatten().take_while(|_| !is_interrupted()) {
-                progress.set_message(format!("{} again", workload.name));
-                let Some(record) = records.iter_mut().find(|record| record[0][0].name == workload.name)
-                else {
-                    continue;
-                };
-                record.push(self.measure(&mut checkers, &mut workload, record[record.len() - 1].clone())?);
+            for record in open.into_iter().take_while(|_| !is_interrupted()) {
+                progress.set_message(format!("{} again", record.name));
+                if let Err(error) = self.measure_again(&mut checkers, record) {
+                    complain(error);
+                    break 'passes;
+                }
             }
         }
-        report.rows = records.iter().flat_map(|record| verdict(record)).collect();
         progress.finish_and_clear();
-        if !matches!(self.gate, Gate::None) && report.rows.iter().all(|row| row.slowdown.is_none()) {
-            report.errors.push("no workload had a time to be compared with".into());
+
+        let verdicts: Vec<_> = records.iter().map(|record| verdict(&record.measurements)).collect();
+        let is_judged = verdicts.iter().any(|rows| rows[0].slowdown.is_some() || rows[0].wrong);
+        if !is_judged && !matches!(self.gate, Gate::None) {
+            complain(anyhow!("no workload had a time to be compared with"));
         }
+        report.rows = verdicts.concat();
         report.interrupted = is_interrupted();
-        Ok(report)
+        report
+    }
+
+    fn first_record(&self, checkers: &mut [Checker], name: String, case: Case) -> Result<Record> {
+        let mut workload = Workload::new(&name, case.clone()).with_context(|| name.clone())?;
+        let rows =
+            checkers.iter_mut().map(|checker| self.checked_row(checker, &workload)).collect::<Result<_>>()?;
+        Ok(Record { measurements: vec![self.measure(checkers, &mut workload, rows)?], name, case })
+    }
+
+    fn measure_again(&self, checkers: &mut [Checker], record: &mut Record) -> Result<()> {
+        // It is laid out anew, since the place in memory has a part in the time.
+        let mut workload = Workload::new(&record.name, record.case.clone())?;
+        let rows = record.measurements[record.measurements.len() - 1].clone();
+        record.measurements.push(self.measure(checkers, &mut workload, rows)?);
+        Ok(())
     }
 
     /// A row without a time yet; it has a note if it is to get none.

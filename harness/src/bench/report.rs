@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Bench;
 use crate::report::VERSION;
-use crate::report::render::{Render, Table, markdown_head, page};
+use crate::report::render::{Render, Table, Test, markdown_head, page};
 
 #[derive(Serialize, Deserialize)]
 pub struct BenchReport {
@@ -101,6 +101,7 @@ fn duration(ns: f64) -> String {
     format!("{number:.*} {unit}", if number < 10.0 { 2 } else { usize::from(number < 100.0) })
 }
 
+const UNCLEAR: &str = "may have slowed; the measurements do not settle it";
 const HEADER: [&str; 7] = ["workload", "backend", "median", "interval", "GB/s", "limit", "time ratio"];
 
 impl Row {
@@ -165,6 +166,14 @@ impl BenchReport {
         );
         ensure!(self.threads == threads, "threads: measured with {}, not {threads}", self.threads);
         ensure!(self.cold == cold, "cold: measured {} --cold", if self.cold { "with" } else { "without" });
+        for (number, row) in self.rows.iter().enumerate().filter(|(_, row)| row.median_ns.is_some()) {
+            let ratios =
+                row.timed.as_ref().map(|own| [own.share_of_limit, own.over_arithmetic, own.over_clock]);
+            ensure!(
+                ratios.is_some_and(|ratios| ratios.iter().all(|&ratio| ratio > 0.0)),
+                "rows[{number}]: a timed row needs all its fields, with share_of_limit, over_arithmetic and over_clock above zero"
+            );
+        }
         Ok(())
     }
 
@@ -209,15 +218,12 @@ impl BenchReport {
         lines.extend(self.rows.iter().filter_map(|row| {
             Some(("failed", format!("{} on {}: {}", row.backend, row.name, row.failure()?)))
         }));
-        lines.extend(self.rows.iter().filter(|row| row.inconclusive).map(|row| {
-            (
-                "unclear",
-                format!(
-                    "{} on {}: may have slowed, but the machine was too unsteady to tell",
-                    row.backend, row.name
-                ),
-            )
-        }));
+        lines.extend(
+            self.rows
+                .iter()
+                .filter(|row| row.inconclusive)
+                .map(|row| ("unclear", format!("{} on {}: {UNCLEAR}", row.backend, row.name))),
+        );
         lines
     }
 
@@ -277,8 +283,13 @@ impl Render for BenchReport {
         page(include_str!("page.html"), values)
     }
 
-    fn tests(&self) -> Vec<(String, Option<(String, String)>)> {
+    fn tests(&self) -> Vec<(String, Test)> {
         let own = self.workloads().map(|rows| &rows[0]).filter(|row| row.median_ns.is_some() || row.wrong);
-        own.map(|row| (row.name.clone(), row.failure().map(|failure| (failure.clone(), failure)))).collect()
+        let test = |row: &Row| match row.failure() {
+            Some(text) => Test::Failed { title: text.clone(), text },
+            None if row.inconclusive => Test::Skipped(UNCLEAR),
+            None => Test::Passed,
+        };
+        own.map(|row| (row.name.clone(), test(row))).collect()
     }
 }

@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use rayon::prelude::*;
 
 use crate::backend::memory::{Buffer, job};
@@ -26,9 +26,11 @@ pub struct Workload {
 }
 
 impl Workload {
-    /// The cases under `paths`, or with none the built-in ones, whose names pass `is_wanted`. Each is
-    /// filled only when it is reached, so one is in memory at a time.
-    pub fn all(paths: &[PathBuf], is_wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = Result<Self>> {
+    /// The cases under `paths`, or with none the built-in ones, whose names pass `is_wanted`; each with its name.
+    pub(super) fn cases(
+        paths: &[PathBuf],
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> impl Iterator<Item = Result<(String, Case)>> {
         let built_in = paths
             .is_empty()
             .then(|| read::in_text(include_str!("workloads.jsonl"), true, "workloads", Path::new("")));
@@ -37,13 +39,17 @@ impl Workload {
             .flatten()
             .chain(read::all(paths))
             .map(|found| found.map(|Found { origin, case }| (case.name.clone().unwrap_or(origin), case)));
-        let wanted = named.filter(move |named| {
+        named.filter(move |named| {
             named.as_ref().map_or(true, |(name, case)| case.expect_error.is_none() && is_wanted(name))
-        });
-        wanted.map(|named| named.and_then(|(name, case)| Self::new(&name, case).context(name)))
+        })
     }
 
-    fn new(name: &str, mut case: Case) -> Result<Self> {
+    /// Each is filled only when it is reached, so one is in memory at a time.
+    pub fn built_in() -> impl Iterator<Item = Result<Self>> {
+        Self::cases(&[], |_| true).map(|named| named.and_then(|(name, case)| Self::new(&name, case)))
+    }
+
+    pub(super) fn new(name: &str, mut case: Case) -> Result<Self> {
         let request = case.request();
         case.admit(&request)?;
         check_size(&request)?;

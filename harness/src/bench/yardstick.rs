@@ -1,4 +1,6 @@
 //! Fixed stretches of work, whose times tell how fast the core is just now.
+//!
+//! Stored baselines hold ratios to these times, so different work needs a new field of the report.
 
 use std::convert::Infallible;
 use std::hint::black_box;

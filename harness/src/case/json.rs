@@ -4,7 +4,6 @@ use std::fmt;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
-use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
@@ -24,11 +23,10 @@ pub enum Json {
     Object(Vec<(String, Json)>),
 }
 
-/// The text of a file, without a byte-order mark. `-` is standard input, which can be read again.
+/// The text of a file, without a byte-order mark. `-` is standard input.
 pub fn read_text(path: &Path) -> Result<String> {
-    static INPUT: LazyLock<Result<String>> = LazyLock::new(|| read_limited(std::io::stdin()));
     if path == Path::new("-") {
-        return INPUT.as_ref().cloned().map_err(|error| anyhow!("{error:#}"));
+        return read_limited(std::io::stdin());
     }
     let file = File::open(path)?;
     check_length(file.metadata()?.len())?;

@@ -272,7 +272,7 @@ pub struct BenchArgs {
     /// Grants allowances for the check that comes first
     #[arg(long, value_name = "A,..", value_delimiter = ',', value_parser = Allowance::parse)]
     pub allow: Vec<Allowance>,
-    /// An earlier --json report from this hardware; a regression against it exits with 1
+    /// An earlier --json report from this hardware; a regression against it exits with 1, an unclear row does not
     #[arg(long, value_name = "FILE")]
     pub baseline: Option<PathBuf>,
     /// The slowdown that counts as a regression against --baseline [default: 20%], or else against --against

@@ -119,5 +119,5 @@ pub fn bench(args: &BenchArgs) -> Result<u8> {
         .map(|name| opening.open(name))
         .collect::<Result<_>>()?;
     let bench = Bench { backends, threads, cold: args.cold, allow: args.allow.clone(), gate };
-    args.reports.publish(&bench.run(&args.paths, &args.only)?)
+    args.reports.publish(&bench.run(&args.paths, &args.only))
 }

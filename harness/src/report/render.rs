@@ -10,6 +10,27 @@ use serde::Serialize;
 
 use super::Report;
 
+/// How one test of a JUnit report ended.
+pub enum Test {
+    Passed,
+    Skipped(&'static str),
+    Failed { title: String, text: String },
+    Error(String),
+}
+
+impl From<Test> for TestCaseStatus {
+    fn from(test: Test) -> Self {
+        let (mut status, title, text) = match test {
+            Test::Passed => return Self::success(),
+            Test::Skipped(why) => (Self::skipped(), why.into(), why.into()),
+            Test::Failed { title, text } => (Self::non_success(NonSuccessKind::Failure), title, text),
+            Test::Error(text) => (Self::non_success(NonSuccessKind::Error), text.clone(), text),
+        };
+        status.set_message(title).set_description(text);
+        status
+    }
+}
+
 /// A report in each of its forms; serialised, it is the JSON one.
 pub trait Render: Serialize {
     fn terminal(&self) -> String;
@@ -18,23 +39,14 @@ pub trait Render: Serialize {
     fn status(&self) -> u8;
     fn markdown(&self) -> String;
     fn html(&self) -> Result<String>;
-    /// Each test's name, with its failure's title and text if it failed.
-    fn tests(&self) -> Vec<(String, Option<(String, String)>)>;
+    /// Each with its name.
+    fn tests(&self) -> Vec<(String, Test)>;
 
     fn junit(&self) -> Result<String> {
-        let problems = self
-            .complaints()
-            .into_iter()
-            .map(|problem| (NonSuccessKind::Error, "run".into(), Some((problem.clone(), problem))));
-        let tests = self.tests().into_iter().map(|(name, failure)| (NonSuccessKind::Failure, name, failure));
+        let problems = self.complaints().into_iter().map(|problem| ("run".into(), Test::Error(problem)));
         let mut suite = TestSuite::new("opdiff");
-        for (kind, name, failure) in tests.chain(problems) {
-            let status = failure.map_or_else(TestCaseStatus::success, |(title, text)| {
-                let mut status = TestCaseStatus::non_success(kind);
-                status.set_message(title).set_description(text);
-                status
-            });
-            let mut test = TestCase::new(name, status);
+        for (name, test) in self.tests().into_iter().chain(problems) {
+            let mut test = TestCase::new(name, test.into());
             test.set_classname("opdiff");
             suite.add_test_case(test);
         }
@@ -177,13 +189,14 @@ impl Render for Report {
         page(include_str!("findings.html"), values)
     }
 
-    fn tests(&self) -> Vec<(String, Option<(String, String)>)> {
+    fn tests(&self) -> Vec<(String, Test)> {
         let cells = self
             .matrix
             .iter()
             .flat_map(|(op, row)| row.iter().map(move |(dtype, cell)| (format!("{op} {dtype}"), cell)));
-        let passed =
-            cells.filter(|(_, cell)| cell.checked > 0 && cell.failed == 0).map(|(name, _)| (name, None));
+        let passed = cells
+            .filter(|(_, cell)| cell.checked > 0 && cell.failed == 0)
+            .map(|(name, _)| (name, Test::Passed));
         let failed = self.findings.iter().map(|finding| {
             let name = format!(
                 "{} {} {} {}",
@@ -192,7 +205,7 @@ impl Render for Report {
                 finding.kind,
                 finding.symptom.map_or("", |symptom| symptom.name())
             );
-            (name.trim_end().into(), Some((finding.title(), finding.to_string())))
+            (name.trim_end().into(), Test::Failed { title: finding.title(), text: finding.to_string() })
         });
         failed.chain(passed).collect()
     }

@@ -44,10 +44,15 @@ fn a_baseline_gates_by_its_yardsticks_and_only_on_its_own_hardware() {
     }
     let mut against = |pointer: &str, value| {
         *old.pointer_mut(pointer).unwrap() = value;
-        folder.write("old.json", old.to_string()).sh("opdiff bench w.json --baseline old.json")
+        // A pipe can be read only once, however often its workload is measured.
+        folder
+            .write("old.json", old.to_string())
+            .sh("cat w.json | opdiff bench /dev/stdin --baseline old.json --junit r.xml")
     };
     against("/rows/0/share_of_limit", json!(1e9)).exits(1).says("slower");
-    against("/rows/0/over_arithmetic", json!(1e9)).exits(0).says("too unsteady");
+    against("/rows/0/over_arithmetic", json!(1e9)).exits(0).says("unclear");
+    assert!(folder.text("r.xml").contains("<skipped"));
+    against("/rows/0/share_of_limit", json!(0)).exits(2).says("rows[0]");
     against("/rows/0/share_of_limit", json!(1e-9)).exits(0);
     against("/rows/0/name", json!("another")).exits(2).says("no workload");
     against("/hardware/processor", json!("abacus")).exits(2).says("abacus");
@@ -55,6 +60,13 @@ fn a_baseline_gates_by_its_yardsticks_and_only_on_its_own_hardware() {
 }
 
 #[test]
-fn standard_input_can_be_read_again_for_a_recheck() {
-    folder().sh("opdiff bench - - < w.json").exits(2).says("two workloads are named");
+fn a_wrong_kernel_fails_a_gate() {
+    folder()
+        .sh("opdiff bench w.json --backend fault:index-across-tensor --against reference --max-slowdown 5%")
+        .exits(1);
+}
+
+#[test]
+fn workloads_need_names_of_their_own() {
+    folder().sh("opdiff bench w.json w.json").exits(2).says("two workloads are named");
 }
