@@ -1,8 +1,9 @@
 //! Byte-level access to strided tensors. Offsets count from the element at index zero.
 //!
-//! Every access is checked against the tensor's extent. Two further rules cannot be checked cheaply, and
+//! Every access is checked against the tensor's extent. Three further rules cannot be checked cheaply, and
 //! are kept by this crate's drivers, which is why these types stay private: a run holds only the tensor's
-//! own elements, never gaps; and the tiles that threads write never overlap.
+//! own elements, never gaps; the tiles that threads write never overlap; and a [`Comb`] in the workspace is
+//! read only after it has been written.
 #![allow(unsafe_code)]
 
 #[cfg(target_arch = "x86_64")]
@@ -245,7 +246,7 @@ pub struct Comb<const N: usize> {
     reach: [isize; 2],
 }
 
-// SAFETY: all fields are words. Drivers keep combs in the workspace, and read only those they have written.
+// SAFETY: all fields are words; see the rules above.
 unsafe impl<const N: usize> bytemuck::Zeroable for Comb<N> {}
 // SAFETY: as above.
 unsafe impl<const N: usize> bytemuck::Pod for Comb<N> {}

@@ -90,13 +90,11 @@ impl Tiled {
                 (source, first, from) = (Source::buffer(packed), 0, &buffer_strides);
             }
 
-            let (mut volumes, pairs) = (
-                lens[depth_at - 1],
-                tiling
-                    .across
-                    .grouping()
-                    .map_or(0, |grouping| tile.lens[depth_at + 2].div_ceil(grouping.strip_positions())),
-            );
+            let mut volumes = lens[depth_at - 1];
+            let pairs = tiling
+                .across
+                .grouping()
+                .map_or(0, |grouping| tile.lens[depth_at + 2].div_ceil(grouping.strip_positions()));
             if tiling.across.has_twins() {
                 volumes /= 2;
                 place_twins(&mut groups[..pairs], volumes * from[depth_at - 1] as usize / pooling.size());

@@ -119,7 +119,7 @@ pub fn plan(call: &Call<ReduceProd>, config: Optimized) -> Box<dyn Job> {
     let is_contiguous = |stride: isize| stride == size as isize && is_dense(input);
     let outputs_are_closer = across.strides[0].abs() < along.strides[0].abs();
     let is_row = is_real && is_contiguous(along.strides[0]) && along.len == factors;
-    let is_short = factors.is_power_of_two() && (2..=BLOCK.max(outputs.min(256))).contains(&factors);
+    let is_short = factors.is_power_of_two() && (2..=BLOCK * outputs.min(32)).contains(&factors);
     let row_tiles = || Tiles::of_at_most(&lens, row_outputs.min(8 * packed_elements / factors));
     let (lanes, chunk, tiles) =
         if is_contiguous(across.strides[0]) && across.len * size >= 32 && across.len * factors >= 128 {
