@@ -11,8 +11,9 @@ use opdiff_contract::{Call, DType, Spec};
 use crate::Optimized;
 use crate::copy::{pack, unpack};
 use crate::job::Job;
-use crate::memory::{AHEAD, Sink, Source, finish_streaming, prefetch, prefetch_onward, stream};
+use crate::memory::{Sink, Source, finish_streaming, stream};
 use crate::parallel::{LINE, Team, carve};
+use crate::prefetch::{AHEAD, Prefetcher, prefetch};
 use crate::simd::{Level, dispatch};
 use crate::tiles::{Axis, Dims, Tile, Tiles, byte_strides, is_run, merged, offset};
 
@@ -30,8 +31,8 @@ enum Prefetch {
     None,
     /// So many bytes ahead.
     At(isize),
-    /// By [`prefetch_onward`], which pays only for wide elements that come from memory.
-    Onward,
+    /// By [`Prefetcher::onward`], which pays only for wide elements that come from memory.
+    Onward(Prefetcher),
 }
 
 struct Comparison {
@@ -113,7 +114,9 @@ pub fn plan(call: &Call<LessEqual>, config: Optimized) -> Box<dyn Job> {
             [outer, _] if outer.len > 1 && outer.strides[side] == 0 => Prefetch::None,
             [outer, _] if across.is_some() => Prefetch::At(outer.strides[side].saturating_mul(4)),
             // 16 MB. Squaring lets tiny tiles get here.
-            _ if size >= 4 && moved >= config.tile_bytes * config.tile_bytes / 16 => Prefetch::Onward,
+            _ if size >= 4 && moved >= config.tile_bytes * config.tile_bytes / 16 => {
+                Prefetch::Onward(config.level.prefetcher)
+            }
             _ => Prefetch::At(AHEAD),
         }),
         streams: across.is_none() && config.streams(moved),
@@ -331,7 +334,7 @@ fn block<T: Pod>(row: &[T], at: usize, how: Prefetch) -> [T; BLOCK] {
         Prefetch::At(ahead) => (0..bytes)
             .step_by(LINE)
             .for_each(|line| prefetch(start.wrapping_offset(ahead).wrapping_add(line))),
-        Prefetch::Onward => prefetch_onward(start, bytes),
+        Prefetch::Onward(prefetcher) => prefetcher.onward(start, bytes),
     }
     *block
 }

@@ -25,6 +25,7 @@ mod outlet;
 mod pad;
 mod parallel;
 mod pool;
+mod prefetch;
 mod product;
 mod simd;
 mod tiles;

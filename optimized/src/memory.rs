@@ -16,9 +16,6 @@ use opdiff_contract::{Spec, View, ViewMut};
 
 use crate::parallel::LINE;
 
-/// How far ahead of a sequential read to prefetch, in bytes. The processor's own prefetcher stops at each page.
-pub const AHEAD: isize = 4096;
-
 /// The most bytes of a [`Source::read`].
 pub const MOST_READ: usize = 4 * LINE;
 
@@ -102,22 +99,10 @@ impl<'a> Source<'a> {
         }
     }
 
-    /// Starts loading the cache line at `at`, which may lie anywhere.
+    /// The address of `at`, which may lie anywhere, and so is only for a prefetch.
     #[inline(always)]
-    pub fn prefetch(self, at: isize) {
-        prefetch(self.0.lowest.wrapping_offset(self.0.origin.wrapping_add(at)));
-    }
-
-    /// As [`prefetch_onward`].
-    #[inline(always)]
-    pub fn prefetch_onward(self, at: isize, len: usize) {
-        prefetch_onward(self.0.lowest.wrapping_offset(self.0.origin.wrapping_add(at)), len);
-    }
-
-    /// As [`prefetch_far`].
-    #[inline(always)]
-    pub fn prefetch_far(self, at: isize) {
-        prefetch_far(self.0.lowest.wrapping_offset(self.0.origin.wrapping_add(at)));
+    pub fn hint(self, at: isize) -> *const u8 {
+        self.0.lowest.wrapping_offset(self.0.origin.wrapping_add(at))
     }
 }
 
@@ -131,45 +116,6 @@ pub fn opaque(mut offset: isize) -> isize {
         std::arch::asm!("/* {} */", inout(reg) offset, options(pure, nomem, nostack, preserves_flags));
     }
     offset
-}
-
-/// Starts loading the cache line at `address`, for use within a few kilobytes.
-#[inline(always)]
-pub fn prefetch(_address: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults and changes nothing that a program can see.
-    unsafe {
-        x86::_mm_prefetch::<{ x86::_MM_HINT_T0 }>(_address.cast());
-    }
-}
-
-/// For a pass from front to back that is about to read `len` bytes at `start`: starts loading as many later ones.
-///
-/// The processor fetches only so fast from any one page. So while the pass goes through four pages in
-/// turn, this goes through the next four side by side, which is up to a quarter faster.
-#[inline(always)]
-pub fn prefetch_onward(start: *const u8, len: usize) {
-    const PAGE: usize = 4096;
-    const PAGES: usize = 4;
-    for done in (0..len).step_by(PAGES * LINE) {
-        let piece = (len - done).min(PAGES * LINE);
-        let last = start.addr().wrapping_add(done + piece - 1);
-        if last % (PAGES * LINE) < piece {
-            let within = last % (PAGES * PAGE);
-            let first = start.with_addr(last - within + within / PAGES);
-            (PAGES..2 * PAGES).for_each(|page| prefetch(first.wrapping_add(page * PAGE)));
-        }
-    }
-}
-
-/// Starts loading the cache line at `address` into the level-2 cache, for later use.
-#[inline(always)]
-pub fn prefetch_far(_address: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: as in `prefetch`.
-    unsafe {
-        x86::_mm_prefetch::<{ x86::_MM_HINT_T1 }>(_address.cast());
-    }
 }
 
 /// Copies `from` to `to`, whole cache lines past the caches. Nothing may touch `to` again before this

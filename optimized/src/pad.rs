@@ -14,9 +14,10 @@ use opdiff_contract::{Call, Spec};
 use crate::Optimized;
 use crate::copy::copy;
 use crate::job::Job;
-use crate::memory::{AHEAD, Sink, Source, is_dense};
+use crate::memory::{Sink, Source, is_dense};
 use crate::outlet::Outlet;
 use crate::parallel::{LINE, Team};
+use crate::prefetch::{AHEAD, prefetch};
 use crate::simd::lanes::{bytes, get, load, store_ahead};
 use crate::simd::{Level, dispatch};
 use crate::tiles::{Dims, Tile, Tiles, byte_strides, is_run, offset, unravel};
@@ -171,11 +172,39 @@ impl Job for Regions {
     }
 }
 
-/// Up to a vector of output whose input lies within one vector.
+/// Up to a vector of output whose input lies within one vector, and the plain copy that follows it.
 struct Piece {
     from: isize,
     to: usize,
     picks: [u8; LINE],
+    plain: Plain,
+}
+
+/// Whole vectors that need no swizzle.
+struct Plain {
+    from: isize,
+    to: usize,
+    bytes: usize,
+}
+
+impl Plain {
+    /// What starts at `to`, where `sources` are those of the block's bytes.
+    fn at(to: usize, sources: &[isize], vector: usize) -> Self {
+        let from = sources.get(to).copied().unwrap_or(0);
+        let vectors =
+            sources[to..].iter().zip(from..).take_while(|&(&own, next)| own == next).count() / vector;
+        // A loop for a single vector would cost more than a piece does.
+        Self { from, to, bytes: if vectors > 1 { vectors * vector } else { 0 } }
+    }
+
+    #[inline(always)]
+    fn copy<S: Simd>(&self, simd: S, input: Source, block: isize, room: &mut [u8]) {
+        let from = input.run(block + self.from, self.bytes).chunks_exact(bytes::<S>());
+        for (from, to) in from.zip(room[self.to..][..self.bytes].chunks_exact_mut(bytes::<S>())) {
+            prefetch(from.as_ptr().wrapping_offset(AHEAD));
+            store_ahead::<S>(get(simd, from, 0), bytes::<S>(), to, 0);
+        }
+    }
 }
 
 /// The innermost axes form a block, and every block is built from the same pieces.
@@ -215,8 +244,10 @@ impl Table {
             });
             let (last, from) = spans.enumerate().last()?;
             let picks = std::array::from_fn(|lane| (sources[to + lane.min(last)] - from) as u8);
-            pieces.push(Piece { from, to, picks });
-            to += last + 1;
+            let plain = Plain::at(to + last + 1, &sources, vector);
+            let next = plain.to + plain.bytes;
+            pieces.push(Piece { from, to, picks, plain });
+            to = next;
         }
         let streams = config.streams(bytes_from(0).saturating_mul(2));
         let stage_bytes = if streams { Outlet::stage_bytes(block_bytes) } else { 0 };
@@ -250,7 +281,7 @@ impl Table {
             for (at, _) in (index[last]..axis.len).zip(&mut blocks) {
                 let (from, room) = (line + axis.source(at), outlet.room());
                 for piece in &self.pieces {
-                    input.prefetch(from + piece.from + AHEAD);
+                    prefetch(input.hint(from + piece.from + AHEAD));
                     let vector = load(simd, input, from + piece.from, bytes::<S>());
                     store_ahead::<S>(
                         vector.swizzle_dyn(get(simd, &piece.picks, 0)),
@@ -258,6 +289,9 @@ impl Table {
                         room,
                         piece.to,
                     );
+                    if piece.plain.bytes > 0 {
+                        piece.plain.copy(simd, input, from, room);
+                    }
                 }
                 outlet.advance(simd, self.block_bytes);
             }

@@ -7,8 +7,8 @@ use std::slice;
 use fearless_simd::prelude::*;
 use fearless_simd::{u8x16, u16x8, u32x4, u64x2};
 
-use crate::memory::{AHEAD, prefetch_far};
 use crate::parallel::LINE;
+use crate::prefetch::{AHEAD, prefetch_far};
 use crate::simd::lanes::{bytes, get, put};
 use crate::simd::{Level, baseline, dispatch, inlined};
 use crate::tiles::Axis;

@@ -4,6 +4,7 @@ use super::results::{Results, Runs};
 use super::rows::Groups;
 use super::windows::Window;
 use crate::memory::{Source, opaque};
+use crate::prefetch::Prefetcher;
 
 /// Volumes of D × H × W × channels. Kernels work on a copy, which lets the compiler keep its fields in registers.
 #[derive(Clone, Copy)]
@@ -27,10 +28,17 @@ pub struct Block<'a> {
     pub tap_indices: [u32; 3],
     /// How many planes, and rows of each plane, are remembered for the next window.
     pub memo_slots: [usize; 2],
-    /// How far from input that is read for the first time lies the input to prefetch.
-    pub ahead: isize,
+    pub ahead: Ahead,
     /// Of the values and the indices.
     pub outputs: [Runs<'a>; 2],
+}
+
+/// What to prefetch, when input is read for the first time.
+#[derive(Clone, Copy)]
+pub struct Ahead {
+    /// How far on it lies.
+    pub bytes: isize,
+    pub prefetcher: Prefetcher,
 }
 
 /// One row of outputs.

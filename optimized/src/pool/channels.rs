@@ -3,11 +3,12 @@
 use bytemuck::{Pod, Zeroable, cast_slice_mut};
 use fearless_simd::prelude::*;
 
-use super::block::{Block, Line};
+use super::block::{Ahead, Block, Line};
 use super::fold::{Counts, Fold, lanes_of};
 use super::results::Lanes;
 use super::separable::Strip;
-use crate::memory::{Comb, Source, prefetch};
+use crate::memory::{Comb, Source};
+use crate::prefetch::prefetch;
 use crate::simd::lanes::{front, load};
 use crate::simd::{MOST_UNROLLED, unrolled};
 
@@ -31,6 +32,8 @@ pub struct Cells {
     /// The taps that earlier windows have read.
     known: usize,
     counted: usize,
+    /// What a prefetch skips to get past the end of the row, into the row that takes its place in the next line.
+    jump: isize,
 }
 
 #[derive(Clone, Copy)]
@@ -60,6 +63,11 @@ fn list<'a>(block: &Block, vectors: usize, lanes: usize, size: usize, scratch: &
     let whole = scratch.len() - scratch.len() % size_of::<Cells>();
     let strips: &mut [Cells] = cast_slice_mut(&mut scratch[..whole]);
     let (mut windows, mut channel, mut count) = (block.windows[2], 0, 0);
+    let row = (block.row_elements / block.channels) as isize * block.strides[3];
+    let gap = match block.windows[1] {
+        [.., one, next] => (next.start as isize - one.start as isize).max(1) * block.strides[2] - row,
+        _ => 0,
+    };
     while let Some(first) = windows.first() {
         let strip = &mut strips[count];
         *strip = Cells { known: first.known, counted: first.counted, ..Cells::zeroed() };
@@ -80,6 +88,8 @@ fn list<'a>(block: &Block, vectors: usize, lanes: usize, size: usize, scratch: &
             }
         }
         strip.comb = Comb::new(offsets, block.tap_strides[2], first.taps);
+        let target = offsets[0] + first.known as isize * block.tap_strides[2] + block.ahead.bytes;
+        strip.jump = target.checked_div(row).unwrap_or(0) * gap;
         count += 1;
     }
     &strips[..count]
@@ -92,7 +102,7 @@ impl<S: Simd, const V: usize> Strip<S, V> for Channels<'_, S, V> {
         fold: F,
         source: Source,
         row: isize,
-        ahead: Option<isize>,
+        ahead: Option<Ahead>,
         mut visit: impl FnMut(usize, [S::u8s; V]),
     ) {
         let (Self { simd, own, comb }, bytes) = (*self, lanes_of::<S, F>() * F::SIZE);
@@ -110,7 +120,9 @@ impl<S: Simd, const V: usize> Strip<S, V> for Channels<'_, S, V> {
         };
         for (tap, runs) in runs.enumerate() {
             if let Some(ahead) = ahead.filter(|_| tap >= own.known) {
-                runs[..V].iter().for_each(|run| prefetch(run.as_ptr().wrapping_offset(ahead)));
+                runs[..V]
+                    .iter()
+                    .for_each(|run| prefetch(run.as_ptr().wrapping_offset(ahead.bytes + own.jump)));
             }
             unrolled::<V>(
                 #[inline(always)]

@@ -4,7 +4,7 @@
 
 use fearless_simd::prelude::*;
 
-use super::block::{Block, Line};
+use super::block::{Ahead, Block, Line};
 use super::fold::{Counts, Fold, Max, State, lanes_of, merged};
 use super::results::{Lanes, Results};
 use super::rows::{self, STRIP, two_vectors};
@@ -38,15 +38,13 @@ impl<S: Simd, const V: usize> Strip<S, V> for Columns<S> {
         fold: F,
         source: Source,
         row: isize,
-        ahead: Option<isize>,
+        ahead: Option<Ahead>,
         mut visit: impl FnMut(usize, [S::u8s; V]),
     ) {
         let (simd, bytes, at) =
             (self.simd, lanes_of::<S, F>() * F::SIZE, row + (self.first * F::SIZE) as isize);
         if let Some(ahead) = ahead {
-            for line in 0..(V * bytes).div_ceil(LINE) {
-                source.prefetch_far(at + ahead + (line * LINE) as isize);
-            }
+            ahead.prefetcher.later(source.hint(at + ahead.bytes), V * bytes);
         }
         let mut raw = [0; MOST_READ];
         source.read(at, &mut raw[..V * bytes]);

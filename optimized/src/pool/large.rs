@@ -8,8 +8,9 @@ use super::fold::{Counts, Fold, State, label, lanes_of, state_bytes};
 use super::results::{Lanes, Results};
 use super::tiling::STRIP;
 use super::windows::Window;
-use crate::memory::{AHEAD, MOST_READ};
+use crate::memory::MOST_READ;
 use crate::parallel::LINE;
+use crate::prefetch::{AHEAD, prefetch};
 use crate::simd::lanes::front;
 use crate::simd::unrolled;
 
@@ -109,7 +110,7 @@ fn fold_taps<S: Simd, F: Fold, const V: usize>(
     for tap in 0..taps.count {
         let at = taps.first + tap as isize * block.tap_strides[2];
         for line in 0..(V * raw_bytes).div_ceil(LINE) {
-            block.source.prefetch(at + taps.ahead + (line * LINE) as isize);
+            prefetch(block.source.hint(at + taps.ahead + (line * LINE) as isize));
         }
         block.source.read(at, &mut raw[..V * raw_bytes]);
         let index = label::<S, F>(simd, taps.index + tap as u32 * block.tap_indices[2]);

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use fearless_simd::prelude::*;
 
-use super::block::{Block, Line};
+use super::block::{Ahead, Block, Line};
 use super::fold::{Counts, Fold};
 use super::results::Lanes;
 use super::separable::Strip;
@@ -230,15 +230,15 @@ impl<S: Simd> Strip<S, STRIP> for Pair<'_, S> {
         fold: F,
         source: Source,
         row: isize,
-        ahead: Option<isize>,
+        ahead: Option<Ahead>,
         mut visit: impl FnMut(usize, [S::u8s; STRIP]),
     ) {
         let (simd, at) = (self.simd, |element: usize| row + (element * F::SIZE) as isize);
         if let Some(ahead) = ahead {
             for group in self.groups {
-                for line in 0..(2 * lanes::<S>() * F::SIZE).div_ceil(LINE) {
-                    source.prefetch_far(at(group.first) + ahead + (line * LINE) as isize);
-                }
+                ahead
+                    .prefetcher
+                    .later(source.hint(at(group.first) + ahead.bytes), 2 * lanes::<S>() * F::SIZE);
             }
         }
         self.for_each_pick(

@@ -7,8 +7,9 @@ use opdiff_contract::DType;
 use super::codes::Requantize;
 use super::fold::{Counts, Fold, Max, Mean, State};
 use super::{Pooling, Reduction};
-use crate::memory::{Source, prefetch_onward};
+use crate::memory::Source;
 use crate::parallel::LINE;
+use crate::prefetch::Prefetcher;
 use crate::simd::float::{BF16, F16, F32, Float};
 use crate::simd::inlined;
 use crate::simd::lanes::{front, get, lanes, load, put};
@@ -46,7 +47,9 @@ pub trait Scanner: Send + Sync {
 impl<F: Float> Scanner for Max<F, false> {
     fn feed(&self, level: Level, partial: &mut Partial, piece: Piece) {
         let beat = (partial.is_started != 0).then_some(partial.rank);
-        if let Some((rank, at)) = dispatch!(level, simd => maximum::<_, F>(simd, piece.bytes, beat)) {
+        if let Some((rank, at)) =
+            dispatch!(level, simd => maximum::<_, F>(simd, level.prefetcher, piece.bytes, beat))
+        {
             partial.bytes[..F::SIZE].copy_from_slice(&piece.bytes[at * F::SIZE..][..F::SIZE]);
             (partial.number, partial.rank, partial.is_started) =
                 ((piece.index + at * piece.index_step) as u64, rank, 1);
@@ -63,7 +66,12 @@ impl<F: Float> Scanner for Max<F, false> {
 /// The rank and position of a run's maximum, if it wins over an earlier one of rank `beat`. One pass finds
 /// the maximum, and only then does a second one look for it.
 #[inline(always)]
-fn maximum<S: Simd, F: Float>(simd: S, run: &[u8], beat: Option<f32>) -> Option<(f32, usize)> {
+fn maximum<S: Simd, F: Float>(
+    simd: S,
+    prefetcher: Prefetcher,
+    run: &[u8],
+    beat: Option<f32>,
+) -> Option<(f32, usize)> {
     let (len, lanes) = (run.len() / F::SIZE, lanes::<S>());
     // A run shorter than a vector repeats its first element, and the last vector overlaps the one before.
     let mut filled = [0; LINE];
@@ -88,9 +96,9 @@ fn maximum<S: Simd, F: Float>(simd: S, run: &[u8], beat: Option<f32>) -> Option<
     let (mut greatest, mut sums) = ([ranks(last); 2], [ranks(last); 2]);
     let pairs = run.chunks_exact(2 * bytes);
     let odd = ranks(len.saturating_sub(pairs.remainder().len() / F::SIZE));
-    prefetch_onward(pairs.remainder().as_ptr(), pairs.remainder().len());
+    prefetcher.onward(pairs.remainder().as_ptr(), pairs.remainder().len());
     for pair in pairs {
-        prefetch_onward(pair.as_ptr(), pair.len());
+        prefetcher.onward(pair.as_ptr(), pair.len());
         for n in 0..2 {
             let x = embed(&pair[n * bytes..][..bytes]);
             (greatest[n], sums[n]) = (greatest[n].max(x), sums[n] + x);

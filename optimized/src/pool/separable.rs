@@ -6,7 +6,7 @@
 
 use fearless_simd::prelude::*;
 
-use super::block::{Block, Line};
+use super::block::{Ahead, Block, Line};
 use super::fold::{Fold, State, label, lanes_of, state_bytes};
 use super::results::{Lanes, Results};
 use super::windows::{Span, USUAL};
@@ -17,13 +17,13 @@ use crate::simd::{inlined, unrolled};
 /// share the loops and hide each other's latency.
 pub trait Strip<S: Simd, const V: usize>: Copy {
     /// Calls `visit` with the number and the terms of each tap in the row at `row`, in order. If there
-    /// is an `ahead`, it prefetches from that far on.
+    /// is an `ahead`, it prefetches.
     fn for_each_tap<F: Fold>(
         &self,
         fold: F,
         source: Source,
         row: isize,
-        ahead: Option<isize>,
+        ahead: Option<Ahead>,
         visit: impl FnMut(usize, [S::u8s; V]),
     );
 

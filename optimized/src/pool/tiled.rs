@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytemuck::cast_slice_mut;
 
-use super::block::Block;
+use super::block::{Ahead, Block};
 use super::kernel::{Kernel, kernel};
 use super::results::{Results, Runs};
 use super::rows::{Groups, place_twins};
@@ -16,8 +16,9 @@ use super::{D, Pooling};
 use crate::Optimized;
 use crate::copy::{pack, unpack};
 use crate::job::Job;
-use crate::memory::{AHEAD, Sink, Source, finish_streaming};
+use crate::memory::{Sink, Source, finish_streaming};
 use crate::parallel::{Team, carve};
+use crate::prefetch::{AHEAD, Prefetcher};
 use crate::simd::Level;
 use crate::tiles::{Tiles, is_run, offset, packed_strides};
 
@@ -30,7 +31,7 @@ pub struct Tiled {
     /// For the values and the indices.
     in_place: [bool; 2],
     memo_slots: [usize; 2],
-    ahead: isize,
+    ahead: Ahead,
     streams: bool,
     buffers: [usize; 11],
     team: Team,
@@ -45,7 +46,7 @@ impl Tiled {
             kernel: kernel(&pooling, &tiling, config.level),
             in_place: [0, 1].map(|output| tiling.writes_in_place(&pooling, output)),
             memo_slots: tiling.memo_slots(&pooling),
-            ahead: ahead(&pooling, &tiling),
+            ahead: ahead(&pooling, &tiling, config.level.prefetcher),
             streams: tiling.streams_indices(&pooling, config),
             team: Team::new(threads, tiles.count(), &buffers),
             pooling,
@@ -159,14 +160,15 @@ impl Tiled {
 /// and a window reads several planes at once, which the processor's own prefetcher follows badly. So each
 /// fetches the row that the next window along D will need in its place; or along H, if that one would
 /// not stay in the cache for so long.
-fn ahead(pooling: &Pooling, tiling: &Tiling) -> isize {
+fn ahead(pooling: &Pooling, tiling: &Tiling, prefetcher: Prefetcher) -> Ahead {
     let advances =
         [0, 1].map(|n| pooling.strides[0][D + n].saturating_mul(pooling.axes[n].advance(1) as isize));
-    match tiling.across {
+    let bytes = match tiling.across {
         _ if tiling.packs => 0,
-        Across::Channels => AHEAD / 4,
+        Across::Channels => prefetcher.lead(4),
         _ => advances.into_iter().find(|bytes| (AHEAD..=32 * AHEAD).contains(bytes)).unwrap_or(AHEAD),
-    }
+    };
+    Ahead { bytes, prefetcher }
 }
 
 impl Job for Tiled {

@@ -11,8 +11,9 @@ use super::fold::{Counts, Fold, Max, State, merged};
 use super::results::{Lanes, Results};
 use super::{C, D, N, Pooling, Reduction};
 use crate::job::Job;
-use crate::memory::{AHEAD, Sink, Source};
+use crate::memory::{Sink, Source};
 use crate::parallel::{LINE, Team};
+use crate::prefetch::{AHEAD, prefetch};
 use crate::simd::float::{BF16, F16, F32, Float};
 use crate::simd::lanes::{front, lanes};
 use crate::simd::{Level, dispatch, inlined};
@@ -107,11 +108,11 @@ fn fold<S: Simd, F: Float>(simd: S, input: Source, first: isize, len: usize) -> 
     );
     let (mut state, mut index) = (State { value: max.identity(simd), index: lane }, lane);
     for (n, vector) in volume.chunks_exact(lanes * F::SIZE).enumerate() {
-        input.prefetch(first + (n * lanes * F::SIZE) as isize + AHEAD);
+        prefetch(input.hint(first + (n * lanes * F::SIZE) as isize + AHEAD));
         state = max.step(state, tap(vector, index));
         index += lanes as u32;
     }
-    input.prefetch(first + volume.len() as isize + AHEAD - 1);
+    prefetch(input.hint(first + volume.len() as isize + AHEAD - 1));
     max.step(state, tap(&volume[(len - lanes) * F::SIZE..][..lanes * F::SIZE], lane + (len - lanes) as u32))
 }
 

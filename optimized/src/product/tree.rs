@@ -9,8 +9,9 @@ use std::marker::PhantomData;
 use fearless_simd::prelude::*;
 
 use super::factor::Factor;
-use crate::memory::{AHEAD, Comb, Source, prefetch};
+use crate::memory::{Comb, Source};
 use crate::parallel::LINE;
+use crate::prefetch::{Prefetcher, prefetch};
 use crate::simd::inlined;
 use crate::simd::lanes::{bytes, front, get, load, put, store};
 use crate::simd::{Level, dispatch};
@@ -60,16 +61,16 @@ impl<F: Factor> Multiply for Tree<F> {
     }
 
     fn columns(&self, source: Source, factors: Odometer, count: usize, stack: &mut Stack) {
-        dispatch!(self.0, simd => columns::<_, F>(simd, source, factors, count, stack));
+        dispatch!(self.0, simd => columns::<_, F>(simd, self.0.prefetcher, source, factors, count, stack));
     }
 
     fn rows(&self, source: Source, outputs: Odometer, count: usize, stack: &mut Stack) {
-        dispatch!(self.0, simd => rows::<_, F>(simd, source, outputs, count, stack));
+        dispatch!(self.0, simd => rows::<_, F>(simd, self.0.prefetcher, source, outputs, count, stack));
         self.carry(stack);
     }
 
     fn short_rows(&self, source: Source, first: isize, count: usize, stack: &mut Stack) {
-        dispatch!(self.0, simd => short_rows::<_, F>(simd, source, first, count, stack));
+        dispatch!(self.0, simd => short_rows::<_, F>(simd, self.0.prefetcher, source, first, count, stack));
         self.carry(stack);
     }
 
@@ -119,6 +120,8 @@ fn finish<S: Simd, F: Factor>(simd: S, stack: &Stack, round: bool, out: &mut [u8
             left &= left - 1;
         }
         if round {
+            // The next tile's outputs mostly follow.
+            prefetch(out.as_ptr().wrapping_add(out.len() + vector * input_bytes::<S, F>()));
             store::<S>(F::round(simd, product), input_bytes::<S, F>(), out, vector * input_bytes::<S, F>());
         } else {
             store::<S>(product, bytes::<S>(), out, vector * bytes::<S>());
@@ -129,6 +132,7 @@ fn finish<S: Simd, F: Factor>(simd: S, stack: &Stack, round: bool, out: &mut [u8
 #[inline(always)]
 fn columns<S: Simd, F: Factor>(
     simd: S,
+    prefetcher: Prefetcher,
     source: Source,
     mut factors: Odometer,
     count: usize,
@@ -136,7 +140,7 @@ fn columns<S: Simd, F: Factor>(
 ) {
     let step = input_bytes::<S, F>();
     let (whole, row_bytes) = (stack.outputs * F::SIZE / step, (stack.outputs * F::SIZE) as isize);
-    let ahead = row_bytes.min(AHEAD / BLOCK as isize);
+    let ahead = row_bytes.min(prefetcher.lead(BLOCK as isize));
     let mut next = factors.advance();
     for done in (0..count).step_by(BLOCK) {
         let (mut starts, len) = ([next; BLOCK], BLOCK.min(count - done));
@@ -183,7 +187,7 @@ fn columns<S: Simd, F: Factor>(
         }
         if whole * step < row_bytes as usize {
             for (own, start) in own.iter_mut().zip(starts) {
-                source.prefetch(start + (whole * step) as isize + next - starts[0]);
+                prefetch(source.hint(start + (whole * step) as isize + next - starts[0]));
                 *own = factors_at::<S, F>(simd, source, start + (whole * step) as isize);
             }
             push(whole, own);
@@ -224,7 +228,14 @@ fn count_block<S: Simd, F: Factor>(mut latest: S::u8s, done: usize, partial: &mu
 
 /// Each round of [`pairs`] halves every row at once.
 #[inline(always)]
-fn short_rows<S: Simd, F: Factor>(simd: S, source: Source, first: isize, count: usize, stack: &mut Stack) {
+fn short_rows<S: Simd, F: Factor>(
+    simd: S,
+    prefetcher: Prefetcher,
+    source: Source,
+    first: isize,
+    count: usize,
+    stack: &mut Stack,
+) {
     let (step, vectors) = (input_bytes::<S, F>(), (stack.outputs * F::WIDE).div_ceil(bytes::<S>()));
     let out = stack.next_row();
     let mut partial = [F::one(simd); usize::BITS as usize];
@@ -234,14 +245,14 @@ fn short_rows<S: Simd, F: Factor>(simd: S, source: Source, first: isize, count: 
             #[inline(always)]
             |n: usize| factors_at::<S, F>(simd, source, at + (n * step) as isize),
         );
-        source.prefetch_onward(at, count.min(BLOCK) * step);
+        prefetcher.onward(source.hint(at), count.min(BLOCK) * step);
         let products = match count {
             2 => pairs::<S, F>(vector(0), vector(1)),
             4 => pairs::<S, F>(pairs::<S, F>(vector(0), vector(1)), pairs::<S, F>(vector(2), vector(3))),
             _ => {
                 for number in 0..count / BLOCK {
                     if number > 0 {
-                        source.prefetch_onward(at + (number * BLOCK * step) as isize, BLOCK * step);
+                        prefetcher.onward(source.hint(at + (number * BLOCK * step) as isize), BLOCK * step);
                     }
                     let latest = block(
                         #[inline(always)]
@@ -261,7 +272,14 @@ fn short_rows<S: Simd, F: Factor>(simd: S, source: Source, first: isize, count: 
 /// Along a row the counting is done on whole vectors, whose lanes hold partial products in order. The row
 /// is filled up with ones to a power of two.
 #[inline(always)]
-fn rows<S: Simd, F: Factor>(simd: S, source: Source, mut outputs: Odometer, count: usize, stack: &mut Stack) {
+fn rows<S: Simd, F: Factor>(
+    simd: S,
+    prefetcher: Prefetcher,
+    source: Source,
+    mut outputs: Odometer,
+    count: usize,
+    stack: &mut Stack,
+) {
     let (lanes, step, one) = (bytes::<S>() / F::WIDE, input_bytes::<S, F>(), F::one(simd));
     let lane_of_byte = S::u8s::from_fn(
         simd,
@@ -277,7 +295,7 @@ fn rows<S: Simd, F: Factor>(simd: S, source: Source, mut outputs: Odometer, coun
             let mut at = outputs.advance();
             for done in 0..whole {
                 let run = source.run(at, BLOCK * step);
-                source.prefetch_onward(at, BLOCK * step);
+                prefetcher.onward(source.hint(at), BLOCK * step);
                 let latest = block(
                     #[inline(always)]
                     |a, b| along_row::<S, F>(a, b),
@@ -287,7 +305,7 @@ fn rows<S: Simd, F: Factor>(simd: S, source: Source, mut outputs: Odometer, coun
                 count_block::<S, F>(latest, done, &mut partial);
                 at += (BLOCK * step) as isize;
             }
-            source.prefetch_onward(at, rest * F::SIZE);
+            prefetcher.onward(source.hint(at), rest * F::SIZE);
             let factors = inlined(
                 #[inline(always)]
                 |at| factors_at::<S, F>(simd, source, at),

@@ -6,7 +6,8 @@
 
 use fearless_simd::prelude::*;
 
-use crate::memory::{AHEAD, Source, prefetch};
+use crate::memory::Source;
+use crate::prefetch::{AHEAD, prefetch};
 
 /// The bytes of a vector.
 pub const fn bytes<S: Simd>() -> usize {

@@ -10,9 +10,14 @@ use std::fmt;
 
 use fearless_simd::Simd;
 
+use crate::prefetch::Prefetcher;
+
 /// An instruction set that this processor has.
 #[derive(Clone, Copy, Debug)]
-pub struct Level(pub(crate) Token);
+pub struct Level {
+    pub(crate) token: Token,
+    pub(crate) prefetcher: Prefetcher,
+}
 
 #[derive(Clone, Copy, Debug)]
 pub enum Token {
@@ -50,7 +55,7 @@ impl Level {
         ]
         .into_iter()
         .flatten()
-        .map(Self)
+        .map(|token| Self { token, prefetcher: Prefetcher::here() })
     }
 
     /// The best level this processor has.
@@ -60,7 +65,7 @@ impl Level {
 
     /// `sse2`, `sse4.2`, `avx2`, `avx512`, `neon` or `scalar`.
     pub fn name(self) -> &'static str {
-        match self.0 {
+        match self.token {
             #[cfg(target_arch = "x86_64")]
             Token::Sse2(_) => "sse2",
             #[cfg(target_arch = "x86_64")]
@@ -130,7 +135,7 @@ macro_rules! dispatch {
     ($level:expr, $simd:ident => $body:expr) => {{
         use fearless_simd::Simd as _;
         use $crate::simd::Token;
-        match $level.0 {
+        match $level.token {
             #[cfg(target_arch = "x86_64")]
             Token::Sse2($simd) => $simd.vectorize(
                 #[inline(always)]

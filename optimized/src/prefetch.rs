@@ -1,0 +1,89 @@
+//! Starts loads early. An address here may lie anywhere, and none of this can change a result.
+#![allow(unsafe_code)]
+
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64 as x86;
+
+use crate::parallel::LINE;
+
+/// How far ahead of a sequential read to prefetch, in bytes. The processor's own prefetcher stops at each page.
+pub const AHEAD: isize = 4096;
+
+/// Starts loading the cache line at `address`, for use within a few kilobytes.
+#[inline(always)]
+pub fn prefetch(_address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults and changes nothing that a program can see.
+    unsafe {
+        x86::_mm_prefetch::<{ x86::_MM_HINT_T0 }>(_address.cast());
+    }
+}
+
+/// Starts loading the cache line at `address` into the level-2 cache, for later use.
+#[inline(always)]
+pub fn prefetch_far(_address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: as in `prefetch`.
+    unsafe {
+        x86::_mm_prefetch::<{ x86::_MM_HINT_T1 }>(_address.cast());
+    }
+}
+
+/// The choices on which processors disagree, each by up to a third. They were measured on Ice Lake and Zen 5.
+#[derive(Clone, Copy, Debug)]
+pub enum Prefetcher {
+    Intel,
+    Amd,
+}
+
+impl Prefetcher {
+    pub fn here() -> Self {
+        // Only AMD's processors have SSE4a.
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("sse4a") {
+            return Self::Amd;
+        }
+        Self::Intel
+    }
+
+    /// How many bytes to look along each of several `rows` that are read side by side.
+    #[inline(always)]
+    pub fn lead(self, rows: isize) -> isize {
+        match self {
+            Self::Intel => AHEAD / rows,
+            Self::Amd => AHEAD / 2,
+        }
+    }
+
+    /// Starts loading the `len` bytes at `start`, which are needed only some tens of kilobytes from now.
+    #[inline(always)]
+    pub fn later(self, start: *const u8, len: usize) {
+        let lines = (0..len.div_ceil(LINE)).map(|line| start.wrapping_add(line * LINE));
+        match self {
+            Self::Intel => lines.for_each(prefetch_far),
+            Self::Amd => lines.for_each(prefetch),
+        }
+    }
+
+    /// For a pass from front to back that is about to read `len` bytes at `start`: starts loading as many later ones.
+    ///
+    /// Intel's processors fetch only so fast from any one page. So while the pass goes through four pages in
+    /// turn, this goes through the next four side by side. AMD's are fastest with one sequence.
+    #[inline(always)]
+    pub fn onward(self, start: *const u8, len: usize) {
+        const PAGE: usize = 4096;
+        const PAGES: usize = 4;
+        if let Self::Amd = self {
+            return self.later(start.wrapping_add(2 * PAGE), len);
+        }
+        for done in (0..len).step_by(PAGES * LINE) {
+            let piece = (len - done).min(PAGES * LINE);
+            let last = start.addr().wrapping_add(done + piece - 1);
+            if last % (PAGES * LINE) < piece {
+                let within = last % (PAGES * PAGE);
+                let first = start.with_addr(last - within + within / PAGES);
+                (PAGES..2 * PAGES).for_each(|page| prefetch(first.wrapping_add(page * PAGE)));
+            }
+        }
+    }
+}
