@@ -79,6 +79,11 @@ impl Buffer {
         &self.bytes()[self.tensor.clone()]
     }
 
+    #[cfg(feature = "cli")]
+    pub fn tensor_mut(&mut self) -> &mut [u8] {
+        &mut cast_slice_mut(&mut self.lines)[self.tensor.clone()]
+    }
+
     /// Where this first differs from `other`, in bytes from the tensor's lowest address.
     pub fn first_difference(&self, other: &Self) -> Option<isize> {
         if self.bytes() == other.bytes() {

@@ -3,29 +3,43 @@
 
 mod gate;
 mod report;
+mod statistics;
 mod workload;
 mod yardstick;
 
 use std::path::PathBuf;
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 pub use gate::{DEFAULT_SLOWDOWN, Gate};
 pub use report::BenchReport;
+pub use statistics::median;
 pub use workload::Workload;
 
 use self::gate::{MOST_MEASUREMENTS, Measurement, verdict};
 use self::report::{Row, Timed};
+use self::statistics::{mean, median_interval, median_ns};
 use crate::backend::timing::{EVICT_BYTES, Timing};
 use crate::backend::{Backend, Outcome};
 use crate::case::Case;
 use crate::check::{Allowance, Checker};
 use crate::run::is_interrupted;
 
-/// With seven rounds, the true median lies between the fastest and the slowest 98 times in 100.
-const ROUNDS: usize = 7;
-const ROUND_NS: u64 = 20_000_000;
+/// How the time for a workload is spent.
+struct Pace {
+    turn_ns: u64,
+    rounds: usize,
+}
+
+/// A cache that neighbours share takes tens of milliseconds to become warm.
+const STEADY: Pace = Pace { turn_ns: 40_000_000, rounds: LEAST_ROUNDS };
+/// For a gate within one run. The times come out longer, but their ratios are several times as exact.
+const BRISK: Pace = Pace { turn_ns: 4_000_000, rounds: 35 };
+/// Slow backends get no more rounds than these, once a workload has taken `ENOUGH`.
+const LEAST_ROUNDS: usize = 7;
+const ENOUGH: Duration = Duration::from_secs(3);
+
 /// A workload whose verdict is open is measured again. Noise comes in spells, so each pass waits this much
 /// longer than the one before: half a minute in all.
 const PAUSE: Duration = Duration::from_millis(250);
@@ -41,15 +55,6 @@ pub struct Bench {
     pub cold: bool,
     pub allow: Vec<Allowance>,
     pub gate: Gate,
-}
-
-pub fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values.get(values.len() / 2).map_or(f64::NAN, |&upper| upper.midpoint(values[(values.len() - 1) / 2]))
-}
-
-fn median_ns(times: Vec<u64>) -> f64 {
-    median(times.into_iter().map(|ns| ns.max(1) as f64).collect())
 }
 
 /// A workload's measurements so far, and the case to make it from again.
@@ -156,18 +161,23 @@ impl Bench {
         workload: &mut Workload,
         mut rows: Measurement,
     ) -> Result<Measurement> {
-        let timing = Timing { ns: ROUND_NS, evict_bytes: if self.cold { EVICT_BYTES } else { 0 } };
+        let pace = if matches!(self.gate, Gate::Peers(_)) { BRISK } else { STEADY };
+        let timing = Timing { ns: pace.turn_ns, evict_bytes: if self.cold { EVICT_BYTES } else { 0 } };
         let [mut streams, mut arithmetic, mut clock] = [const { Vec::new() }; 3];
         let mut rounds = vec![Vec::new(); rows.len()];
-        for _ in 0..ROUNDS {
-            streams.push(median_ns(workload.stream(self.threads, timing)));
-            arithmetic.push(yardstick::arithmetic());
-            clock.push(yardstick::clock());
-            for ((checker, row), rounds) in
-                checkers.iter_mut().zip(&mut rows).zip(&mut rounds).filter(|((_, row), _)| row.note.is_none())
-            {
+        let start = Instant::now();
+        for round in (0..pace.rounds).take_while(|&round| round < LEAST_ROUNDS || start.elapsed() < ENOUGH) {
+            arithmetic.push(yardstick::arithmetic(timing.ns / 4));
+            clock.push(yardstick::clock(timing.ns / 20));
+            streams.push(workload.stream(self.threads, timing));
+            // Each inherits the caches of the one before, so the order rotates.
+            for turn in (round..).take(rows.len()).map(|turn| turn % self.backends.len()) {
+                let (checker, row) = (&mut checkers[turn], &mut rows[turn]);
+                if row.note.is_some() {
+                    continue;
+                }
                 match workload.time(&mut *checker.session, checker.about.variants.len() - 1, timing)? {
-                    Outcome::Done { times_ns, .. } => rounds.push(median_ns(times_ns)),
+                    Outcome::Done { times_ns, .. } => rounds[turn].push(median_ns(times_ns)),
                     Outcome::Unsupported(reason) => row.note = Some(format!("unsupported: {reason}")),
                     Outcome::Refused(_, message) | Outcome::Fault(_, message) => {
                         (row.wrong, row.note) = (true, Some(format!("wrong: {message}")))
@@ -181,10 +191,10 @@ impl Bench {
         for (row, own) in rows.iter_mut().zip(&rounds) {
             row.median_ns = row.note.is_none().then(|| median(own.clone()));
             row.timed = row.median_ns.map(|median_ns| Timed {
-                interval_ns: [f64::min, f64::max].map(|pick| own.iter().copied().fold(median_ns, pick)),
+                interval_ns: median_interval(own.clone()),
                 gb_per_s: row.bytes as f64 / median_ns,
                 share_of_limit: ratio(&streams, own),
-                over_arithmetic: ratio(own, &arithmetic),
+                over_arithmetic: median_ns / mean(&arithmetic),
                 over_clock: ratio(own, &clock),
                 ratio: has_own.then(|| ratio(own, &rounds[0])),
             });

@@ -1,11 +1,10 @@
 //! A case made ready to be timed, and the yardstick that it is timed beside.
 
-use std::hint::black_box;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use rayon::prelude::*;
 
+use super::yardstick::{self, Share};
 use crate::backend::memory::{Buffer, job};
 use crate::backend::timing::Timing;
 use crate::backend::{Job, Kernels, Outcome, Session};
@@ -72,24 +71,23 @@ impl Workload {
         session.run(variant, &mut Job { timing: Some(timing), ..job(&self.request, &mut self.buffers) })
     }
 
-    /// Times reading each cache line of the inputs and writing the outputs: about the least that any kernel needs.
-    pub(super) fn stream(&mut self, threads: usize, timing: Timing) -> Vec<u64> {
+    /// Times reading each cache line of the inputs and writing the outputs: about the least that any kernel
+    /// needs. Each thread times its own share, so that waking it is no part of the limit.
+    pub(super) fn stream(&mut self, threads: usize, timing: Timing) -> f64 {
         let threads = if self.bytes() < 1 << 20 { 1 } else { threads };
+        let mut shares: Vec<Share> = (0..threads).map(|_| Share::default()).collect();
         let (inputs, outputs) = self.buffers.split_at_mut(self.request.inputs.len());
-        let read = |bytes: &[u8]| _ = black_box(bytes.iter().step_by(64).fold(0, |all, byte| all ^ byte));
-        let write = |bytes: &mut [u8]| black_box(bytes).fill(1);
-        let share = |bytes: &[u8]| bytes.len().div_ceil(threads).max(1);
-        let Ok(times) = timing.measure::<std::convert::Infallible>(|| {
-            for bytes in inputs.iter().map(Buffer::tensor) {
-                if threads == 1 { read(bytes) } else { bytes.par_chunks(share(bytes)).for_each(read) }
-            }
-            for mut region in outputs.iter_mut().map(Buffer::region) {
-                let bytes = region.tensor();
-                if threads == 1 { write(bytes) } else { bytes.par_chunks_mut(share(bytes)).for_each(write) }
-            }
-            Ok(())
-        });
-        times
+        let part = |bytes: &[u8]| bytes.len().div_ceil(threads).max(1);
+        for bytes in inputs.iter().map(Buffer::tensor) {
+            shares.iter_mut().zip(bytes.chunks(part(bytes))).for_each(|(share, own)| share.inputs.push(own));
+        }
+        for bytes in outputs.iter_mut().map(Buffer::tensor_mut) {
+            shares
+                .iter_mut()
+                .zip(bytes.chunks_mut(part(bytes)))
+                .for_each(|(share, own)| share.outputs.push(own));
+        }
+        yardstick::stream(shares, timing)
     }
 
     /// Plans the call on the reference, or on the optimized kernel with one thread, and gives a way to run it.
