@@ -73,7 +73,8 @@ fn fold_window<S: Simd, F: Fold>(
     }
     // Each tap looks along its channels, and from their end into the next row, or further if rows are short.
     let run = (block.channels * F::SIZE) as isize;
-    let (near, next_row) = (run.min(AHEAD / 8), block.tap_strides[1].max(AHEAD));
+    let near = if run < AHEAD { run.min(AHEAD / 8) } else { block.ahead.prefetcher.lead(8) };
+    let next_row = block.tap_strides[1].max(AHEAD);
     for d in 0..line.depth.taps {
         for h in 0..line.height.taps {
             let row = block.row(line, d, h) + window.start as isize * block.strides[3];
