@@ -296,6 +296,9 @@ pub struct SelftestArgs {
     /// How many cases each lawful kernel, and the usual practice on each fault, gets
     #[arg(long, value_name = "N", default_value_t = 3000)]
     pub side_cases: u64,
+    /// The longest that shrinking one finding may take
+    #[arg(long, value_name = "TIME", default_value = "500ms", value_parser = parse_duration)]
+    pub shrink_time: Duration,
     /// Only faults whose names contain this
     #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
     pub only: String,
@@ -309,11 +312,12 @@ pub struct SelftestArgs {
 
 impl SelftestArgs {
     pub fn options(self) -> selftest::Options {
-        let Self { seed, cases, side_cases, only, json, markdown, .. } = self;
+        let Self { seed, cases, side_cases, shrink_time, only, json, markdown, .. } = self;
         selftest::Options {
             seeds: seed..seed.saturating_add(self.seeds.get()),
             cases,
             side_cases,
+            shrink_time,
             only,
             json,
             markdown,

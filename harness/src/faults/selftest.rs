@@ -22,6 +22,7 @@ pub struct Options {
     pub seeds: Range<u64>,
     pub cases: u64,
     pub side_cases: u64,
+    pub shrink_time: Duration,
     pub only: String,
     pub json: Option<PathBuf>,
     pub markdown: Option<PathBuf>,
@@ -55,12 +56,11 @@ struct Lawful {
 }
 
 /// Fuzzes on one thread up to the first finding, with no allowance.
-fn hunt(fault: Fault, seed: u64, cases: u64) -> Result<Option<Catch>> {
+fn hunt(fault: Fault, seed: u64, options: &Options) -> Result<Option<Catch>> {
     let mut fuzz =
-        Fuzz { seed, cases: Some(cases), jobs: Some(1), stops_at_first_finding: true, ..Fuzz::new() };
+        Fuzz { seed, cases: Some(options.cases), jobs: Some(1), stops_at_first_finding: true, ..Fuzz::new() };
     fuzz.settings.exact = true;
-    // Only cases that cannot get small take longer.
-    fuzz.settings.shrink_time = Duration::from_millis(500);
+    fuzz.settings.shrink_time = options.shrink_time;
     let (start, last_begun) = (Instant::now(), Mutex::new(0.0));
     let report = fuzz.run_on(&fault.backend(), &|_| {
         last_begun.lock().iter_mut().for_each(|at| **at = start.elapsed().as_secs_f64())
@@ -77,8 +77,7 @@ fn hunt(fault: Fault, seed: u64, cases: u64) -> Result<Option<Catch>> {
 
 impl Planted {
     fn measure(fault: Fault, options: &Options) -> Result<Self> {
-        let catches =
-            options.seeds.clone().map(|seed| hunt(fault, seed, options.cases)).collect::<Result<_>>()?;
+        let catches = options.seeds.clone().map(|seed| hunt(fault, seed, options)).collect::<Result<_>>()?;
         let usual_practice_catches = usual::catches(fault, options.seeds.start, options.side_cases)?;
         Ok(Self {
             name: fault.name,
@@ -123,7 +122,7 @@ impl Lawful {
             checked: report.checked,
             partly_unchecked: report.unchecked,
             alarms: report.findings.len(),
-            fails_without_allowance: hunt(fault, options.seeds.start, options.cases)?.is_some(),
+            fails_without_allowance: hunt(fault, options.seeds.start, options)?.is_some(),
         })
     }
 

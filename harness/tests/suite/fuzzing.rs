@@ -112,7 +112,9 @@ fn a_seed_gives_the_same_cases_on_any_threads_and_shards() {
 
 #[test]
 fn planted_faults_are_caught_and_lawful_kernels_are_not() {
-    let report = Folder::new().report("opdiff selftest --seeds 1 --cases 300000 --side-cases 400", 0);
+    // With the default time to shrink, the result would depend on the machine.
+    let report =
+        Folder::new().report("opdiff selftest --seeds 1 --cases 300000 --side-cases 400 --shrink-time 4s", 0);
     let faults = report["faults"].as_array().unwrap();
     assert!(faults.len() >= 60 && faults.iter().filter(|fault| fault["conditions"] == 3).count() >= 15);
     let small = faults.iter().filter(|fault| fault["catches"][0]["shrunk_elements"].as_u64().unwrap() <= 64);
