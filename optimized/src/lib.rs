@@ -17,20 +17,9 @@
 //! # Ok::<(), opdiff_optimized::Error>(())
 //! ```
 
-mod copy;
-mod job;
-mod less_equal;
-mod memory;
-mod outlet;
-mod pad;
-mod parallel;
-mod pool;
-mod prefetch;
-mod product;
-mod simd;
-mod tiles;
-mod transpose;
-
+use base::Config;
+use base::job::{self, Job};
+pub use base::simd::Level;
 use opdiff_contract::ops::{
     AdaptiveMaxPool3d, LessEqual, MaxPool3dWithArgmax, Pool3d, ReduceProd, ReplicationPad,
 };
@@ -38,35 +27,27 @@ pub use opdiff_contract::{
     Bool, Call, DType, Element, Error, Format, Kernel, Op, Operands, Plan, Spec, Status, View, ViewMut,
 };
 pub use opdiff_contract::{half, ndarray, num_complex, ops};
-pub use simd::Level;
 
 /// The fast kernel. It implements [`Kernel`] for every operator.
-#[derive(Clone, Copy, Debug)]
-pub struct Optimized {
-    level: Level,
-    threads: usize,
-    tile_bytes: usize,
-}
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Optimized(Config);
 
 impl Optimized {
-    /// A third of a level-1 data cache: two tiles and their result fit together.
-    const TILE_BYTES: usize = 16 << 10;
-
     /// The best SIMD level of this processor, on all the threads of the current rayon pool.
     pub fn new() -> Self {
-        Self { level: Level::best(), threads: rayon::current_num_threads(), tile_bytes: Self::TILE_BYTES }
+        Self::default()
     }
 
     /// Runs at this SIMD level.
     #[must_use]
     pub fn with_level(self, level: Level) -> Self {
-        Self { level, ..self }
+        Self(Config { level, ..self.0 })
     }
 
     /// Uses at most this many threads, the caller's included. Small calls use fewer.
     #[must_use]
     pub fn with_threads(self, threads: usize) -> Self {
-        Self { threads: threads.max(1), ..self }
+        Self(Config { threads: threads.max(1), ..self.0 })
     }
 
     /// Shrinks the tiles so far that calls of a few hundred elements are split over tiles and threads.
@@ -74,21 +55,23 @@ impl Optimized {
     #[doc(hidden)]
     #[must_use]
     pub fn with_tiny_tiles(self) -> Self {
-        Self { tile_bytes: 128, ..self }
+        Self(Config { tile_bytes: 128, ..self.0 })
     }
 }
 
-impl Default for Optimized {
-    fn default() -> Self {
-        Self::new()
+/// A product over no axes is a copy.
+fn product_or_copy(call: &Call<ReduceProd>, config: Config) -> Box<dyn Job> {
+    if call.inputs[0].rank() == 0 || call.attrs.axes.as_ref().is_some_and(Vec::is_empty) {
+        return pad::pad(&[], &call.inputs[0], &call.outputs[0], config);
     }
+    product::plan(call, config)
 }
 
 macro_rules! kernels {
     ($($op:ty => $plan:path, $paths:expr;)*) => {
         $(impl Kernel<$op> for Optimized {
             fn plan(&self, call: &Call<$op>) -> Result<Box<dyn Plan>, Error> {
-                job::plan(call, || $plan(call, *self))
+                job::plan(call, || $plan(call, self.0))
             }
         })*
 
@@ -110,6 +93,6 @@ kernels! {
     MaxPool3dWithArgmax => pool::with_argmax, pool::PATHS;
     Pool3d => pool::pool3d, pool::PATHS;
     ReplicationPad => pad::plan, pad::PATHS;
-    ReduceProd => product::plan, product::PATHS;
-    LessEqual => less_equal::plan, less_equal::PATHS;
+    ReduceProd => product_or_copy, product::PATHS;
+    LessEqual => compare::plan, compare::PATHS;
 }

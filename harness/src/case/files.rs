@@ -5,7 +5,6 @@ use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use npyz::{Endianness, NpyHeader, Order, TypeChar};
 use opdiff_contract::{DType, Spec};
 use safetensors::tensor::Metadata;
 
@@ -59,13 +58,13 @@ fn read_rest(file: &mut File, spec: &Spec, to_end: bool) -> Result<Vec<u8>> {
 }
 
 /// NumPy's letter for a dtype; `None` for those it lacks.
-fn numpy_kind(dtype: DType) -> Option<TypeChar> {
+fn numpy_kind(dtype: DType) -> Option<char> {
     match dtype {
-        DType::F64 | DType::F32 | DType::F16 => Some(TypeChar::Float),
-        DType::C64 | DType::C128 => Some(TypeChar::Complex),
-        DType::Bool => Some(TypeChar::Bool),
-        _ if dtype.is_signed() => Some(TypeChar::Int),
-        _ => dtype.is_integer().then_some(TypeChar::Uint),
+        DType::F64 | DType::F32 | DType::F16 => Some('f'),
+        DType::C64 | DType::C128 => Some('c'),
+        DType::Bool => Some('b'),
+        _ if dtype.is_signed() => Some('i'),
+        _ => dtype.is_integer().then_some('u'),
     }
 }
 
@@ -86,8 +85,14 @@ fn settle(own: Option<DType>, size: usize, stated: Option<DType>) -> Result<DTyp
     }
 }
 
+#[derive(serde::Deserialize)]
+struct NpyHeader {
+    descr: String,
+    fortran_order: bool,
+    shape: Vec<usize>,
+}
+
 fn read_npy(mut file: File, stated: Option<DType>) -> Result<Tensor> {
-    // npyz trusts the header's length, nesting and shape, so look at it first.
     let mut start = Vec::new();
     (&file).take(limits::HEADER as u64).read_to_end(&mut start)?;
     let (text_at, len) = match start[..] {
@@ -102,35 +107,26 @@ fn read_npy(mut file: File, stated: Option<DType>) -> Result<Tensor> {
         .with_context(|| format!("the header is truncated, or over the limit of {} bytes", limits::HEADER))?;
     let text = String::from_utf8_lossy(text);
     ensure!(text.matches(['(', '[', '{']).count() == 2, "only arrays of plain numbers are supported");
-    let lens = text
-        .split(['(', ')'])
-        .nth(1)
-        .unwrap_or_default()
-        .split(',')
-        .filter_map(|len| len.trim().parse::<u128>().ok());
-    let count = lens.fold(1u128, |count, len| count.saturating_mul(len.max(1)));
+    // Spelt this way, Python's literal is JSON5.
+    let json = text.replace('(', "[").replace(')', "]").replace("True", "true").replace("False", "false");
+    let NpyHeader { descr, fortran_order, shape } = json5::from_str(&json).context("header")?;
+    let count = shape.iter().fold(1usize, |count, &len| count.saturating_mul(len.max(1)));
     ensure!(i64::try_from(count).is_ok(), "the shape's lengths multiply past an i64");
 
-    let header = NpyHeader::from_reader(&start[..]).context("header")?;
-    let npyz::DType::Plain(element) = header.dtype() else {
-        bail!("only arrays of plain numbers are supported")
-    };
-    let (kind, size) = (element.type_char(), element.size_field() as usize);
-    let own =
-        DType::ALL.iter().copied().find(|&dtype| numpy_kind(dtype) == Some(kind) && dtype.size() == size);
-    ensure!(own.is_some() || kind == TypeChar::RawData, "dtype {element} is not supported");
-    let mut spec = Spec::new(
-        settle(own, size, stated)?,
-        header.shape().iter().map(|&len| len as usize).collect::<Vec<_>>(),
-    );
+    let mut letters = descr.trim_start_matches(['<', '>', '|', '=']).chars();
+    let (kind, size) = (letters.next(), letters.as_str().parse().unwrap_or(0));
+    let own = DType::ALL.iter().copied().find(|&dtype| numpy_kind(dtype) == kind && dtype.size() == size);
+    ensure!(own.is_some() || kind == Some('V'), "dtype {descr} is not supported");
+    let mut spec = Spec::new(settle(own, size, stated)?, shape);
 
     file.seek(SeekFrom::Start((text_at + len) as u64))?;
     let mut bytes = read_rest(&mut file, &spec, true)?;
-    if element.endianness() == Endianness::Big {
+    if descr.starts_with('>') {
         bytes.chunks_mut(spec.dtype.part().size()).for_each(<[u8]>::reverse);
     }
-    if header.order() == Order::Fortran {
-        spec.strides = header.strides().iter().map(|&stride| stride as isize).collect();
+    if fortran_order {
+        let reversed: Vec<_> = spec.shape.iter().rev().copied().collect();
+        spec.strides = Spec::new(spec.dtype, reversed).strides.into_iter().rev().collect();
         return Ok(Tensor { spec: spec.packed(), ..Tensor::gather(spec, &bytes) });
     }
     Ok(Tensor::new(spec, bytes))
@@ -158,7 +154,7 @@ fn read_safetensors(mut file: File, key: &str, stated: Option<DType>) -> Result<
 /// A tensor as a `.npy` file. A dtype that NumPy lacks becomes the unsigned integer of its width.
 #[cfg(feature = "cli")]
 pub fn npy(tensor: &Tensor) -> Vec<u8> {
-    let kind = numpy_kind(tensor.dtype()).unwrap_or(TypeChar::Uint).to_str();
+    let kind = numpy_kind(tensor.dtype()).unwrap_or('u');
     let shape: String = tensor.spec.shape.iter().map(|len| format!("{len}, ")).collect();
     let text = format!(
         "{{'descr': '<{kind}{}', 'fortran_order': False, 'shape': ({shape}), }}",

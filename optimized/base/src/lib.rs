@@ -1,0 +1,27 @@
+//! What the kernels of `opdiff-optimized` share. Only that crate's interface is stable.
+#![allow(missing_docs)]
+
+pub mod copy;
+pub mod job;
+pub mod memory;
+pub mod outlet;
+pub mod parallel;
+pub mod prefetch;
+pub mod simd;
+pub mod tiles;
+mod transpose;
+
+/// What a plan may use.
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    pub level: simd::Level,
+    pub threads: usize,
+    pub tile_bytes: usize,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        // A tile is a third of a level-1 data cache: two of them and their result fit together.
+        Self { level: simd::Level::best(), threads: rayon::current_num_threads(), tile_bytes: 16 << 10 }
+    }
+}

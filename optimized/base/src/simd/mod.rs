@@ -1,0 +1,158 @@
+//! SIMD levels, and the lane operations that the kernels share.
+//!
+//! A kernel is written once, generic over a token `S`. Everything it calls must be `#[inline(always)]`,
+//! closures included, or it is compiled without the level's instructions.
+
+pub mod float;
+pub mod lanes;
+
+use std::fmt;
+
+pub use fearless_simd::Simd;
+
+use crate::prefetch::Prefetcher;
+
+/// The instructions that every processor of this architecture has.
+#[cfg(target_arch = "x86_64")]
+type Baseline = fearless_simd::Sse2;
+#[cfg(target_arch = "aarch64")]
+type Baseline = fearless_simd::Neon;
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+type Baseline = fearless_simd::Fallback;
+
+/// An instruction set that this processor has.
+#[derive(Clone, Copy, Debug)]
+pub struct Level {
+    name: &'static str,
+    token: Token,
+    #[doc(hidden)]
+    pub prefetcher: Prefetcher,
+}
+
+/// Which compiled body of a kernel a level runs.
+#[derive(Clone, Copy, Debug)]
+pub enum Token {
+    Baseline(Baseline),
+    #[cfg(target_arch = "x86_64")]
+    Avx2(fearless_simd::Avx2),
+    #[cfg(target_arch = "x86_64")]
+    Avx512(fearless_simd::Avx512),
+}
+
+impl Level {
+    /// Every level this processor has, the best last.
+    pub fn available() -> impl Iterator<Item = Self> {
+        let lowest = Token::Baseline(baseline());
+        #[cfg(target_arch = "x86_64")]
+        let levels = {
+            let detected = fearless_simd::Level::new();
+            [
+                ("sse2", Some(lowest)),
+                ("sse4.2", detected.as_sse4_2().map(|_| lowest)),
+                ("avx2", detected.as_avx2().map(Token::Avx2)),
+                ("avx512", detected.as_avx512().map(Token::Avx512)),
+            ]
+        };
+        #[cfg(not(target_arch = "x86_64"))]
+        let levels = [(if cfg!(target_arch = "aarch64") { "neon" } else { "scalar" }, Some(lowest))];
+        let prefetcher = Prefetcher::here();
+        levels.into_iter().filter_map(move |(name, token)| Some(Self { name, token: token?, prefetcher }))
+    }
+
+    /// The best level this processor has.
+    pub fn best() -> Self {
+        Self::available().last().expect("every target has a baseline")
+    }
+
+    /// `sse2`, `sse4.2`, `avx2`, `avx512`, `neon` or `scalar`.
+    pub fn name(self) -> &'static str {
+        self.name
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    pub fn token(self) -> Token {
+        self.token
+    }
+
+    #[doc(hidden)]
+    pub fn vector_bytes(self) -> usize {
+        fn of<S: Simd>(_: S) -> usize {
+            lanes::bytes::<S>()
+        }
+        dispatch!(self, simd => of(simd))
+    }
+}
+
+impl fmt::Display for Level {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+#[inline(always)]
+pub fn baseline() -> Baseline {
+    #[cfg(target_arch = "x86_64")]
+    return fearless_simd::Level::baseline().as_sse2().expect("x86-64 has SSE2");
+    #[cfg(target_arch = "aarch64")]
+    return fearless_simd::Level::baseline().as_neon().expect("AArch64 has NEON");
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    fearless_simd::Fallback::new()
+}
+
+/// Whether `S` gets extra copies of a loop for its commonest counts. Few processors stop at SSE, too few to
+/// repay the time that the copies take to compile.
+pub const fn is_tuned<S: Simd>() -> bool {
+    !cfg!(target_arch = "x86_64") || lanes::bytes::<S>() > 16
+}
+
+/// A closure that carries `#[inline(always)]`, which Rust allows only on an argument.
+#[macro_export]
+macro_rules! inlined {
+    ($($closure:tt)*) => {
+        ::std::convert::identity(#[inline(always)] $($closure)*)
+    };
+}
+pub use inlined;
+
+pub const MOST_UNROLLED: usize = 4;
+
+/// Evaluates `$body` for each number below a constant. A loop that the compiler left rolled would keep the
+/// vectors that it indexes in memory.
+#[macro_export]
+macro_rules! unrolled {
+    ($count:expr, |$n:ident| $body:expr) => {{
+        const { assert!($count <= $crate::simd::MOST_UNROLLED) };
+        $crate::unrolled!($count, $n, $body, 0 1 2 3);
+    }};
+    ($count:expr, $n:ident, $body:expr, $($number:literal)*) => {$(
+        if const { $number < $count } {
+            let $n: usize = $number;
+            $body;
+        }
+    )*};
+}
+pub use unrolled;
+
+/// Evaluates `$body` with the instructions of `$level`. fearless_simd's own `dispatch!` would run
+/// every level as the highest under `target-cpu=native`, and the per-level checks would be empty.
+#[macro_export]
+macro_rules! dispatch {
+    ($level:expr, $simd:ident => $body:expr) => {
+        match $level.token() {
+            $crate::simd::Token::Baseline($simd) => $crate::dispatch!($simd => $body),
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Token::Avx2($simd) => $crate::dispatch!($simd => $body),
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Token::Avx512($simd) => $crate::dispatch!($simd => $body),
+        }
+    };
+    ($simd:ident => $body:expr) => {
+        $crate::simd::Simd::vectorize(
+            $simd,
+            #[inline(always)]
+            || $body,
+        )
+    };
+}
+pub use dispatch;

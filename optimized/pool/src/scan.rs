@@ -1,0 +1,225 @@
+//! One window at a time, in pieces, with the lanes along the window. This takes windows of any size,
+//! and can share a single one among threads. Sums of floats must keep their order, so there the lanes
+//! hold a few channels instead.
+
+use std::ops::Range;
+
+use base::Config;
+use base::copy::pack;
+use base::job::{Job, Share};
+use base::memory::{Sink, Source};
+use base::parallel::Team;
+use base::simd::Level;
+use base::tiles::{Axis, Dims, merged, offset, unravel};
+use bytemuck::{Zeroable, bytes_of, cast_slice};
+
+use crate::scanner::{Partial, Piece, Scanner, scanner};
+use crate::windows::Window;
+use crate::{C, D, Pooling};
+
+/// A window's taps as rows, each as long as the layout allows. Strides are in bytes and in indices.
+struct Taps {
+    corner: [isize; 2],
+    axes: [Axis<2>; 3],
+    count: usize,
+    divisor: f32,
+}
+
+impl Taps {
+    fn new(pooling: &Pooling, outputs: &[usize]) -> Self {
+        let windows: [Window; 3] = std::array::from_fn(|n| pooling.axes[n].window(outputs[n]));
+        let strides = [0, 1, 2].map(|n| [pooling.strides[0][D + n], pooling.index_strides()[n] as isize]);
+        let own = merged((0..3).map(|n| Axis {
+            len: windows[n].taps,
+            strides: strides[n].map(|s| s.wrapping_mul(pooling.axes[n].step() as isize)),
+        }));
+        let mut axes = [Axis { len: 1, strides: [0; 2] }; 3];
+        axes[3 - own.len()..].copy_from_slice(&own);
+        Self {
+            corner: [0, 1].map(|side| (0..3).map(|n| windows[n].start as isize * strides[n][side]).sum()),
+            axes,
+            count: windows.iter().map(|window| window.taps).product(),
+            divisor: windows.iter().map(|window| window.counted).product::<usize>() as f32,
+        }
+    }
+}
+
+/// The channels that are scanned together.
+fn channels(pooling: &Pooling, lanes: usize) -> usize {
+    if pooling.keeps_order() { lanes.min(pooling.lens[C]) } else { 1 }
+}
+
+/// Roughly the cycles for one output.
+pub fn cost(pooling: &Pooling, level: Level) -> f64 {
+    let lanes = level.vector_bytes() / 4;
+    let taps = Taps::new(pooling, &pooling.axes.map(|axis| axis.output / 2));
+    let (row, channels) = (taps.axes[2], channels(pooling, lanes) as f64);
+    let in_place = row.strides[0] == pooling.size() as isize && channels == 1.0;
+    let (lens, strides) = ([row.len, channels as usize], [row.strides[0], pooling.strides[0][C]]);
+    let packing = base::copy::cost(level, &lens, &strides, pooling.size());
+    let each_tap = if pooling.keeps_order() { 4.0 / channels } else { 2.0 / lanes as f64 }
+        + if in_place { 0.0 } else { packing };
+    let each_row = if in_place { 60.0 } else { 200.0 } + if row.len < lanes { 40.0 } else { 0.0 };
+    let each_window = if pooling.axes.iter().all(|axis| axis.output == 1) { 30.0 } else { 200.0 };
+    each_tap * taps.count as f64 + (each_row * (taps.count / row.len) as f64 + each_window) / channels
+}
+
+pub struct Scan {
+    pooling: Pooling,
+    scanner: Box<dyn Scanner>,
+    level: Level,
+    channels: usize,
+    /// The output's lengths, with C in blocks of `channels`.
+    lens: [usize; 5],
+    /// The tasks that share each window.
+    parts: usize,
+    /// The most taps in a piece.
+    piece: usize,
+    team: Team,
+}
+
+impl Scan {
+    pub fn new(pooling: Pooling, config: Config, threads: usize) -> Self {
+        let channels = channels(&pooling, config.level.vector_bytes() / 4);
+        let mut lens = pooling.lens;
+        lens[C] = lens[C].div_ceil(channels);
+        let windows: usize = lens.iter().product();
+        let parts = if threads == 1 || pooling.keeps_order() { 1 } else { (8 * threads).div_ceil(windows) };
+        let piece = config.tile_bytes / (channels * pooling.size());
+        let team = Team::new(threads, windows * parts, &[config.tile_bytes]);
+        Self { scanner: scanner(&pooling), pooling, level: config.level, channels, lens, parts, piece, team }
+    }
+
+    /// Calls `visit` with the first output, the channels and the taps of each of these windows.
+    fn for_each_window(&self, windows: Range<usize>, mut visit: impl FnMut(&[usize], usize, &Taps)) {
+        let mut index: Dims<_> = unravel(windows.start, &self.lens);
+        index[C] *= self.channels;
+        let mut taps = Taps::new(&self.pooling, &index[D..]);
+        let is_global = self.lens[D..] == [1; 3];
+        for _ in windows {
+            visit(&index, self.channels.min(self.pooling.lens[C] - index[C]), &taps);
+            for axis in (0..5).rev() {
+                index[axis] += if axis == C { self.channels } else { 1 };
+                if index[axis] < self.pooling.lens[axis] {
+                    break;
+                }
+                index[axis] = 0;
+            }
+            if !is_global {
+                taps = Taps::new(&self.pooling, &index[D..]);
+            }
+        }
+    }
+
+    fn scan(
+        &self,
+        input: Source,
+        output: &[usize],
+        channels: usize,
+        taps: &Taps,
+        share: Range<usize>,
+        buffer: &mut [u8],
+    ) -> Partial {
+        let (size, from) = (self.pooling.size(), &self.pooling.strides[0]);
+        let [planes, rows, row] = taps.axes;
+        let volume = offset(&output[..D], from);
+        let mut partial = Partial::zeroed();
+        let mut next = share.start;
+        let mut at = if next == 0 {
+            [0; 3]
+        } else {
+            [next / row.len / rows.len, next / row.len % rows.len, next % row.len]
+        };
+        while next < share.end {
+            let len = self.piece.min(row.len - at[2]).min(share.end - next);
+            let [first, index] = [0, 1].map(|side| {
+                taps.corner[side] + offset(&at, &[planes, rows, row].map(|axis| axis.strides[side]))
+            });
+            let bytes = if channels == 1 && row.strides[0] == size as isize {
+                input.run(volume + first, len * size)
+            } else {
+                let place = (input, volume + first, &[row.strides[0], from[C]][..]);
+                pack(self.level, place, &[len, channels], size, buffer);
+                &buffer[..len * channels * size]
+            };
+            let piece = Piece { bytes, channels, index: index as usize, index_step: row.strides[1] as usize };
+            self.scanner.feed(self.level, &mut partial, piece);
+            next += len;
+            at = match at {
+                [plane, line, column] if column + len < row.len => [plane, line, column + len],
+                [plane, line, _] if line + 1 < rows.len => [plane, line + 1, 0],
+                [plane, ..] => [plane + 1, 0, 0],
+            };
+        }
+        partial
+    }
+
+    fn write(
+        &self,
+        outputs: &mut [Sink],
+        output: &[usize],
+        channels: usize,
+        taps: &Taps,
+        mut partial: Partial,
+    ) {
+        let Pooling { strides, index_size, .. } = &self.pooling;
+        self.scanner.finish(self.level, &mut partial, taps.count, taps.divisor);
+        let first = offset(output, &strides[1]);
+        for (channel, value) in partial.bytes.chunks(self.pooling.size()).take(channels).enumerate() {
+            outputs[0].run(first + channel as isize * strides[1][C], value.len()).copy_from_slice(value);
+        }
+        if let Some(indices) = outputs.get_mut(1) {
+            indices
+                .run(offset(output, &strides[2]), *index_size)
+                .copy_from_slice(&partial.number.to_le_bytes()[..*index_size]);
+        }
+    }
+}
+
+#[allow(unsafe_code)]
+// SAFETY: only rows without gaps are read in place, and a task writes its own outputs or its own partial result.
+unsafe impl Job for Scan {
+    fn run(&self, Share { tasks, inputs, outputs, mut partials, slot }: Share) {
+        if self.parts == 1 {
+            return self.for_each_window(tasks, |output, channels, taps| {
+                let whole = self.scan(inputs[0], output, channels, taps, 0..taps.count, slot);
+                self.write(outputs, output, channels, taps, whole);
+            });
+        }
+        for task in tasks {
+            self.for_each_window(task / self.parts..task / self.parts + 1, |output, channels, taps| {
+                let each = taps.count.div_ceil(self.parts);
+                let start = task % self.parts * each;
+                let own =
+                    self.scan(inputs[0], output, channels, taps, start..taps.count.min(start + each), slot);
+                partials
+                    .run((task * size_of_val(&own)) as isize, size_of_val(&own))
+                    .copy_from_slice(bytes_of(&own));
+            });
+        }
+    }
+
+    fn partials_bytes(&self) -> usize {
+        let windows: usize = self.lens.iter().product();
+        if self.parts == 1 { 0 } else { windows * self.parts * size_of::<Partial>() }
+    }
+
+    fn finish(&self, partials: &[u8], outputs: &mut [Sink], _: &mut [u8]) {
+        let mut partials = cast_slice::<u8, Partial>(partials).chunks(self.parts);
+        self.for_each_window(0..partials.len(), |output, channels, taps| {
+            let used = taps.count.div_ceil(taps.count.div_ceil(self.parts));
+            let parts = &partials.next().expect("one chunk for each window")[..used];
+            let mut whole = parts[0];
+            parts[1..].iter().for_each(|later| self.scanner.merge(&mut whole, later));
+            self.write(outputs, output, channels, taps, whole);
+        });
+    }
+
+    fn team(&self) -> Team {
+        self.team
+    }
+
+    fn path(&self) -> &'static str {
+        "scan"
+    }
+}

@@ -1,0 +1,302 @@
+//! Products. A task is a tile of outputs and a part of their factors. Lanes go across the outputs
+//! ("columns") or along each one's factors ("rows"); a layout that suits neither is packed, a chunk at a time.
+
+mod factor;
+mod tree;
+
+use std::cmp::Reverse;
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use base::Config;
+use base::copy::{copy, unpack};
+use base::job::{Job, Share};
+use base::memory::{Sink, Source, is_dense};
+use base::parallel::{LINE, Team, carve};
+use base::simd::Level;
+use base::simd::float::{BF16, F16, F32};
+use base::tiles::{
+    Axis, Dims, Odometer, Tile, Tiles, byte_strides, is_run, merged, offset, packed_strides, unravel,
+};
+use opdiff_contract::ops::ReduceProd;
+use opdiff_contract::{Call, DType};
+
+use crate::factor::{Complex, Factor, InF32};
+use crate::tree::{BLOCK, Multiply, Stack, Tree};
+
+/// The paths that a plan can take. `regions` is the copy that stands for a product over no axes.
+pub const PATHS: &[&str] = &["columns", "columns-packed", "rows", "rows-packed", "short-rows", "regions"];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Lanes {
+    Columns,
+    Rows,
+    /// Several whole rows to a vector.
+    ShortRows,
+}
+
+struct Product {
+    level: Level,
+    multiply: Box<dyn Multiply>,
+    size: usize,
+    lanes: Lanes,
+    /// If the input is packed, how many factors at a time: a power of two.
+    chunk: Option<usize>,
+    tiles: Tiles,
+    /// The strides of the kept axes in the input and in the output.
+    kept: [Dims<isize>; 2],
+    reduced_lens: Dims<usize>,
+    reduced_strides: Dims<isize>,
+    factors: usize,
+    /// The factors of one task, a power of two, and how many such parts there are.
+    part: usize,
+    parts: usize,
+    /// The bytes of a row of partial products.
+    pitch: usize,
+    /// The stack, the packed factors and the results.
+    buffers: [usize; 3],
+    team: Team,
+}
+
+fn multiplier(dtype: DType, level: Level) -> Box<dyn Multiply> {
+    fn of<F: Factor>(level: Level) -> Box<dyn Multiply> {
+        Box::new(Tree::<F>(level, PhantomData))
+    }
+    match (dtype, dtype.size()) {
+        (DType::F64, _) => of::<f64>(level),
+        (DType::F32, _) => of::<InF32<F32>>(level),
+        (DType::F16, _) => of::<InF32<F16>>(level),
+        (DType::BF16, _) => of::<InF32<BF16>>(level),
+        (DType::C64, _) => of::<Complex<InF32<F32>>>(level),
+        (DType::C128, _) => of::<Complex<f64>>(level),
+        (_, 1) => of::<u8>(level),
+        (_, 2) => of::<u16>(level),
+        (_, 4) => of::<u32>(level),
+        _ => of::<u64>(level),
+    }
+}
+
+/// The kept axes, in the input's memory order, and the reduced axes, in the order of their factors.
+fn split_axes(call: &Call<ReduceProd>) -> (Dims<Axis<2>>, Dims<Axis<1>>) {
+    let (op, input) = (&call.attrs, &call.inputs[0]);
+    let mut is_reduced: Dims<_> = input.shape.iter().map(|_| op.axes.is_none()).collect();
+    for &axis in op.axes.iter().flatten() {
+        is_reduced[if axis < 0 { axis + input.rank() as i64 } else { axis } as usize] = true;
+    }
+    let mut output_strides = byte_strides(&call.outputs[0]).into_iter();
+    let (mut kept, mut reduced) = (Dims::new(), Dims::new());
+    for ((&len, from), is_reduced) in input.shape.iter().zip(byte_strides(input)).zip(is_reduced) {
+        let to = if is_reduced && !op.keep_dims { None } else { output_strides.next() };
+        match to {
+            Some(to) if !is_reduced => kept.push(Axis { len, strides: [from, to] }),
+            _ => reduced.push(Axis { len, strides: [from] }),
+        }
+    }
+    kept.sort_by_key(|axis| Reverse(axis.strides[0].abs()));
+    if !input.dtype.part().is_float() {
+        // An exact product may be taken in any order.
+        reduced.sort_by_key(|axis| Reverse(axis.strides[0].abs()));
+    }
+    let (mut kept, mut reduced) = (merged(kept), merged(reduced));
+    kept.extend(kept.is_empty().then_some(Axis { len: 1, strides: [0; 2] }));
+    reduced.extend(reduced.is_empty().then_some(Axis { len: 1, strides: [0] }));
+    (kept, reduced)
+}
+
+/// Plans a valid, non-empty call that reduces at least one axis.
+pub fn plan(call: &Call<ReduceProd>, config: Config) -> Box<dyn Job> {
+    let (input, output) = (&call.inputs[0], &call.outputs[0]);
+    let (kept, reduced) = split_axes(call);
+    let (size, multiply) = (input.dtype.size(), multiplier(input.dtype, config.level));
+    let lens: Dims<_> = kept.iter().map(|axis| axis.len).collect();
+    let (outputs, factors) = (output.len(), input.len() / output.len());
+    let (across, along) = (kept[kept.len() - 1], reduced[reduced.len() - 1]);
+    let is_real = input.dtype.part() == input.dtype;
+    let (row_outputs, packed_elements) =
+        (config.tile_bytes / 2 / multiply.wide(), 2 * config.tile_bytes / size);
+
+    let is_contiguous = |stride: isize| stride == size as isize && is_dense(input);
+    let outputs_are_closer = across.strides[0].abs() < along.strides[0].abs();
+    let is_row = is_real && is_contiguous(along.strides[0]) && along.len == factors;
+    let is_short = factors.is_power_of_two() && (2..=BLOCK * outputs.min(32)).contains(&factors);
+    let row_tiles = || Tiles::of_at_most(&lens, row_outputs.min(8 * packed_elements / factors));
+    let (lanes, chunk, tiles) =
+        if is_contiguous(across.strides[0]) && across.len * size >= 32 && across.len * factors >= 128 {
+            (Lanes::Columns, None, Tiles::of_at_most(&lens, across.len.min(row_outputs)))
+        } else if is_row && is_short && kept.len() == 1 && across.strides[0] == (factors * size) as isize {
+            (Lanes::ShortRows, None, row_tiles())
+        } else if is_row && factors > BLOCK {
+            (Lanes::Rows, None, row_tiles())
+        } else if !is_real || factors < 48 || (outputs >= 16 && outputs_are_closer) {
+            let chunk = (packed_elements / outputs.min(row_outputs))
+                .clamp(BLOCK, factors.max(BLOCK))
+                .next_power_of_two();
+            let chunk = if outputs_are_closer { chunk } else { chunk.max(64) };
+            (
+                Lanes::Columns,
+                Some(chunk),
+                Tiles::of_at_most(&lens, row_outputs.min(packed_elements / factors.clamp(1, chunk))),
+            )
+        } else {
+            let together = if outputs_are_closer { outputs } else { packed_elements / factors };
+            let tiles = Tiles::of_at_most(&lens, together.min(row_outputs));
+            (Lanes::Rows, Some((packed_elements / tiles.elements()).next_power_of_two()), tiles)
+        };
+
+    // With too few tiles to keep the threads evenly busy, the factors are shared out as well.
+    let threads = config.threads_for(input.len().saturating_mul(size));
+    let wanted_parts =
+        if threads == 1 || lanes == Lanes::ShortRows { 1 } else { (8 * threads).div_ceil(tiles.count()) };
+    let part = factors.div_ceil(wanted_parts).max(BLOCK).next_power_of_two();
+    let parts = factors.div_ceil(part).max(1);
+
+    let pitch = (tiles.elements() * multiply.wide()).next_multiple_of(LINE);
+    let depth = factors.max(1).ilog2() as usize + 1;
+    let buffers =
+        [depth * pitch, chunk.map_or(0, |chunk| chunk.min(factors) * tiles.elements() * size + LINE), pitch];
+    Box::new(Product {
+        level: config.level,
+        team: Team::new(threads, tiles.count() * parts, &buffers),
+        kept: [0, 1].map(|tensor| kept.iter().map(|axis| axis.strides[tensor]).collect()),
+        reduced_lens: reduced.iter().map(|axis| axis.len).collect(),
+        reduced_strides: reduced.iter().map(|axis| axis.strides[0]).collect(),
+        multiply,
+        size,
+        lanes,
+        chunk,
+        tiles,
+        factors,
+        part,
+        parts,
+        pitch,
+        buffers,
+    })
+}
+
+impl Product {
+    /// Pushes `factors` of each output of `tile` onto `stack`.
+    fn push(&self, input: Source, tile: &Tile, factors: Range<usize>, packed: &mut [u8], stack: &mut Stack) {
+        let first = offset(&tile.start, &self.kept[0]);
+        let Some(chunk) = self.chunk else {
+            return match self.lanes {
+                Lanes::Columns => {
+                    let starts =
+                        Odometer::new(&self.reduced_lens, &self.reduced_strides, factors.start, first);
+                    self.multiply.columns(input, starts, factors.len(), stack);
+                }
+                Lanes::ShortRows => self.multiply.short_rows(input, first, factors.len(), stack),
+                Lanes::Rows => {
+                    let first = first + (factors.start * self.size) as isize;
+                    let starts = Odometer::new(&tile.lens, &self.kept[0], 0, first);
+                    self.multiply.rows(input, starts, factors.len(), stack);
+                }
+            };
+        };
+        for start in factors.clone().step_by(chunk) {
+            let count = chunk.min(factors.end - start);
+            self.pack(input, tile, start..start + count, packed);
+            let (lines, line) =
+                if self.lanes == Lanes::Columns { (count, stack.outputs) } else { (stack.outputs, count) };
+            let (lens, strides) = ([lines], [(line * self.size) as isize]);
+            let starts = Odometer::new(&lens, &strides, 0, 0);
+            match self.lanes {
+                Lanes::Columns => self.multiply.columns(Source::buffer(packed), starts, count, stack),
+                _ => self.multiply.rows(Source::buffer(packed), starts, count, stack),
+            }
+        }
+    }
+
+    /// Packs a range of factors, which over several reduced axes is a series of boxes.
+    fn pack(&self, input: Source, tile: &Tile, factors: Range<usize>, packed: &mut [u8]) {
+        let (output_step, factor_step) = match self.lanes {
+            Lanes::Columns => (self.size, self.size * tile.elements()),
+            _ => (self.size * factors.len(), self.size),
+        };
+        let mut next = factors.start;
+        while next < factors.end {
+            let index = unravel(next, &self.reduced_lens);
+            // Take in whole inner axes while they fit, then as much as fits of one more.
+            let (mut axis, mut inner, left) = (index.len() - 1, 1, factors.end - next);
+            while axis > 0 && index[axis] == 0 && inner * self.reduced_lens[axis] <= left {
+                inner *= self.reduced_lens[axis];
+                axis -= 1;
+            }
+            let mut factor_lens: Dims<_> = self.reduced_lens[axis..].iter().copied().collect();
+            factor_lens[0] = (factor_lens[0] - index[axis]).min(left / inner);
+
+            let (mut lens, mut from, mut to) = (Dims::new(), Dims::new(), Dims::new());
+            let sides = [
+                (&tile.lens, &self.kept[0][..], output_step),
+                (&factor_lens, &self.reduced_strides[axis..], factor_step),
+            ];
+            for (side_lens, strides, step) in sides {
+                for ((&len, &stride), packed) in
+                    side_lens.iter().zip(strides).zip(packed_strides(side_lens, step))
+                {
+                    if len > 1 {
+                        lens.push(len);
+                        from.push(stride);
+                        to.push(packed);
+                    }
+                }
+            }
+            let first = offset(&tile.start, &self.kept[0]) + offset(&index, &self.reduced_strides);
+            let place = ((next - factors.start) * factor_step) as isize;
+            copy(self.level, (input, first, &from), (Sink::buffer(packed), place, &to), &lens, self.size);
+            next += factor_lens[0] * inner;
+        }
+    }
+
+    fn write(&self, stack: &Stack, tile: &Tile, results: &mut [u8], mut output: Sink) {
+        let first = offset(&tile.start, &self.kept[1]);
+        if is_run(&tile.lens, &self.kept[1], self.size) {
+            self.multiply.finish(stack, true, output.run(first, stack.outputs * self.size));
+        } else {
+            self.multiply.finish(stack, true, results);
+            unpack(self.level, results, &tile.lens, self.size, (output, first, &self.kept[1]));
+        }
+    }
+}
+
+#[allow(unsafe_code)]
+// SAFETY: only an input without gaps is read in place, and a task writes its own tile or its own partial result.
+unsafe impl Job for Product {
+    fn run(&self, Share { tasks, inputs, outputs, mut partials, mut slot }: Share) {
+        let [rows, packed, results] = carve(&mut slot, self.buffers);
+        for task in tasks {
+            let (tile, start) = (self.tiles.get(task / self.parts), task % self.parts * self.part);
+            let mut stack = Stack { rows, pitch: self.pitch, outputs: tile.elements(), blocks: 0 };
+            self.push(inputs[0], &tile, start..self.factors.min(start + self.part), packed, &mut stack);
+            if self.parts == 1 {
+                self.write(&stack, &tile, results, outputs[0].lend());
+            } else {
+                self.multiply.finish(&stack, false, partials.run((task * self.pitch) as isize, self.pitch));
+            }
+        }
+    }
+
+    fn partials_bytes(&self) -> usize {
+        if self.parts == 1 { 0 } else { self.tiles.count() * self.parts * self.pitch }
+    }
+
+    fn finish(&self, partials: &[u8], outputs: &mut [Sink], mut slot: &mut [u8]) {
+        let [rows, _, results] = carve(&mut slot, self.buffers);
+        for (number, parts) in partials.chunks(self.parts * self.pitch).enumerate() {
+            let tile = self.tiles.get(number);
+            let mut stack = Stack { rows, pitch: self.pitch, outputs: tile.elements(), blocks: 0 };
+            for part in parts.chunks(self.pitch) {
+                stack.next_row().copy_from_slice(part);
+                self.multiply.carry(&mut stack);
+            }
+            self.write(&stack, &tile, results, outputs[0].lend());
+        }
+    }
+
+    fn team(&self) -> Team {
+        self.team
+    }
+
+    fn path(&self) -> &'static str {
+        PATHS[2 * self.lanes as usize + usize::from(self.chunk.is_some())]
+    }
+}
