@@ -13,6 +13,7 @@ use fearless_simd::prelude::*;
 use opdiff_contract::{Spec, View, ViewMut};
 
 use crate::parallel::LINE;
+use crate::simd::unrolled;
 
 /// The most bytes of a [`Source::read`].
 pub const MOST_READ: usize = 4 * LINE;
@@ -91,10 +92,11 @@ impl<'a> Source<'a> {
     #[inline(always)]
     pub fn read(self, at: isize, into: &mut [u8]) {
         if self.holds(at, into.len()) {
-            into.copy_from_slice(self.run(at, into.len()));
+            copy_bytes(self.run(at, into.len()), into);
         } else {
-            into.copy_from_slice(
+            copy_bytes(
                 &read_edge(self.run(-self.0.origin, self.0.len), self.0.origin + at)[..into.len()],
+                into,
             );
         }
     }
@@ -104,6 +106,15 @@ impl<'a> Source<'a> {
     pub fn hint(self, at: isize) -> *const u8 {
         self.0.lowest.wrapping_offset(self.0.origin.wrapping_add(at))
     }
+}
+
+/// As `copy_from_slice`, which is inlined too late for a kernel's vectors to leave memory early. That makes
+/// the kernels slow to compile.
+#[inline(always)]
+pub fn copy_bytes(from: &[u8], to: &mut [u8]) {
+    assert!(from.len() == to.len());
+    // SAFETY: the lengths agree, and a shared slice never overlaps a unique one.
+    unsafe { std::ptr::copy_nonoverlapping(from.as_ptr(), to.as_mut_ptr(), from.len()) }
 }
 
 /// `offset`, but of unknown origin to the compiler. In unrolled loops it would otherwise keep a running
@@ -224,15 +235,16 @@ impl<const N: usize> OffsetGrid<N> {
         len: usize,
     ) -> Option<impl Iterator<Item = [&'a [u8]; N]> + use<'a, N>> {
         let first = source.0.lowest.wrapping_offset(opaque(source.0.origin + at));
-        let (starts, step, mut next) =
-            (self.offsets.map(|offset| first.wrapping_offset(offset)), self.step, 0);
+        let (mut starts, step, mut next) = ([first; N], self.step, 0);
+        unrolled!(N, |n| starts[n] = first.wrapping_offset(self.offsets[n]));
         let is_inside = source.holds(at + self.least, self.span.saturating_add(len));
         (is_inside || self.count == 0).then_some((0..self.count).map(
             #[inline(always)]
             move |_| {
+                let mut runs = [&[][..]; N];
                 // SAFETY: each run lies within the span, which is inside the extent.
-                let runs =
-                    starts.map(|start| unsafe { slice::from_raw_parts(start.wrapping_offset(next), len) });
+                unrolled!(N, |n| runs[n] =
+                    unsafe { slice::from_raw_parts(starts[n].wrapping_offset(next), len) });
                 next = opaque(next + step);
                 runs
             },

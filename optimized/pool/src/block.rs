@@ -97,7 +97,6 @@ impl Line<'_> {
     /// Its input rows, and their factor of the divisor.
     #[inline(always)]
     pub fn counts(&self) -> [u32; 2] {
-        [self.depth.taps * self.height.taps, self.depth.counted * self.height.counted]
-            .map(|count| count as u32)
+        [(self.depth.taps * self.height.taps) as u32, (self.depth.counted * self.height.counted) as u32]
     }
 }

@@ -3,7 +3,7 @@
 use base::memory::{OffsetGrid, Source, collect_into};
 use base::prefetch::prefetch;
 use base::simd::lanes::{front, load};
-use base::simd::{MOST_UNROLLED, is_tuned, unrolled};
+use base::simd::{is_tuned, unrolled};
 use bytemuck::{NoUninit, Pod, Zeroable};
 use fearless_simd::prelude::*;
 
@@ -11,6 +11,7 @@ use crate::block::{Ahead, Block, Line};
 use crate::fold::{Counts, Fold, lanes_of};
 use crate::results::Lanes;
 use crate::separable::Strip;
+use crate::tiling::STRIP;
 
 /// A vector of the channels of one position along W.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
@@ -24,9 +25,9 @@ struct Cell {
 #[derive(Clone, Copy, NoUninit)]
 #[repr(C)]
 pub struct Cells {
-    cells: [Cell; MOST_UNROLLED],
+    cells: [Cell; STRIP],
     /// Their taps, within a row.
-    grid: OffsetGrid<MOST_UNROLLED>,
+    grid: OffsetGrid<STRIP>,
     /// Of all the cells together.
     outputs: usize,
     /// The taps that earlier windows have read.
@@ -41,7 +42,7 @@ struct Channels<'a, S, const V: usize, const TUNED: bool> {
     simd: S,
     own: &'a Cells,
     /// A copy, so that the compiler knows that it stays the same.
-    grid: OffsetGrid<MOST_UNROLLED>,
+    grid: OffsetGrid<STRIP>,
 }
 
 /// The strips of each of the block's lines, listed in `scratch`.
@@ -67,8 +68,8 @@ fn list<'a>(block: &Block, vectors: usize, lanes: usize, size: usize, scratch: &
         _ => 0,
     };
     let strips = std::iter::from_fn(|| {
-        let (first, mut cells) = (windows.first()?, [Cell::default(); MOST_UNROLLED]);
-        let mut offsets = [first.start as isize * block.strides[3]; MOST_UNROLLED];
+        let (first, mut cells) = (windows.first()?, [Cell::default(); STRIP]);
+        let mut offsets = [first.start as isize * block.strides[3]; STRIP];
         for (cell, offset) in cells[..vectors].iter_mut().zip(&mut offsets) {
             let Some(window) =
                 windows.first().filter(|window| (window.taps, window.counted) == (first.taps, first.counted))
@@ -123,9 +124,7 @@ impl<S: Simd, const V: usize, const TUNED: bool> Strip<S, V> for Channels<'_, S,
         };
         for (tap, runs) in runs.enumerate() {
             if let Some(ahead) = ahead.filter(|_| tap >= own.known) {
-                runs[..V]
-                    .iter()
-                    .for_each(|run| prefetch(run.as_ptr().wrapping_offset(ahead.bytes + own.jump)));
+                unrolled!(V, |n| prefetch(runs[n].as_ptr().wrapping_offset(ahead.bytes + own.jump)));
             }
             unrolled!(V, |n| terms[n] = fold.term(simd, front(simd, runs[n])));
             visit(tap, terms);

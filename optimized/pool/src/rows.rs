@@ -2,8 +2,8 @@
 
 use base::memory::Source;
 use base::parallel::LINE;
-use base::simd::inlined;
 use base::simd::lanes::{front, lanes, permute};
+use base::simd::{inlined, unrolled};
 use bytemuck::{Pod, Zeroable};
 use fearless_simd::prelude::*;
 
@@ -175,21 +175,18 @@ impl<S: Simd> Pair<'_, S> {
     ) {
         let fetch = inlined!(|skipped: usize| {
             let mut inputs = fetch([self.groups[0].first + skipped, self.groups[1].first + skipped]);
-            for group in &mut inputs {
-                for ([_, high], identity) in group.iter_mut().zip(identities) {
-                    *high = self.spare.select(identity, *high);
-                }
-            }
+            unrolled!(STRIP, |group| unrolled!(N, |n| {
+                let high = &mut inputs[group][n][1];
+                *high = self.spare.select(identities[n], *high)
+            }));
             inputs
         });
         let mut take = inlined!(|tap: usize, inputs: [[[S::u32s; 2]; N]; STRIP]| {
             let mut picked = [identities; STRIP];
-            for group in 0..STRIP {
-                let picks = vector(self.simd, &self.picks[tap][group]);
-                for (picked, [low, high]) in picked[group].iter_mut().zip(inputs[group]) {
-                    *picked = permute(self.simd, low, high, picks);
-                }
-            }
+            unrolled!(STRIP, |group| {
+                let (picks, own) = (vector(self.simd, &self.picks[tap][group]), inputs[group]);
+                unrolled!(N, |n| picked[group][n] = permute(self.simd, own[n][0], own[n][1], picks));
+            });
             visit(tap, picked);
         });
         let (inputs, taps) = (fetch(0), self.picks.len());

@@ -155,17 +155,14 @@ fn fold_axis<S: Simd, F: Fold, const V: usize>(
     let (each, mut total) = (state_bytes::<S, F>(), [State::zero(simd); V]);
     let mut take = inlined!(|tap: usize, own: [State<S>; V], memo: &mut [u8]| {
         if let Some(next) = tap.checked_sub(needed_from) {
-            for (state, slot) in own.iter().zip(memo[next * V * each..][..V * each].chunks_exact_mut(each)) {
-                state.put::<F>(slot);
-            }
+            let slots = &mut memo[next * V * each..][..V * each];
+            unrolled!(V, |n| own[n].put::<F>(&mut slots[n * each..]));
         }
         take_in(fold, &mut total, own, tap == 0);
     });
     for tap in 0..known {
-        let mut own = [State::zero(simd); V];
-        for (state, slot) in own.iter_mut().zip(memo[tap * V * each..][..V * each].chunks_exact(each)) {
-            *state = State::get::<F>(simd, slot);
-        }
+        let (mut own, slots) = ([State::zero(simd); V], &memo[tap * V * each..][..V * each]);
+        unrolled!(V, |n| own[n] = State::get::<F>(simd, &slots[n * each..]));
         take(tap, own, memo);
     }
     for tap in known..taps {
@@ -194,9 +191,7 @@ fn fold_row<S: Simd, F: Fold, const V: usize, const PLAIN: bool>(
         |tap, terms| {
             let index = label::<S, F>(simd, first_index + tap as u32 * block.tap_indices[2]);
             let mut own = total;
-            for (state, value) in own.iter_mut().zip(terms) {
-                *state = State { value, index };
-            }
+            unrolled!(V, |n| own[n] = State { value: terms[n], index });
             take_in(fold, &mut total, own, tap == 0);
         },
     );

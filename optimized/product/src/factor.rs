@@ -12,6 +12,7 @@ pub trait Factor: 'static {
     const WIDE: usize = Self::SIZE;
     /// Whether a product is the same in any order.
     const IS_EXACT: bool = false;
+    const IS_REAL: bool = true;
 
     fn one<S: Simd>(simd: S) -> S::u8s;
     fn times<S: Simd>(a: S::u8s, b: S::u8s) -> S::u8s;
@@ -104,6 +105,7 @@ macro_rules! complex {
     ($part:ty, $vector:ident) => {
         impl Factor for Complex<$part> {
             const SIZE: usize = 2 * <$part>::SIZE;
+            const IS_REAL: bool = false;
 
             #[inline(always)]
             fn one<S: Simd>(simd: S) -> S::u8s {

@@ -64,11 +64,13 @@ impl<F: Factor> Multiply for Tree<F> {
     }
 
     fn rows(&self, source: Source, outputs: Odometer, count: usize, stack: &mut Stack) {
+        assert!(F::IS_REAL);
         dispatch!(self.0, simd => rows::<_, F>(simd, self.0.prefetcher, source, outputs, count, stack));
         self.carry(stack);
     }
 
     fn short_rows(&self, source: Source, first: isize, count: usize, stack: &mut Stack) {
+        assert!(F::IS_REAL);
         dispatch!(self.0, simd => short_rows::<_, F>(simd, self.0.prefetcher, source, first, count, stack));
         self.carry(stack);
     }

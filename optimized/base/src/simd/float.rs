@@ -41,7 +41,7 @@ fn gather<S: Simd>(halves: S::u32s) -> S::u8s {
 
 #[inline(always)]
 fn canonical<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
-    x.is_nan().select(S::u32s::splat(simd, 0x7fc0_0000), x.to_bits()).bitcast()
+    x.is_nan().select(S::u32s::splat(simd, 0x7fc0_0000), x.bitcast::<S::u32s>()).bitcast()
 }
 
 impl Float for F32 {
@@ -73,13 +73,13 @@ impl Float for BF16 {
 
     #[inline(always)]
     fn round<S: Simd>(simd: S, x: S::f32s) -> S::u8s {
-        let bits = canonical(simd, x).to_bits();
+        let bits = canonical(simd, x).bitcast::<S::u32s>();
         gather::<S>((bits + 0x7fff + ((bits >> 16) & 1)) >> 16)
     }
 
     #[inline(always)]
     fn extract<S: Simd>(x: S::f32s) -> S::u8s {
-        gather::<S>(x.to_bits() >> 16)
+        gather::<S>(x.bitcast::<S::u32s>() >> 16)
     }
 }
 
@@ -117,7 +117,9 @@ impl Float for F16 {
         let subnormal = (magnitude + 0.5).to_bits() - 0.5f32.to_bits();
         let finite = magnitude.simd_lt(1.0 / 16384.0).select(subnormal, normal);
         let special = x.is_nan().select(S::u32s::splat(simd, 0x7e00), S::u32s::splat(simd, 0x7c00));
-        gather::<S>(magnitude.simd_lt(65536.0).select(finite, special) | ((x.to_bits() >> 16) & 0x8000))
+        gather::<S>(
+            magnitude.simd_lt(65536.0).select(finite, special) | ((x.bitcast::<S::u32s>() >> 16) & 0x8000),
+        )
     }
 
     /// Widening would quiet a signalling NaN. Read as the top of an `f32`, the bits of a number already
@@ -130,7 +132,7 @@ impl Float for F16 {
 
     #[inline(always)]
     fn extract<S: Simd>(x: S::f32s) -> S::u8s {
-        gather::<S>(x.is_nan().select(x.to_bits(), x.to_bits() >> 16))
+        gather::<S>(x.is_nan().select(x.bitcast::<S::u32s>(), x.bitcast::<S::u32s>() >> 16))
     }
 }
 

@@ -6,7 +6,7 @@
 
 use fearless_simd::prelude::*;
 
-use crate::memory::Source;
+use crate::memory::{Source, copy_bytes};
 use crate::prefetch::{AHEAD, prefetch};
 use crate::simd::inlined;
 
@@ -32,7 +32,7 @@ pub fn load<S: Simd>(simd: S, source: Source, at: isize, len: usize) -> S::u8s {
 #[inline(always)]
 pub fn front<S: Simd>(simd: S, bytes: &[u8]) -> S::u8s {
     let mut line = [0; 64];
-    line[..bytes.len()].copy_from_slice(bytes);
+    copy_bytes(bytes, &mut line[..bytes.len()]);
     get(simd, &line, 0)
 }
 
@@ -59,7 +59,7 @@ pub fn store<S: Simd>(vector: S::u8s, len: usize, out: &mut [u8], at: usize) {
         }
     }
     match out.get_mut(at..at + len) {
-        Some(room) => room.copy_from_slice(&vector.as_slice()[..len]),
+        Some(room) => copy_bytes(&vector.as_slice()[..len], room),
         None => store_edge(vector.to_array(), out, at),
     }
 }

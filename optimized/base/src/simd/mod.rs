@@ -115,19 +115,18 @@ macro_rules! inlined {
 }
 pub use inlined;
 
-pub const MOST_UNROLLED: usize = 4;
-
 /// Evaluates `$body` for each number below a constant. A loop that the compiler left rolled would keep the
 /// vectors that it indexes in memory.
 #[macro_export]
 macro_rules! unrolled {
     ($count:expr, |$n:ident| $body:expr) => {{
-        const { assert!($count <= $crate::simd::MOST_UNROLLED) };
-        $crate::unrolled!($count, $n, $body, 0 1 2 3);
+        const { assert!($count <= 8) };
+        $crate::unrolled!($count, $n, $body, 0 1 2 3 4 5 6 7);
     }};
     ($count:expr, $n:ident, $body:expr, $($number:literal)*) => {$(
         if const { $number < $count } {
-            let $n: usize = $number;
+            // The call keeps a lint from judging the indices of the branches that are cut.
+            let $n: usize = ::std::convert::identity($number);
             $body;
         }
     )*};
