@@ -245,6 +245,8 @@ impl<const N: usize> OffsetGrid<N> {
                 // SAFETY: each run lies within the span, which is inside the extent.
                 unrolled!(N, |n| runs[n] =
                     unsafe { slice::from_raw_parts(starts[n].wrapping_offset(next), len) });
+                // SAFETY: a slice is never null. Unless it is told, the compiler tests that for the `Option`.
+                unrolled!(N, |n| unsafe { std::hint::assert_unchecked(runs[n].as_ptr().addr() != 0) });
                 next = opaque(next + step);
                 runs
             },

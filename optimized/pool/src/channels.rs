@@ -107,7 +107,7 @@ impl<S: Simd, const V: usize, const TUNED: bool> Strip<S, V> for Channels<'_, S,
         fold: F,
         source: Source,
         row: isize,
-        ahead: Option<Ahead>,
+        ahead: Option<&Ahead>,
         mut visit: impl FnMut(usize, [S::u8s; V]),
     ) {
         let (Self { simd, own, grid }, bytes) = (*self, lanes_of::<S, F>() * F::SIZE);

@@ -40,7 +40,7 @@ impl<S: Simd, const V: usize> Strip<S, V> for Columns<S> {
         fold: F,
         source: Source,
         row: isize,
-        ahead: Option<Ahead>,
+        ahead: Option<&Ahead>,
         mut visit: impl FnMut(usize, [S::u8s; V]),
     ) {
         let (simd, bytes, at) =

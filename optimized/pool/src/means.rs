@@ -55,7 +55,7 @@ fn sum_strip<S: Simd, const V: usize, const PLAIN: bool>(
                 fold,
                 block.source,
                 block.row(line, d, h),
-                (h >= first_new).then_some(block.ahead),
+                (h >= first_new).then_some(&block.ahead),
                 #[inline(always)]
                 |_, terms| {
                     unrolled!(V, |n| sums[n] = fold.step(sums[n], State { value: terms[n], ..sums[n] }))

@@ -221,7 +221,7 @@ impl<S: Simd> Strip<S, STRIP> for Pair<'_, S> {
         fold: F,
         source: Source,
         row: isize,
-        ahead: Option<Ahead>,
+        ahead: Option<&Ahead>,
         mut visit: impl FnMut(usize, [S::u8s; STRIP]),
     ) {
         let (simd, at) = (self.simd, |element: usize| row + (element * F::SIZE) as isize);

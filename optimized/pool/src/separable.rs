@@ -28,7 +28,7 @@ pub trait Strip<S: Simd, const V: usize>: Copy {
         fold: F,
         source: Source,
         row: isize,
-        ahead: Option<Ahead>,
+        ahead: Option<&Ahead>,
         visit: impl FnMut(usize, [S::u8s; V]),
     );
 
@@ -186,7 +186,7 @@ fn fold_row<S: Simd, F: Fold, const V: usize, const PLAIN: bool>(
         fold,
         block.source,
         block.row(line, d, h),
-        Some(block.ahead),
+        Some(&block.ahead),
         #[inline(always)]
         |tap, terms| {
             let index = label::<S, F>(simd, first_index + tap as u32 * block.tap_indices[2]);
