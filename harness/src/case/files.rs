@@ -1,31 +1,54 @@
-//! Tensors in files: `.npy`, safetensors and raw dumps.
+//! Tensors in files: NumPy's, PyTorch's, ONNX's, safetensors and raw dumps.
+
+mod archive;
+mod numpy;
+mod onnx;
+mod pickle;
+mod safetensors;
+mod torch;
 
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use opdiff_contract::{DType, Spec};
-use safetensors::tensor::Metadata;
 
+#[cfg(feature = "cli")]
+pub use self::numpy::npy;
 use super::Tensor;
-use crate::{limits, names};
+use crate::limits;
+use crate::names::listed;
+
+/// What is asked of a file.
+#[derive(Clone, Copy)]
+struct Wanted<'a> {
+    /// What follows `#` in the file's name, if anything does.
+    key: &'a str,
+    dtype: Option<DType>,
+}
+
+type Reader = fn(File, Wanted) -> Result<Tensor>;
+
+/// Each format's extension, its name in messages, and its reader.
+const FORMATS: [(&str, &str, Reader); 6] = [
+    (".npy", "NumPy array", numpy::read_npy),
+    (".npz", "NumPy archive", numpy::read_npz),
+    (".pt", "PyTorch file", torch::read),
+    (".pth", "PyTorch file", torch::read),
+    (".pb", "ONNX tensor", onnx::read),
+    (".safetensors", "safetensors file", safetensors::read),
+];
 
 /// Reads a packed tensor. A stated `dtype` and `shape` must agree with the file's own, if it has any.
 pub fn read(path: &Path, dtype: Option<DType>, shape: Option<&[usize]>) -> Result<Tensor> {
     let attempt = || -> Result<Tensor> {
-        let name = path.to_string_lossy();
-        let tensor = if let Some((stem, key)) =
-            name.split_once(".safetensors").filter(|(_, key)| key.is_empty() || key.starts_with('#'))
-        {
-            read_safetensors(File::open(format!("{stem}.safetensors"))?, key.trim_start_matches('#'), dtype)?
-        } else if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy")) {
-            read_npy(File::open(path)?, dtype)?
-        } else {
-            let (dtype, shape) = dtype.zip(shape).context("a raw file needs `dtype` and `shape`")?;
-            let spec = Spec::new(dtype, shape);
-            Tensor::new(spec.clone(), read_rest(&mut File::open(path)?, &spec, true)?)
+        let Some((file, key, format, reader)) = recognise(path) else {
+            return read_raw(path, dtype, shape);
         };
+        // A raw dump may have any name. If it has just the stated bytes, it has no room for a header.
+        let tensor = reader(File::open(file)?, Wanted { key, dtype })
+            .or_else(|error| read_raw(path, dtype, shape).map_err(|_| error.context(format)))?;
         let own = &tensor.spec.shape;
         ensure!(
             shape.is_none_or(|shape| shape == own),
@@ -45,123 +68,94 @@ pub fn read_input(path: &Path, dtype: Option<DType>, shape: Option<&[usize]>) ->
     Ok(tensor)
 }
 
-/// Reads the elements of `spec` from where `file` stands; they must end it if `to_end`.
-fn read_rest(file: &mut File, spec: &Spec, to_end: bool) -> Result<Vec<u8>> {
-    let (needed, left) =
-        (limits::tensor_bytes(spec)?, file.metadata()?.len().saturating_sub(file.stream_position()?));
-    ensure!(left >= needed as u64, "truncated: {spec} needs {needed} bytes of data, but there are {left}");
-    ensure!(left == needed as u64 || !to_end, "{spec} needs {needed} bytes of data, but there are {left}");
-    limits::memory(needed)?;
-    let mut bytes = vec![0; needed];
-    file.read_exact(&mut bytes)?;
+/// The file, the key and the format that `NAME.EXTENSION` or `NAME.EXTENSION#KEY` stands for.
+fn recognise(path: &Path) -> Option<(&Path, &str, &'static str, Reader)> {
+    let keyed = path
+        .to_str()
+        .into_iter()
+        .flat_map(|name| name.match_indices('#').map(|(at, _)| (Path::new(&name[..at]), &name[at + 1..])));
+    keyed.chain([(path, "")]).find_map(|(file, key)| {
+        let name = file.to_string_lossy().to_lowercase();
+        let &(_, format, reader) = FORMATS.iter().find(|(extension, ..)| name.ends_with(extension))?;
+        Some((file, key, format, reader))
+    })
+}
+
+fn read_raw(path: &Path, dtype: Option<DType>, shape: Option<&[usize]>) -> Result<Tensor> {
+    let (dtype, shape) = dtype.zip(shape).with_context(|| {
+        let known = listed(FORMATS.map(|(extension, ..)| extension));
+        format!("a raw file needs `dtype` and `shape`; only files that end in {known} hold their own")
+    })?;
+    let (spec, mut file) = (Spec::new(dtype, shape), File::open(path)?);
+    let len = file.metadata()?.len();
+    Ok(Tensor::new(spec.clone(), read_elements(&mut file, len, &spec)?))
+}
+
+/// Reads the elements of a packed `spec`, which must be just the `len` bytes that `data` has for them.
+fn read_elements(data: &mut dyn Read, len: u64, spec: &Spec) -> Result<Vec<u8>> {
+    check_length(len, spec)?;
+    read_bytes(data, len)
+}
+
+fn check_length(len: u64, spec: &Spec) -> Result<()> {
+    let needed = limits::tensor_bytes(spec)? as u64;
+    let lack = if len < needed { "truncated: " } else { "" };
+    ensure!(len == needed, "{lack}{spec} needs {needed} bytes of data, but there are {len}");
+    Ok(())
+}
+
+fn read_bytes(data: &mut dyn Read, len: u64) -> Result<Vec<u8>> {
+    limits::memory(len.try_into()?)?;
+    let mut bytes = Vec::with_capacity(len as usize);
+    data.take(len).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 == len, "truncated: the data ends after {} of {len} bytes", bytes.len());
     Ok(bytes)
 }
 
-/// NumPy's letter for a dtype; `None` for those it lacks.
-fn numpy_kind(dtype: DType) -> Option<char> {
-    match dtype {
-        DType::F64 | DType::F32 | DType::F16 => Some('f'),
-        DType::C64 | DType::C128 => Some('c'),
-        DType::Bool => Some('b'),
-        _ if dtype.is_signed() => Some('i'),
-        _ => dtype.is_integer().then_some('u'),
+/// The packed tensor that lies in `memory` as `spec` says.
+fn repacked(spec: Spec, memory: Vec<u8>) -> Result<Tensor> {
+    if spec.is_packed() {
+        return Ok(Tensor::new(spec.packed(), memory));
     }
+    limits::memory(limits::tensor_bytes(&spec)?)?;
+    Ok(Tensor { spec: spec.packed(), ..Tensor::gather(spec, &memory) })
 }
 
-/// The dtype to read a file's elements as. One that NumPy lacks is stored as any other of its width.
-fn settle(own: Option<DType>, size: usize, stated: Option<DType>) -> Result<DType> {
-    match (own, stated) {
-        (Some(own), None) => Ok(own),
-        (None, None) if size == 2 => Ok(DType::BF16),
-        (None, None) => bail!("holds elements of {size} bytes without saying what they are; state the dtype"),
-        (_, Some(stated)) if own == Some(stated) => Ok(stated),
-        (_, Some(stated))
-            if numpy_kind(stated).is_none() && stated.size() == size && own.is_none_or(DType::is_integer) =>
-        {
-            Ok(stated)
+impl Wanted<'_> {
+    /// The tensor with the wanted key, or without a key the only one.
+    fn choose<T>(self, mut tensors: Vec<(String, T)>) -> Result<T> {
+        ensure!(!tensors.is_empty(), "holds no tensor");
+        let is_only = self.key.is_empty() && tensors.len() == 1;
+        if let Some(at) = tensors.iter().position(|(key, _)| is_only || key == self.key) {
+            return Ok(tensors.swap_remove(at).1);
         }
-        (Some(own), Some(stated)) => bail!("holds {own}, not {stated}"),
-        (None, Some(stated)) => bail!("holds unnamed elements of {size} bytes, which are not {stated}"),
+        let mut keys: Vec<_> = tensors.iter().map(|(key, _)| format!("{key:?}")).collect();
+        keys.sort();
+        let problem = match self.key {
+            "" => format!("holds {} tensors", keys.len()),
+            key => format!("has no tensor {key:?}"),
+        };
+        bail!("{problem}; add #KEY to the file name, with one of {:.400}", listed(keys))
     }
-}
 
-#[derive(serde::Deserialize)]
-struct NpyHeader {
-    descr: String,
-    fortran_order: bool,
-    shape: Vec<usize>,
-}
-
-fn read_npy(mut file: File, stated: Option<DType>) -> Result<Tensor> {
-    let mut start = Vec::new();
-    (&file).take(limits::HEADER as u64).read_to_end(&mut start)?;
-    let (text_at, len) = match start[..] {
-        [0x93, b'N', b'U', b'M', b'P', b'Y', 1, _, a, b, ..] => (10, u16::from_le_bytes([a, b]).into()),
-        [0x93, b'N', b'U', b'M', b'P', b'Y', _, _, a, b, c, d, ..] => {
-            (12, u32::from_le_bytes([a, b, c, d]) as usize)
+    /// The dtype to read elements of `size` bytes as. One that NumPy lacks is stored as any other of its width.
+    fn settle(self, own: Option<DType>, size: usize) -> Result<DType> {
+        match (own, self.dtype) {
+            (Some(own), None) => Ok(own),
+            (None, None) if size == 2 => Ok(DType::BF16),
+            (None, None) => {
+                bail!("holds elements of {size} bytes without saying what they are; state the dtype")
+            }
+            (_, Some(stated)) if own == Some(stated) => Ok(stated),
+            (_, Some(stated))
+                if numpy::kind(stated).is_none()
+                    && stated.size() == size
+                    && own.is_none_or(DType::is_integer) =>
+            {
+                Ok(stated)
+            }
+            (Some(own), Some(stated)) => bail!("holds {own}, not {stated}"),
+            (None, Some(stated)) => bail!("holds unnamed elements of {size} bytes, which are not {stated}"),
         }
-        _ => bail!("not a .npy file"),
-    };
-    let text = start
-        .get(text_at..text_at + len)
-        .with_context(|| format!("the header is truncated, or over the limit of {} bytes", limits::HEADER))?;
-    let text = String::from_utf8_lossy(text);
-    ensure!(text.matches(['(', '[', '{']).count() == 2, "only arrays of plain numbers are supported");
-    // Spelt this way, Python's literal is JSON5.
-    let json = text.replace('(', "[").replace(')', "]").replace("True", "true").replace("False", "false");
-    let NpyHeader { descr, fortran_order, shape } = json5::from_str(&json).context("header")?;
-    let count = shape.iter().fold(1usize, |count, &len| count.saturating_mul(len.max(1)));
-    ensure!(i64::try_from(count).is_ok(), "the shape's lengths multiply past an i64");
-
-    let mut letters = descr.trim_start_matches(['<', '>', '|', '=']).chars();
-    let (kind, size) = (letters.next(), letters.as_str().parse().unwrap_or(0));
-    let own = DType::ALL.iter().copied().find(|&dtype| numpy_kind(dtype) == kind && dtype.size() == size);
-    ensure!(own.is_some() || kind == Some('V'), "dtype {descr} is not supported");
-    let mut spec = Spec::new(settle(own, size, stated)?, shape);
-
-    file.seek(SeekFrom::Start((text_at + len) as u64))?;
-    let mut bytes = read_rest(&mut file, &spec, true)?;
-    if descr.starts_with('>') {
-        bytes.chunks_mut(spec.dtype.part().size()).for_each(<[u8]>::reverse);
     }
-    if fortran_order {
-        let reversed: Vec<_> = spec.shape.iter().rev().copied().collect();
-        spec.strides = Spec::new(spec.dtype, reversed).strides.into_iter().rev().collect();
-        return Ok(Tensor { spec: spec.packed(), ..Tensor::gather(spec, &bytes) });
-    }
-    Ok(Tensor::new(spec, bytes))
-}
-
-fn read_safetensors(mut file: File, key: &str, stated: Option<DType>) -> Result<Tensor> {
-    // Only the header and the one tensor are read: the file may be a whole model.
-    let mut len = [0; 8];
-    file.read_exact(&mut len).context("not a safetensors file")?;
-    let len = u64::from_le_bytes(len);
-    ensure!(len <= limits::CASE_TEXT.min(file.metadata()?.len()), "not a safetensors file, or truncated");
-    let metadata: Metadata =
-        serde_json::from_reader(std::io::BufReader::new((&file).take(len))).context("header")?;
-    let mut keys = metadata.offset_keys();
-    keys.sort();
-    let Some(info) = metadata.info(key) else {
-        bail!("has no tensor {key:?}; add #KEY to the file name, with one of {:.400}", names::listed(&keys));
-    };
-    let own = names::dtype(&info.dtype.to_string().replace('_', "").replace("E4M3", "E4M3FN"))?;
-    let spec = Spec::new(settle(Some(own), own.size(), stated)?, info.shape.clone());
-    file.seek(SeekFrom::Start((8 + len).saturating_add(info.data_offsets.0 as u64)))?;
-    Ok(Tensor::new(spec.clone(), read_rest(&mut file, &spec, false)?))
-}
-
-/// A tensor as a `.npy` file. A dtype that NumPy lacks becomes the unsigned integer of its width.
-#[cfg(feature = "cli")]
-pub fn npy(tensor: &Tensor) -> Vec<u8> {
-    let kind = numpy_kind(tensor.dtype()).unwrap_or('u');
-    let shape: String = tensor.spec.shape.iter().map(|len| format!("{len}, ")).collect();
-    let text = format!(
-        "{{'descr': '<{kind}{}', 'fortran_order': False, 'shape': ({shape}), }}",
-        tensor.dtype().size()
-    );
-    // The data starts at a multiple of 64 bytes.
-    let len = (text.len() + 11).next_multiple_of(64) - 10;
-    let header = format!("{text:width$}\n", width = len - 1);
-    [b"\x93NUMPY\x01\x00", &(len as u16).to_le_bytes()[..], header.as_bytes(), tensor.bytes()].concat()
 }

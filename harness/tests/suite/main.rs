@@ -4,6 +4,7 @@
 mod allowances;
 mod bench;
 mod checks;
+mod dumps;
 mod files;
 mod fuzzing;
 mod library;
