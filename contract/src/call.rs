@@ -30,30 +30,7 @@ impl<O: Op> Call<O> {
 
     /// Applies the operator's rules, and holds each output against the inferred one.
     pub fn check(&self) -> Result<(), Error> {
-        let inferred = self.attrs.infer(&self.inputs)?;
-        let (wanted, given) = (inferred.len(), self.outputs.len());
-        if given < wanted {
-            return Err(Error::missing("outputs", format!("{} has {wanted}, got {given}", O::NAME)));
-        }
-        require!(given == wanted, "outputs", "{} has {wanted}, got {given}", O::NAME);
-        for (n, (given, wanted)) in self.outputs.iter().zip(&inferred).enumerate() {
-            require!(given.dtype == wanted.dtype, "output dtype", "output {n} must be {wanted}, got {given}");
-            require!(given.shape == wanted.shape, "output shape", "output {n} must be {wanted}, got {given}");
-            require!(
-                given.format == wanted.format,
-                "output format",
-                "output {n} must be {}, got {}",
-                wanted.format,
-                given.format
-            );
-            given.check()?;
-            require!(
-                given.is_disjoint(),
-                "output strides",
-                "output {n} overlaps or interleaves itself: {given}"
-            );
-        }
-        Ok(())
+        check_outputs(O::NAME, &self.outputs, &self.attrs.infer(&self.inputs)?)
     }
 
     /// Refuses operands that are not the tensors this call describes. A plan does this before it runs.
@@ -64,4 +41,28 @@ impl<O: Op> Call<O> {
         require!(same, "operands", "planned for {:?} and {:?}, got {operands:?}", self.inputs, self.outputs);
         Ok(())
     }
+}
+
+/// Holds the `outputs` that a caller supplies against the `inferred` ones.
+#[doc(hidden)]
+pub fn check_outputs(op: &str, outputs: &[Spec], inferred: &[Spec]) -> Result<(), Error> {
+    let (wanted, given) = (inferred.len(), outputs.len());
+    if given < wanted {
+        return Err(Error::missing("outputs", format!("{op} has {wanted}, got {given}")));
+    }
+    require!(given == wanted, "outputs", "{op} has {wanted}, got {given}");
+    for (n, (given, wanted)) in outputs.iter().zip(inferred).enumerate() {
+        require!(given.dtype == wanted.dtype, "output dtype", "output {n} must be {wanted}, got {given}");
+        require!(given.shape == wanted.shape, "output shape", "output {n} must be {wanted}, got {given}");
+        require!(
+            given.format == wanted.format,
+            "output format",
+            "output {n} must be {}, got {}",
+            wanted.format,
+            given.format
+        );
+        given.check()?;
+        require!(given.is_disjoint(), "output strides", "output {n} overlaps or interleaves itself: {given}");
+    }
+    Ok(())
 }

@@ -54,6 +54,12 @@ pub trait Plan: Send + Sync {
     /// Computes the outputs. The operands must have the specs that were planned for.
     fn run(&self, operands: Operands) -> Result<(), Error>;
 
+    /// Gets ready for the next run, outside any timing. Only C kernels whose plans serve once need this.
+    #[doc(hidden)]
+    fn prepare(&self, _operands: Operands) -> Result<(), Error> {
+        Ok(())
+    }
+
     /// The scratch memory that one run needs.
     fn workspace_bytes(&self) -> usize {
         0

@@ -14,7 +14,7 @@ pub mod profile;
 mod spec;
 mod view;
 
-pub use call::Call;
+pub use call::{Call, check_outputs};
 pub use dtype::{Bool, DType, Element};
 pub use error::{Error, Status};
 pub use kernel::{Kernel, Operands, Plan};

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::ops::Form;
-use crate::{Call, Error, Op};
+use crate::{Call, Error, Op, Spec};
 
 /// Named properties of a valid call.
 #[derive(Clone, Debug, Default)]
@@ -20,14 +20,7 @@ pub struct Facts(Map<String, Value>);
 impl Facts {
     /// The facts of a call that has passed [`Call::check`].
     pub fn of<O: Op>(call: &Call<O>) -> Self {
-        let input = &call.inputs[0];
-        let mut facts = Self::default()
-            .with("dtype", input.dtype)
-            .with("format", input.format)
-            .with("rank", call.inputs.iter().map(|input| input.rank()).max())
-            .with("elements", call.inputs.iter().map(|input| input.len()).max())
-            .with("empty", call.inputs.iter().any(|input| input.is_empty()))
-            .with("empty_output", call.outputs[0].is_empty());
+        let mut facts = Self::of_tensors(&call.inputs, &call.outputs);
         let attrs = serde_json::to_value(&call.attrs).unwrap_or_default();
         for attribute in O::ATTRIBUTES {
             let value = &attrs[attribute.name];
@@ -40,12 +33,25 @@ impl Facts {
         facts
     }
 
+    /// The facts that every call has.
+    pub const COMMON: [&str; 6] = ["dtype", "format", "rank", "elements", "empty", "empty_output"];
+
+    /// The [`Facts::COMMON`] ones of a valid call.
+    pub fn of_tensors(inputs: &[Spec], outputs: &[Spec]) -> Self {
+        Self::default()
+            .with("dtype", inputs[0].dtype)
+            .with("format", inputs[0].format)
+            .with("rank", inputs.iter().map(Spec::rank).max())
+            .with("elements", inputs.iter().map(Spec::len).max())
+            .with("empty", inputs.iter().any(Spec::is_empty))
+            .with("empty_output", outputs[0].is_empty())
+    }
+
     /// The name of every fact that calls of `O` have.
     pub fn names<O: Op>() -> Vec<String> {
-        let common = ["dtype", "format", "rank", "elements", "empty", "empty_output"];
         let attributes = O::ATTRIBUTES.iter().map(|attribute| &attribute.name);
         let lists = O::ATTRIBUTES.iter().filter(|attribute| attribute.form == Form::Ints);
-        let named = common.iter().chain(attributes).chain(O::FACTS).map(|name| name.to_string());
+        let named = Self::COMMON.iter().chain(attributes).chain(O::FACTS).map(|name| name.to_string());
         named.chain(lists.map(|list| format!("{}_count", list.name))).collect()
     }
 

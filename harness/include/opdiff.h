@@ -41,17 +41,20 @@ typedef struct {
     int64_t rank;
     const int64_t *shape;
     const int64_t *strides; /* in elements; negative and zero too, unless --layout says otherwise */
-    void *data;             /* the element at index zero; NULL while planning */
+    void *data;             /* the element at index zero; NULL while planning, unless opdiff_single_use */
 } opdiff_tensor;
 
-/* Defaults are filled in. A flag is one integer, 0 or 1. A quantization is two attributes, such as
- * "input_quant.scale" and "input_quant.zero_point". One that is null, such as "axes" for all axes,
- * is left out. */
+/* Every attribute is there, with its default if the call gave none. A list is as the call gave it: one
+ * value may stand for all axes, and an empty one for a default that depends on the call, as the default
+ * "stride" stands for the kernel. opdiff_int and opdiff_stride give the effective value. A flag is one
+ * integer, 0 or 1, and an axis may be negative. A quantization is two attributes, such as
+ * "input_quant.scale" and "input_quant.zero_point". One that is null, such as "axes" for all axes, is
+ * left out. */
 typedef struct {
     const char *name;
     int64_t count; /* of ints */
     const int64_t *ints;
-    double real;      /* a scale */
+    double real;      /* a scale, or an "eps" */
     const char *text; /* a word such as "avg" or "i32"; otherwise NULL */
 } opdiff_attr;
 
@@ -71,6 +74,8 @@ typedef struct {
  *   _plan    (optional) validates the call from shapes alone, and says how much workspace it needs;
  *   the operator itself computes, and may be called many times for one plan;
  *   _release (optional) frees what a successful _plan made.
+  * A plan is run more than once, unless opdiff_single_use is set: then _plan sees the addresses of a valid
+ * call's tensors, and is called afresh, outside any timing, before each run.
  * Without _plan, a kernel sees only valid calls. The workspace starts at a multiple of 16 bytes. */
 #define OPDIFF_EXPORT __attribute__((visibility("default")))
 #define OPDIFF_DECLARE(op)                                                                   \
@@ -78,6 +83,7 @@ typedef struct {
     OPDIFF_EXPORT int32_t opdiff_##op(opdiff_call *call, void *workspace, uint64_t workspace_bytes); \
     OPDIFF_EXPORT void opdiff_##op##_release(opdiff_call *call);
 
+/* `opdiff header` prints this file with a line for every built-in operator. */
 OPDIFF_DECLARE(adaptive_max_pool3d)
 OPDIFF_DECLARE(max_pool3d_with_argmax)
 OPDIFF_DECLARE(pool3d)
@@ -89,6 +95,9 @@ OPDIFF_DECLARE(less_equal)
 OPDIFF_EXPORT extern const char opdiff_allow[];   /* the allowances that the kernels need */
 OPDIFF_EXPORT extern const char opdiff_dtypes[];  /* dtypes that must not always be unsupported */
 OPDIFF_EXPORT extern const char opdiff_version[]; /* shown in reports */
+
+/* Optional: const int opdiff_single_use = 1; for plans that serve one run, as CANN's executors do. */
+OPDIFF_EXPORT extern const int opdiff_single_use;
 
 /* The attribute called `name`, or NULL. */
 static inline const opdiff_attr *opdiff_find(const opdiff_call *call, const char *name) {
@@ -102,6 +111,29 @@ static inline int64_t opdiff_int(const opdiff_call *call, const char *name, int6
     const opdiff_attr *attr = opdiff_find(call, name);
     if (attr && attr->count == 1) return attr->ints[0];
     return attr && n < attr->count ? attr->ints[n] : otherwise;
+}
+
+/* The effective "kernel" of a pooling call along axis `n` of D, H and W: an empty one is the whole input. */
+static inline int64_t opdiff_kernel(const opdiff_call *call, int64_t n) {
+    const opdiff_tensor *x = call->inputs;
+    return opdiff_int(call, "kernel", n, x->shape[x->rank - (x->format == OPDIFF_NDHWC ? 4 : 3) + n]);
+}
+
+/* The effective "stride" of a pooling call along axis `n` of D, H and W: an empty one is the kernel. */
+static inline int64_t opdiff_stride(const opdiff_call *call, int64_t n) {
+    return opdiff_int(call, "stride", n, opdiff_kernel(call, n));
+}
+
+/* The number called `name`, such as "eps"; `otherwise` if there is none. */
+static inline double opdiff_real(const opdiff_call *call, const char *name, double otherwise) {
+    const opdiff_attr *attr = opdiff_find(call, name);
+    return attr ? attr->real : otherwise;
+}
+
+/* The attribute called `name` as an axis of `tensor`, counted from the front. */
+static inline int64_t opdiff_axis(const opdiff_call *call, const char *name, const opdiff_tensor *tensor) {
+    int64_t axis = opdiff_int(call, name, 0, -1);
+    return axis < 0 ? axis + tensor->rank : axis;
 }
 
 /* Whether the attribute called `name` is this word. */

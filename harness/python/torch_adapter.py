@@ -12,7 +12,14 @@ from torch import Tensor
 
 TENSORS = f"torch:{sys.argv[1]}"
 VERSION = f"PyTorch {torch.__version__}, {torch.backends.cpu.get_cpu_capability()}"
-ALLOW = ["narrow-accumulator", "nan-payload"]  # torch.prod multiplies 16-bit floats in 16 bits.
+ALLOW = {
+    "adaptive_max_pool3d": ["nan-payload"],
+    "max_pool3d_with_argmax": ["nan-payload"],
+    "pool3d": ["narrow-accumulator", "nan-payload"],
+    "replication_pad": ["nan-payload"],
+    "reduce_prod": ["narrow-accumulator", "nan-payload"],  # torch.prod multiplies 16-bit floats in 16 bits.
+}
+COPIES_OUTPUTS = True  # For most calls PyTorch allocates its own, so its stray writes cannot be seen.
 
 torch.set_num_threads(int(os.environ.get("OPDIFF_THREADS", "1")))
 warnings.simplefilter("ignore")
@@ -54,9 +61,12 @@ def put(output: Tensor, result: Tensor) -> None:
 def channels_first(x: Tensor, format: str) -> Tensor:
     if format == "NDHWC":
         return offered(x.movedim, -1, -4)
+    return x
+
+
+def require_channels(x: Tensor) -> None:
     if x.ndim == 4 and x.shape[0] == 0:
         raise NotImplementedError("PyTorch takes an empty batch, but not empty channels")
-    return x
 
 
 def three(values: list[int], default: Any) -> list[int]:
@@ -80,11 +90,13 @@ def max_pool3d_with_argmax(
     **_: Any,
 ) -> None:
     x, *outputs = (channels_first(each, format) for each in (x, *out))
+    require_channels(x)
     into(outputs, torch._C._nn.max_pool3d_with_indices, x, kernel, stride, padding, dilation, ceil_mode)
 
 
 def pool3d(x: Tensor, kind: str, ceil_mode: bool, format: str, out: Tensor, **attrs: Any) -> None:
     x, out = channels_first(x, format), channels_first(out, format)
+    require_channels(x)
     kernel = three(attrs["kernel"], x.shape[-3:])
     stride, padding = three(attrs["stride"], kernel), three(attrs["pad_before"], [])
     if kind == "l2":
@@ -118,10 +130,10 @@ def replication_pad(x: Tensor, padding: list[int], out: Tensor, **_: Any) -> Non
 
 
 def reduce_prod(x: Tensor, axes: list[int] | None, out: Tensor, **_: Any) -> None:
-    if axes == [] or x.ndim == 0:
+    if axes == []:
         raise NotImplementedError("torch.prod needs an axis")
     # torch.prod takes one axis, so several are moved to the end and joined.
-    axes = list(range(x.ndim)) if axes is None else axes
+    axes = list(range(max(x.ndim, 1))) if axes is None else axes
     if len(axes) > 1:
         x, axes = offered(x.movedim, axes, list(range(-len(axes), 0))).flatten(-len(axes)), [-1]
     out.copy_(offered(torch.prod, x, axes[0], dtype=x.dtype).view(out.shape))
@@ -129,3 +141,31 @@ def reduce_prod(x: Tensor, axes: list[int] | None, out: Tensor, **_: Any) -> Non
 
 def less_equal(a: Tensor, b: Tensor, out: Tensor, **_: Any) -> None:
     offered(torch.le, a, b, out=out)
+
+
+def softmax(x: Tensor, axis: int, **_: Any) -> Any:
+    return offered(torch.softmax, x, axis)
+
+
+def log_softmax(x: Tensor, axis: int, **_: Any) -> Any:
+    return offered(torch.log_softmax, x, axis)
+
+
+def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float, **_: Any) -> Any:
+    return offered(F.layer_norm, x, x.shape[-1:], weight, bias, eps)
+
+
+def rms_norm(x: Tensor, weight: Tensor, eps: float, **_: Any) -> Any:
+    return offered(F.rms_norm, x, x.shape[-1:], weight, eps)
+
+
+def matmul(a: Tensor, b: Tensor, **_: Any) -> Any:
+    return offered(torch.matmul, a, b)
+
+
+def cumsum(x: Tensor, axis: int, **_: Any) -> Any:
+    return offered(torch.cumsum, x, axis)
+
+
+def gather(x: Tensor, index: Tensor, axis: int, **_: Any) -> Any:
+    return offered(torch.gather, x, axis, index)

@@ -118,13 +118,25 @@ def load(path: str, source: str) -> types.ModuleType:
     module.__file__ = path
     if not source:
         sys.path.insert(0, str(Path(path).resolve().parent))
-    exec(compile(source or Path(path).read_bytes(), path, "exec"), module.__dict__)
+    exec(compile(source or Path(path).read_bytes(), path, "exec", dont_inherit=True), module.__dict__)
     return module
+
+
+def parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except ValueError:  # A library's compiled function may have no signature.
+        return []
 
 
 @cache
 def takes_out(function: Callable[..., Any]) -> bool:
-    return "out" in inspect.signature(function).parameters
+    return any(each.name == "out" for each in parameters(function))
+
+
+@cache
+def takes_format(function: Callable[..., Any]) -> bool:
+    return any(each.name == "format" or each.kind is each.VAR_KEYWORD for each in parameters(function))
 
 
 @cache
@@ -166,26 +178,37 @@ def carry_out(module: types.ModuleType, arrays: Arrays, order: Json, buffers: li
     uploaded = [arrays.upload(buffer) for buffer in buffers]
     views = [arrays.view(own, slot) for own, slot in zip(uploaded, order["inputs"] + order["outputs"])]
     inputs, outputs = views[: len(order["inputs"])], views[len(order["inputs"]) :]
-    keywords = {**order["attrs"], "format": order["inputs"][0]["format"]}
+    keywords = dict(order["attrs"])
+    if takes_format(function):
+        keywords["format"] = order["inputs"][0]["format"]
     if takes_out(function):
         keywords["out"] = outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    times = []
     try:
+        if order["time"] or order["again"]:
+            poisoned = [arrays.upload(buffer.copy()) for buffer in buffers[len(inputs) :]]
+            function(*inputs, **keywords)
+            times = measure(lambda: function(*inputs, **keywords), arrays, order["time"]) if order["time"] else []
+            for own, poison in zip(uploaded[len(inputs) :], poisoned):
+                own[...] = poison
         returned = function(*inputs, **keywords)
         if not takes_out(function):
             store(returned, outputs, arrays)
     finally:
         for own, buffer in zip(uploaded, buffers):
             arrays.download(own, buffer)
-    return measure(lambda: function(*inputs, **keywords), arrays, order["time"]) if order["time"] else []
+    return times
 
 
 def answer(module: types.ModuleType, arrays: Arrays, order: Json, buffers: list[Any]) -> Json:
+    are_wanted = order["again"] or not order["time"]
     try:
-        return {"status": "ok", "times_ns": carry_out(module, arrays, order, buffers), "buffers": not order["time"]}
+        return {"status": "ok", "times_ns": carry_out(module, arrays, order, buffers), "buffers": are_wanted}
     except NotImplementedError as error:
         return {"status": "unsupported", "message": str(error)[:2000]}
     except ValueError as error:
-        return {"status": "param_invalid", "message": explain(error), "buffers": not order["time"]}
+        return {"status": "param_invalid", "message": explain(error), "buffers": are_wanted}
     except WrongOutput as error:
         return {"status": "wrong_output", "message": str(error)}
     except Exception as error:
@@ -210,26 +233,46 @@ def words(declared: Any) -> list[str]:
     return [declared] if isinstance(declared, str) else [str(word) for word in declared]
 
 
-def start(ops: str, path: str, source: str) -> tuple[types.ModuleType, Arrays, Json]:
+def offered(module: types.ModuleType, typed: list[str], others: list[str]) -> list[str]:
+    """The operators to check unasked. A name such as `softmax` may also be an import or a helper."""
+    if hasattr(module, "OPS"):
+        for op in words(module.OPS):
+            if op not in typed + others or not hasattr(module, op):
+                raise ValueError(f"OPS: {op} must be an operator, and a function of this file")
+        return words(module.OPS)
+    found = [op for op in typed if hasattr(module, op)]
+    own = [op for op in others if getattr(getattr(module, op, None), "__module__", None) == module.__name__]
+    # Beside kernels for the six, which all end in `**_`, a function that does not is their helper.
+    return found + [op for op in own if not found or takes_format(getattr(module, op))]
+
+
+def start(typed: list[str], others: list[str], path: str, source: str) -> tuple[types.ModuleType, Arrays, Json]:
     module = load(path, source)
     library, _, device = getattr(module, "TENSORS", "numpy").partition(":")
     if library not in ("numpy", "torch"):
         raise ValueError(f'TENSORS must be "numpy", "torch" or "torch:DEVICE", not "{module.TENSORS}"')
-    functions = {op: getattr(module, op) for op in ops.split(",") if hasattr(module, op)}
+    functions = {op: getattr(module, op) for op in offered(module, typed, others)}
     writing = [op for op, function in functions.items() if takes_out(function)]
     where = "" if len(writing) == len(functions) else f" ({', '.join(writing)})"
     output_checks = [f"outputs written in full{where}", f"gaps and guard zones{where}"] if writing else []
+    allow = getattr(module, "ALLOW", [])
+    spare = {name: value for name, value in vars(module).items() if callable(value) and name not in functions}
+    own = [name for name, value in spare.items() if getattr(value, "__module__", None) == module.__name__]
     hello = {
         "protocol": 1,
         "version": str(module.VERSION) if hasattr(module, "VERSION") else None,
         "ops": dict.fromkeys(functions, words(getattr(module, "DTYPES", []))),
-        "allow": words(getattr(module, "ALLOW", [])),
-        "memory_checks": ["inputs unchanged", *output_checks],
+        "on_request": [name for name in spare if name in others],
+        "other_functions": [name for name in own if name not in typed + others and name[0] != "_"][:500],
+        "allow": [] if isinstance(allow, dict) else words(allow),
+        "allow_for": {op: words(own) for op, own in allow.items()} if isinstance(allow, dict) else {},
+        "memory_checks": ["inputs unchanged", *([] if getattr(module, "COPIES_OUTPUTS", False) else output_checks)],
+        "runs_again": True,
     }
     return module, Tensors(device or "cpu") if library == "torch" else Arrays(), hello
 
 
-def main(ops: str, path: str, source: str, device: str) -> None:
+def main(typed: str, others: str, path: str, source: str, device: str) -> None:
     # The protocol gets private streams; what the kernel prints goes to standard error.
     orders, replies = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -240,7 +283,7 @@ def main(ops: str, path: str, source: str, device: str) -> None:
     sys.argv = [path, device]
     replies.write(MAGIC)
     try:
-        module, arrays, hello = start(ops, path, source)
+        module, arrays, hello = start(typed.split(","), others.split(","), path, source)
     except ModuleNotFoundError as error:
         advice = f"{sys.executable} -m pip install {(error.name or '').partition('.')[0]}"
         return send(replies, {"protocol": 1, "error": f"{error}; try `{advice}`"}, [])

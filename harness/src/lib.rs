@@ -1,5 +1,6 @@
 //! Differential verification of tensor kernels. opdiff draws hard calls, runs them on a readable
-//! reference and on your kernel, compares bit for bit, and shrinks any difference.
+//! reference and on your kernel, compares bit for bit or within a bound that it derives, and shrinks any
+//! difference.
 //!
 //! ```
 //! use opdiff::{Bool, Error, Operands, ndarray::Zip, ops::LessEqual};
@@ -15,6 +16,7 @@
 //! opdiff::check(less_equal); // in a #[test]
 //! ```
 //!
+//! [`Operator::new`] defines an operator of your own, from a signature and a formula over [`Real`].
 //! [`Fuzz`] narrows or lengthens the run, [`replay`] runs case files, and [`serve`] turns kernels into a
 //! worker for the `opdiff` command.
 #![cfg_attr(
@@ -22,31 +24,50 @@
     allow(dead_code, reason = "the command uses more of the stages than a test does")
 )]
 
-mod backend;
-#[cfg(feature = "cli")]
-mod bench;
-mod case;
-mod check;
-#[cfg(feature = "cli")]
-mod cli;
+// In the order of the layers: a module imports only from those before it. First come the small helpers.
 mod disk;
-#[cfg(feature = "cli")]
-mod faults;
-mod generate;
+mod error;
+mod interrupt;
 mod limits;
 mod names;
-mod operators;
-mod report;
-mod run;
+mod noise;
+mod panics;
 mod scalar;
+#[cfg(feature = "cli")]
+mod statistics;
+#[cfg(feature = "cli")]
+mod terminal;
+mod text;
+
+mod case;
+
+mod operator;
+
+mod backend;
+mod generate;
+
+mod check;
+
 mod shrink;
 
-use std::fmt;
+mod report;
+
+mod run;
+
+#[cfg(feature = "cli")]
+mod bench;
+#[cfg(feature = "cli")]
+mod faults;
+
+#[cfg(feature = "cli")]
+mod cli;
+
 use std::path::Path;
 
 pub use backend::Kernels;
 pub use backend::serve::serve;
-pub use check::Allowance;
+pub use case::Allowance;
+pub use error::RunError;
 pub use generate::{Layouts, Values};
 pub use opdiff_contract::{
     Bool, Call, DType, Element, Error, Format, Kernel, Op, Operands, Plan, Spec, Status, View, ViewMut,
@@ -55,6 +76,7 @@ pub use opdiff_contract::{half, ndarray, num_complex};
 #[cfg(feature = "optimized")]
 pub use opdiff_optimized::{Level, Optimized};
 pub use opdiff_reference::Reference;
+pub use operator::{Arguments, Attr, Attributes, Input, Literal, Operator, Output, Outputs, Real, Signature};
 pub use report::{Finding, Report};
 pub use run::Fuzz;
 
@@ -72,7 +94,25 @@ pub mod ops {
 /// With the shrunk findings, if there are any, or if nothing could be checked.
 #[track_caller]
 pub fn check<O: Op>(kernel: impl Kernel<O> + Send + 'static) {
-    match Fuzz::new().run(&Kernels::new().with(kernel)) {
+    assert_passes(&Kernels::new().with(kernel));
+}
+
+impl Operator {
+    /// Fuzzes one kernel of this operator as [`Fuzz::new`] says. For other terms, give [`Fuzz::run`] the
+    /// kernel in [`Kernels::with_operator`].
+    ///
+    /// # Panics
+    /// With the shrunk findings, if there are any; if too little could be checked; or with the mistake, if
+    /// the operator's definition has one.
+    #[track_caller]
+    pub fn check(&self, kernel: impl Fn(&Attributes, Operands) -> Result<(), Error> + Send + Sync + 'static) {
+        assert_passes(&Kernels::new().with_operator(self, kernel));
+    }
+}
+
+#[track_caller]
+fn assert_passes(kernels: &Kernels) {
+    match Fuzz::new().run(kernels) {
         Ok(report) => report.assert_passed(),
         Err(error) => panic!("{error}"),
     }
@@ -84,35 +124,31 @@ pub fn replay(path: impl AsRef<Path>, kernels: &Kernels) -> Result<Report, RunEr
     replay.run(&[path.as_ref().into()], &kernels.backend()).map_err(RunError)
 }
 
-/// Why a run could not be made, such as limits that leave no call to draw.
-#[derive(Debug)]
-pub struct RunError(anyhow::Error);
-
-impl fmt::Display for RunError {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{:#}", self.0)
-    }
-}
-
-impl std::error::Error for RunError {}
-
 /// What this package's own binary, benchmarks and fuzz targets need. It may change in any release.
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod internal {
     pub use crate::bench::Workload;
     pub use crate::cli::main;
+    use crate::operator::Registry;
 
     /// Reads `text` as a case file, and says how many cases are sound.
     pub fn read_cases(text: &str) -> usize {
-        let cases = crate::case::read::in_text(text, false, "text", std::path::Path::new("/nonexistent"));
+        let cases = crate::case::read::in_text(
+            text,
+            false,
+            "text",
+            std::path::Path::new("/nonexistent"),
+            Registry::built_in(),
+        );
         cases.into_iter().flatten().filter(|found| found.case.admit(&found.case.request()).is_ok()).count()
     }
 
     /// Reads `bytes` as each kind of message of the worker protocol, and says whether they are one.
     pub fn decode_message(bytes: &[u8]) -> bool {
         use crate::backend::protocol::{Hello, Order, Reply, receive};
-        let order = receive::<Order>(&mut &*bytes).is_ok_and(|order| order.request().is_ok());
+        let order =
+            receive::<Order>(&mut &*bytes).is_ok_and(|order| order.request(Registry::built_in()).is_ok());
         order | receive::<Hello>(&mut &*bytes).is_ok() | receive::<Reply>(&mut &*bytes).is_ok()
     }
 }

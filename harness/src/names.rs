@@ -24,9 +24,17 @@ pub fn pick<T, N: AsRef<str>>(
     }
 }
 
+/// The one of `names` that `given` was probably meant to be, if it is not that name itself.
+pub fn near_miss<'a>(given: &str, names: impl Iterator<Item = &'a str> + Clone) -> Option<&'a str> {
+    let bare = |name: &str| name.to_lowercase().replace('_', "");
+    let likeness = |name: &str| strsim::normalized_damerau_levenshtein(&bare(name), &bare(given));
+    let nearest = names.max_by(|a, b| likeness(a).total_cmp(&likeness(b)))?;
+    (nearest != given && likeness(nearest) > 0.7).then_some(nearest)
+}
+
 /// One of `words`, in its own spelling.
-pub fn word<'a>(what: &str, given: &str, words: &[&'a str]) -> Result<&'a str> {
-    pick(what, given, words.iter().map(|&word| (word, word)))
+pub fn word<'a>(what: &str, given: &str, words: &'a [impl AsRef<str>]) -> Result<&'a str> {
+    pick(what, given, words.iter().map(|word| (word, word.as_ref())))
 }
 
 /// A dtype by its own name, or by that of NumPy, PyTorch or ml_dtypes.
@@ -97,15 +105,3 @@ macro_rules! named {
     };
 }
 pub(crate) use named;
-
-/// Items joined by commas.
-pub fn listed(items: impl IntoIterator<Item: ToString>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
-}
-
-/// `text` as one word of a POSIX shell command.
-pub fn quoted(text: &str) -> String {
-    let is_plain =
-        !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:,=+@%".contains(c));
-    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
-}

@@ -7,14 +7,32 @@ use opdiff_contract::half::{bf16, f16};
 pub type Bits = u128;
 
 pub fn get(bytes: &[u8], dtype: DType, flat: usize) -> Bits {
-    let (mut wide, size) = ([0; 16], dtype.size());
-    wide[..size].copy_from_slice(&bytes[flat * size..][..size]);
-    Bits::from_le_bytes(wide)
+    fn of<const N: usize>(bytes: &[u8], flat: usize) -> Bits {
+        let mut wide = [0; 16];
+        wide[..N].copy_from_slice(&bytes.as_chunks::<N>().0[flat]);
+        Bits::from_le_bytes(wide)
+    }
+    // A copy of constant length is a single load.
+    match dtype.size() {
+        1 => of::<1>(bytes, flat),
+        2 => of::<2>(bytes, flat),
+        4 => of::<4>(bytes, flat),
+        8 => of::<8>(bytes, flat),
+        _ => of::<16>(bytes, flat),
+    }
 }
 
 pub fn set(bytes: &mut [u8], dtype: DType, flat: usize, bits: Bits) {
-    let size = dtype.size();
-    bytes[flat * size..][..size].copy_from_slice(&bits.to_le_bytes()[..size]);
+    fn of<const N: usize>(bytes: &mut [u8], flat: usize, bits: Bits) {
+        bytes.as_chunks_mut::<N>().0[flat].copy_from_slice(&bits.to_le_bytes()[..N]);
+    }
+    match dtype.size() {
+        1 => of::<1>(bytes, flat, bits),
+        2 => of::<2>(bytes, flat, bits),
+        4 => of::<4>(bytes, flat, bits),
+        8 => of::<8>(bytes, flat, bits),
+        _ => of::<16>(bytes, flat, bits),
+    }
 }
 
 pub fn width(dtype: DType) -> u32 {
@@ -114,6 +132,20 @@ impl Float {
 
     pub fn magnitude(self, bits: Bits) -> Bits {
         bits % top_bit(self.dtype)
+    }
+
+    /// A NaN as an `f64` with the same sign and payload. A conversion would quiet a signalling one.
+    pub fn widen_nan(self, bits: Bits) -> f64 {
+        let sign = u64::from(bits != self.magnitude(bits)) << 63;
+        let payload = ((bits % self.least_normal()) as u64) << (52 - self.fraction_bits);
+        f64::from_bits(sign | f64::INFINITY.to_bits() | payload)
+    }
+
+    /// The reverse of [`Float::widen_nan`]. A payload that is lost altogether leaves the canonical NaN.
+    pub fn narrow_nan(self, nan: f64) -> Bits {
+        let sign = if nan.is_sign_negative() { top_bit(self.dtype) } else { 0 };
+        let payload = Bits::from(nan.to_bits() << 12 >> (64 - self.fraction_bits));
+        sign | if payload == 0 { self.quiet_nan() } else { self.infinity() | payload }
     }
 
     /// The most that rounding to nearest changes a normal number, relative to it.

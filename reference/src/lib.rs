@@ -14,7 +14,7 @@ mod volume;
 use opdiff_contract::ops::{
     AdaptiveMaxPool3d, LessEqual, MaxPool3dWithArgmax, Pool3d, ReduceProd, ReplicationPad,
 };
-use opdiff_contract::{Call, DType, Error, Kernel, Plan};
+use opdiff_contract::{Call, Error, Kernel, Plan};
 
 /// The kernel whose answers are right by definition. It implements [`Kernel`] for every operator.
 #[derive(Clone, Copy, Debug, Default)]
@@ -39,7 +39,7 @@ definitions! {
     LessEqual => less_equal::run,
 }
 
-/// For a dtype that the contract's rules let through but no definition covers.
-fn undefined(dtype: DType) -> Error {
-    Error::Failed(format!("the reference has no definition for {dtype}"))
+/// For a dtype or a kind that the contract's rules let through but no definition covers.
+fn undefined(what: impl std::fmt::Display) -> Error {
+    Error::Failed(format!("the reference has no definition for {what}"))
 }

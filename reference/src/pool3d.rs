@@ -9,39 +9,54 @@ use crate::maximum::maximum;
 use crate::undefined;
 use crate::volume::{Taps, along, ncdhw, scan, size};
 
+/// [`PoolKind`] may grow, so a match on it could not tell that a new kind has no definition yet.
+#[derive(Clone, Copy)]
+enum Kind {
+    Max,
+    Avg,
+    L2,
+}
+
+fn kind(op: &Pool3d) -> Option<Kind> {
+    let defined = [(PoolKind::Max, Kind::Max), (PoolKind::Avg, Kind::Avg), (PoolKind::L2, Kind::L2)];
+    defined.into_iter().find(|each| each.0 == op.kind).map(|each| each.1)
+}
+
 pub fn run(op: &Pool3d, operands: Operands) -> Result<(), Error> {
+    let kind = kind(op).ok_or_else(|| undefined(format_args!("{:?}", op.kind)))?;
     match operands.inputs[0].spec().dtype {
-        DType::F32 => pool(op, operands, of_floats::<f32>),
-        DType::F16 => pool(op, operands, of_floats::<f16>),
-        DType::BF16 => pool(op, operands, of_floats::<bf16>),
+        DType::F32 => pool(op, operands, |taps, divisor| of_floats::<f32>(kind, taps, divisor)),
+        DType::F16 => pool(op, operands, |taps, divisor| of_floats::<f16>(kind, taps, divisor)),
+        DType::BF16 => pool(op, operands, |taps, divisor| of_floats::<bf16>(kind, taps, divisor)),
         // Casts from a float saturate.
-        DType::U8 => pool(op, operands, |op, taps, divisor| of_codes::<u8>(op, taps, divisor) as u8),
-        DType::I8 => pool(op, operands, |op, taps, divisor| of_codes::<i8>(op, taps, divisor) as i8),
+        DType::U8 => pool(op, operands, |taps, divisor| of_codes::<u8>(op, kind, taps, divisor) as u8),
+        DType::I8 => pool(op, operands, |taps, divisor| of_codes::<i8>(op, kind, taps, divisor) as i8),
         other => Err(undefined(other)),
     }
 }
 
 type Window<'a, T> = &'a mut dyn Iterator<Item = (T, usize)>;
 
-fn of_floats<T: Float>(op: &Pool3d, taps: Window<T>, divisor: f32) -> T {
+fn of_floats<T: Float>(kind: Kind, taps: Window<T>, divisor: f32) -> T {
     let mean = |taps: Window<T>, term: fn(f32) -> f32| {
         taps.fold(0.0, |sum, (x, _)| sum + term(x.widen())) * (1.0 / divisor)
     };
-    match op.kind {
-        PoolKind::Avg => T::round(mean(taps, |x| x)),
-        PoolKind::L2 => T::round(mean(taps, |x| x * x).sqrt()),
-        _ => maximum(taps).0,
+    match kind {
+        Kind::Avg => T::round(mean(taps, |x| x)),
+        Kind::L2 => T::round(mean(taps, |x| x * x).sqrt()),
+        Kind::Max => maximum(taps).0,
     }
 }
 
 /// The output's code, before it saturates.
-fn of_codes<T: Into<i64>>(op: &Pool3d, taps: Window<T>, divisor: f32) -> f32 {
+fn of_codes<T: Into<i64>>(op: &Pool3d, kind: Kind, taps: Window<T>, divisor: f32) -> f32 {
     let [input, output] = op.quants();
     let ratio = input.scale / output.scale;
     let steps = taps.map(|(code, _)| code.into() - input.zero_point);
-    let scaled = match op.kind {
-        PoolKind::Avg => steps.sum::<i64>() as f32 * (ratio / divisor),
-        _ => steps.max().expect("every window has a tap") as f32 * ratio,
+    let scaled = match kind {
+        Kind::Avg => steps.sum::<i64>() as f32 * (ratio / divisor),
+        Kind::Max => steps.max().expect("every window has a tap") as f32 * ratio,
+        Kind::L2 => unreachable!("the rules refuse L2 pooling of codes"),
     };
     scaled.round_ties_even() + output.zero_point as f32
 }
@@ -49,7 +64,7 @@ fn of_codes<T: Into<i64>>(op: &Pool3d, taps: Window<T>, divisor: f32) -> f32 {
 fn pool<T: Element>(
     op: &Pool3d,
     mut operands: Operands,
-    reduce: fn(&Pool3d, Window<T>, f32) -> T,
+    reduce: impl Fn(Window<T>, f32) -> T,
 ) -> Result<(), Error> {
     let spec = operands.inputs[0].spec();
     let (format, size) = (spec.format, size(spec));
@@ -57,7 +72,7 @@ fn pool<T: Element>(
     for ((n, c, d, h, w), output) in ncdhw(operands.outputs[0].array::<T>()?, format).indexed_iter_mut() {
         let axes = [(0, d), (1, h), (2, w)].map(|(axis, o)| window(op, axis, size[axis], o as i128));
         let divisor: i128 = axes.iter().map(|(_, counted)| counted).product();
-        *output = reduce(op, &mut scan(&input, n, c, axes.map(|(taps, _)| taps)), divisor as f32);
+        *output = reduce(&mut scan(&input, n, c, axes.map(|(taps, _)| taps)), divisor as f32);
     }
     Ok(())
 }

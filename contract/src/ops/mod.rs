@@ -76,7 +76,6 @@ impl Attribute {
 /// The kind of value an attribute takes.
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Form {
     /// A list of integers.
     Ints,

@@ -8,9 +8,11 @@ use anyhow::{Result, ensure};
 use super::folder::{self, Dumps};
 use super::process::Process;
 use super::{About, Backend, Job, Outcome, Session};
-use crate::case::{Case, Tensor};
-use crate::check::Kind;
-use crate::run;
+use crate::case::Kind;
+use crate::case::Tensor;
+use crate::operator::Case;
+
+use crate::interrupt::check_interrupt;
 
 pub struct Program {
     about: About,
@@ -51,7 +53,7 @@ impl Session for &Program {
             spec: spec.packed(),
             ..Tensor::gather(spec.clone(), region.tensor())
         });
-        let mut case = Case::new(job.request.op, job.request.attrs(), inputs.collect());
+        let mut case = Case::new(job.request.op.clone(), job.request.attrs(), inputs.collect());
         case.outputs = Some(job.request.outputs.iter().map(|spec| Tensor::blank(spec.clone())).collect());
         let scratch = tempfile::Builder::new().prefix("opdiff-").tempdir()?;
         folder::write(&case, scratch.path())?;
@@ -59,7 +61,7 @@ impl Session for &Program {
         let mut command = Command::new("sh");
         command.arg("-c").arg(format!("exec >&2; {} \"$1\"", self.command)).arg("opdiff").arg(scratch.path());
         let ending = Process::spawn(command)?.0.finish(self.timeout);
-        run::check_interrupt()?;
+        check_interrupt()?;
         // The shell's own codes for "not executable" and "not found".
         let could_start = !matches!(ending.status.and_then(|status| status.code()), Some(126 | 127));
         ensure!(

@@ -8,10 +8,12 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::{Job, Outcome, Session, status_error};
-use crate::case::{Attrs, Case, Tensor, files, write};
-use crate::check::Kind;
+use crate::case::Kind;
+use crate::case::{Attrs, Tensor, files, write};
+use crate::operator::Case;
+
 use crate::disk;
-use crate::operators::Request;
+use crate::operator::Request;
 
 /// An attribute's value without nesting.
 pub enum Flat {
@@ -47,7 +49,7 @@ fn describe(request: &Request) -> Result<String> {
     fn spaced(values: &[impl ToString]) -> String {
         values.iter().flat_map(|value| [" ".into(), value.to_string()]).collect()
     }
-    let mut text = format!("op {}\n", request.op.name);
+    let mut text = format!("op {}\n", request.op.name());
     for (name, value) in flatten(&request.attrs()) {
         match value {
             Flat::Ints(list) => writeln!(text, "{name}{}", spaced(&list))?,

@@ -1,86 +1,19 @@
 //! Kernels that run inside this process.
 
-use std::any::Any;
-use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::panic::{self, AssertUnwindSafe};
-use std::sync::{Arc, Barrier, Once};
-use std::{fmt, thread};
+use std::sync::Barrier;
+use std::thread;
 
 use anyhow::Result;
-use opdiff_contract::{Call, Error, Kernel, Op, Operands, Plan, View, ViewMut};
+use opdiff_contract::{Error, Operands, Plan, View, ViewMut};
 
 use super::memory::POISON;
-use super::{About, Backend, Job, Outcome, Session};
-use crate::check::{Allowance, Kind};
-use crate::operators::{Request, all_kernels};
+use super::{About, Backend, Job, Kernels, Outcome, Session};
+use crate::case::Kind;
+use crate::panics;
 
-type Planner = Arc<dyn Fn(&Request) -> Result<Box<dyn Plan>, Error> + Send + Sync>;
-
-/// Kernels for one or more operators, and the allowances they declare.
-#[derive(Clone, Default)]
-pub struct Kernels {
-    planners: BTreeMap<&'static str, Planner>,
-    allow: Vec<Allowance>,
-}
-
-impl Kernels {
-    /// No kernels yet.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Adds the kernel for `O`, in place of any earlier one.
-    #[must_use]
-    pub fn with<O: Op>(self, kernel: impl Kernel<O> + Send + 'static) -> Self {
-        self.with_planner(O::NAME, move |request| {
-            let call: &dyn Any = request.call.as_deref().map_err(Clone::clone)?;
-            kernel.plan(call.downcast_ref::<Call<O>>().expect("planners are found by their operator's name"))
-        })
-    }
-
-    /// Declares a way in which the results may lawfully differ from the reference's.
-    #[must_use]
-    pub fn allow(mut self, allowance: Allowance) -> Self {
-        self.allow.push(allowance);
-        self
-    }
-
-    pub(crate) fn with_planner(
-        mut self,
-        op: &'static str,
-        planner: impl Fn(&Request) -> Result<Box<dyn Plan>, Error> + Send + Sync + 'static,
-    ) -> Self {
-        self.planners.insert(op, Arc::new(planner));
-        self
-    }
-
-    pub(crate) fn reference() -> Self {
-        all_kernels(crate::Reference)
-    }
-
-    pub(crate) fn backend(&self) -> InProcess {
-        let kernels = self.clone();
-        InProcess::new("", vec![String::new()], move |_| kernels.clone())
-    }
-
-    pub(crate) fn plan(&self, request: &Request) -> Result<Box<dyn Plan>, Error> {
-        self.planners
-            .get(request.op.name)
-            .ok_or_else(|| Error::Unsupported(format!("no kernel for {}", request.op.name)))?(request)
-    }
-
-    /// Plans and runs one job.
-    pub(crate) fn run(&self, job: &mut Job) -> Outcome {
-        caught(|| Ok(execute(&*self.plan(job.request)?, job)))
-    }
-}
-
-impl fmt::Debug for Kernels {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_struct("Kernels").field("ops", &self.planners.keys()).field("allow", &self.allow).finish()
-    }
-}
+/// What can be seen of a kernel that is handed the harness's own buffers.
+pub const MEMORY_CHECKS: [&str; 3] = ["inputs unchanged", "outputs written in full", "gaps and guard zones"];
 
 pub struct InProcess {
     pub about: About,
@@ -94,17 +27,7 @@ impl InProcess {
         variants: Vec<String>,
         make: impl Fn(usize) -> Kernels + Send + Sync + 'static,
     ) -> Self {
-        let kernels = make(0);
-        let about = About {
-            name: name.into(),
-            variants,
-            ops: kernels.planners.keys().map(|&op| (op.into(), Vec::new())).collect(),
-            allow: kernels.allow,
-            memory_checks: ["inputs unchanged", "outputs written in full", "gaps and guard zones"]
-                .map(String::from)
-                .into(),
-            ..About::default()
-        };
+        let about = About { name: name.into(), variants, ..make(0).about() };
         Self { about, make: Box::new(make) }
     }
 }
@@ -147,7 +70,7 @@ impl InProcessSession<'_> {
     }
 }
 
-type Runner<'a> = dyn Fn(&mut Job) -> Outcome + Sync + 'a;
+pub type Runner<'a> = dyn Fn(&mut Job) -> Outcome + Sync + 'a;
 
 impl Session for InProcessSession<'_> {
     fn run(&mut self, variant: usize, job: &mut Job) -> Result<Outcome> {
@@ -159,21 +82,7 @@ impl Session for InProcessSession<'_> {
     }
 
     fn run_together(&mut self, variant: usize, jobs: &mut [Job]) -> Result<Outcome> {
-        Ok(self.with_runner(variant, jobs, |jobs, run| {
-            let start = &Barrier::new(jobs.len());
-            let (last, others) = jobs.split_last_mut().expect("a case has its own call");
-            thread::scope(|scope| {
-                let others: Vec<_> =
-                    others.iter_mut().map(|job| scope.spawn(move || (start.wait(), run(job)).1)).collect();
-                start.wait();
-                let own = run(last);
-                others
-                    .into_iter()
-                    .flat_map(thread::ScopedJoinHandle::join)
-                    .chain([own])
-                    .fold(Outcome::done(), worse)
-            })
-        }))
+        Ok(self.with_runner(variant, jobs, at_once))
     }
 
     fn reset(&mut self) {
@@ -181,13 +90,59 @@ impl Session for InProcessSession<'_> {
     }
 }
 
+/// Runs each job on a thread of its own, all starting together.
+pub fn at_once(jobs: &mut [Job], run: &Runner) -> Outcome {
+    let start = &Barrier::new(jobs.len());
+    let (last, others) = jobs.split_last_mut().expect("a case has its own call");
+    thread::scope(|scope| {
+        let others: Vec<_> =
+            others.iter_mut().map(|job| scope.spawn(move || (start.wait(), run(job)).1)).collect();
+        start.wait();
+        let own = run(last);
+        others.into_iter().flat_map(thread::ScopedJoinHandle::join).chain([own]).fold(Outcome::done(), worse)
+    })
+}
+
 /// The later outcome, unless the earlier call failed outright.
 fn worse(earlier: Outcome, later: Outcome) -> Outcome {
     if matches!(earlier, Outcome::Fault(..)) { earlier } else { later }
 }
 
-impl Job<'_> {
+type Step<'s, 'a> = dyn FnMut(&mut Job<'a>) -> Result<(), Error> + 's;
+
+impl<'a> Job<'a> {
+    /// Makes the call as often as the job asks, each time after `prepare`, and gives the times if it is timed.
+    pub fn carry_out(
+        &mut self,
+        prepare: &mut Step<'_, 'a>,
+        run: &mut Step<'_, 'a>,
+    ) -> Result<Vec<u64>, Error> {
+        let inputs = self.request.inputs.len();
+        let poisoned: Vec<_> = self
+            .regions
+            .iter()
+            .flatten()
+            .skip(inputs)
+            .filter(|_| self.again)
+            .map(|output| output.bytes.to_vec())
+            .collect();
+        let times = match self.timing {
+            Some(timing) => timing.measure_on(self, &mut *prepare, &mut *run)?,
+            None => prepare(self).and_then(|()| run(self)).map(|()| Vec::new())?,
+        };
+        if self.again {
+            let outputs = self.regions.iter_mut().flatten().skip(inputs);
+            outputs.zip(poisoned).for_each(|(output, bytes)| output.bytes.copy_from_slice(&bytes));
+            prepare(self).and_then(|()| run(self))?;
+        }
+        Ok(times)
+    }
+
     pub fn run(&mut self, plan: &dyn Plan, workspace: &mut [u8]) -> Result<(), Error> {
+        plan.run(self.operands(workspace)?)
+    }
+
+    fn operands<'b>(&'b mut self, workspace: &'b mut [u8]) -> Result<Operands<'b>, Error> {
         let mut regions = self.regions.iter_mut().flatten();
         let inputs = self
             .request
@@ -202,60 +157,38 @@ impl Job<'_> {
             .iter()
             .zip(regions)
             .map(|(spec, region)| ViewMut::from_bytes(spec, region.tensor()));
-        plan.run(Operands::new(inputs, outputs.collect::<Result<_, _>>()?, workspace))
+        Ok(Operands::new(inputs, outputs.collect::<Result<_, _>>()?, workspace))
     }
 }
 
-fn execute(plan: &dyn Plan, job: &mut Job) -> Outcome {
+pub(super) fn execute(plan: &dyn Plan, job: &mut Job) -> Outcome {
     const GUARD: usize = 64;
     let path = plan.path().map(str::to_owned);
     // Accepting an invalid call is the finding; running it could only do harm.
     if job.regions.is_none() || job.request.valid().is_err() {
         return Outcome::Done { path, times_ns: Vec::new() };
     }
+    // A plan for one use knows its workspace only once it has seen the tensors.
+    let mut prepare = |job: &mut Job| plan.prepare(job.operands(&mut [])?);
+    if let Err(error) = prepare(job) {
+        return error.into();
+    }
     // `opdiff.h` promises a workspace that starts at a multiple of 16 bytes.
     let bytes = plan.workspace_bytes() + 2 * GUARD;
     let mut words = vec![u128::from_ne_bytes([POISON; 16]); bytes.div_ceil(16)];
     let guarded = &mut bytemuck::cast_slice_mut::<_, u8>(&mut words)[..bytes];
-    let (workspace, timing) = (&mut guarded[GUARD..][..plan.workspace_bytes()], job.timing);
-    let mut run = || job.run(plan, workspace);
-    let times = match timing {
-        Some(timing) => timing.measure(run),
-        None => run().map(|()| Vec::new()),
-    };
+    let workspace = &mut guarded[GUARD..][..plan.workspace_bytes()];
+    let times = job.carry_out(&mut prepare, &mut |job| job.run(plan, workspace));
     if guarded[..GUARD].iter().chain(&guarded[guarded.len() - GUARD..]).any(|&byte| byte != POISON) {
         return Outcome::Fault(Kind::StrayWrite, "wrote outside its workspace".into());
     }
     times.map_or_else(Outcome::from, |times_ns| Outcome::Done { path, times_ns })
 }
 
-/// Turns a panic into an outcome, without printing it: shrinking would repeat it a thousand times.
-fn caught(work: impl FnOnce() -> Result<Outcome, Error>) -> Outcome {
-    thread_local! {
-        /// `Some` while a kernel runs on this thread; then filled with where it panicked.
-        static PLACE: RefCell<Option<String>> = const { RefCell::new(None) };
-    }
-    static HOOK: Once = Once::new();
-    HOOK.call_once(|| {
-        let usual = panic::take_hook();
-        panic::set_hook(Box::new(move |info| {
-            PLACE.with_borrow_mut(|place| match place {
-                Some(place) => *place = info.location().map(|at| format!(" at {at}")).unwrap_or_default(),
-                None => usual(info),
-            });
-        }));
-    });
-    let outer = PLACE.replace(Some(String::new()));
-    let result = panic::catch_unwind(AssertUnwindSafe(work));
-    let place = PLACE.replace(outer).unwrap_or_default();
-    match result {
+/// Turns an error or a panic into an outcome.
+pub fn caught(work: impl FnOnce() -> Result<Outcome, Error>) -> Outcome {
+    match panics::catch(work) {
         Ok(outcome) => outcome.unwrap_or_else(Outcome::from),
-        Err(payload) => {
-            let message = payload
-                .downcast_ref::<String>()
-                .map(String::as_str)
-                .or(payload.downcast_ref::<&str>().copied());
-            Outcome::Fault(Kind::Panic, format!("panicked{place}: {}", message.unwrap_or("no message")))
-        }
+        Err(message) => Outcome::Fault(Kind::Panic, message),
     }
 }

@@ -1,10 +1,10 @@
 //! `lib:FILE.so`: kernels behind `include/opdiff.h`. They are only ever loaded into a worker.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString, c_char, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::path::{self, Path};
 use std::ptr::{null, null_mut};
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use libloading::Library;
@@ -12,9 +12,10 @@ use opdiff_contract::{DType, Error, Format, Operands, Plan, Spec};
 
 use super::folder::{Flat, flatten};
 use super::{InProcess, Kernels, status_error};
-use crate::check::Allowance;
+use crate::case::Allowance;
+
 use crate::names;
-use crate::operators::{Operator, Request};
+use crate::operator::{Registry, Request};
 
 #[repr(C)]
 struct CTensor {
@@ -53,6 +54,8 @@ struct Functions {
     plan: Option<unsafe extern "C" fn(*mut CCall, *mut u64) -> i32>,
     run: unsafe extern "C" fn(*mut CCall, *mut c_void, u64) -> i32,
     release: Option<unsafe extern "C" fn(*mut CCall)>,
+    /// Whether a plan takes the tensors' addresses, and serves one run.
+    is_single_use: bool,
 }
 
 pub fn load(path: &Path) -> Result<InProcess> {
@@ -78,22 +81,26 @@ pub fn load(path: &Path) -> Result<InProcess> {
             .collect::<Vec<_>>()
     };
 
+    // SAFETY: the header declares this as an int.
+    let is_single_use =
+        symbol::<*const c_int>(library, "opdiff_single_use").is_some_and(|flag| unsafe { *flag } != 0);
     let mut kernels = Kernels::new();
-    for op in Operator::ALL {
-        let name = format!("opdiff_{}", op.name);
+    for op in Registry::built_in().iter() {
+        let name = format!("opdiff_{}", op.name());
         let Some(run) = symbol(library, &name) else { continue };
         let functions = Functions {
             plan: symbol(library, &format!("{name}_plan")),
             run,
             release: symbol(library, &format!("{name}_release")),
+            is_single_use,
         };
-        kernels = kernels.with_planner(op.name, move |request| CPlan::plan(functions, request));
+        kernels = kernels.with_planner(op.name(), move |request| CPlan::plan(functions, request));
     }
     for word in words("opdiff_allow") {
         kernels = kernels.allow(Allowance::parse(&word).context("opdiff_allow")?);
     }
     let mut backend = kernels.backend();
-    let expected = names::listed(Operator::ALL.iter().map(|op| format!("opdiff_{}", op.name)));
+    let expected = crate::text::listed(Registry::built_in().iter().map(|op| format!("opdiff_{}", op.name())));
     ensure!(
         !backend.about.ops.is_empty(),
         anyhow!("it exports none of {expected}; include opdiff.h, which `opdiff header` prints")
@@ -179,54 +186,109 @@ impl OwnedCall {
 
 struct CPlan {
     functions: Functions,
-    call: Mutex<OwnedCall>,
+    state: Mutex<State>,
+}
+
+struct State {
+    owned: OwnedCall,
     workspace_bytes: u64,
+    phase: Phase,
+}
+
+#[derive(PartialEq)]
+enum Phase {
+    Unplanned,
+    Planned,
+    /// A plan for one use has had it.
+    Spent,
+}
+
+impl State {
+    fn point_at(&mut self, operands: &mut Operands) {
+        let inputs = operands.inputs.iter().map(|view| view.as_ptr().cast_mut());
+        let all = inputs.chain(operands.outputs.iter_mut().map(|view| view.as_mut_ptr()));
+        for (n, data) in all.enumerate().take(self.owned.call.input_count + self.owned.call.output_count) {
+            // SAFETY: the outputs follow the inputs in one list that the call owns, and `n` is inside it.
+            unsafe { (*self.owned.call.inputs.add(n)).data = data.cast() };
+        }
+    }
+
+    fn plan(&mut self, functions: Functions) -> Result<(), Error> {
+        if let Some(plan) = functions.plan {
+            // SAFETY: the call is laid out as the header says.
+            let status = unsafe { plan(&mut self.owned.call, &mut self.workspace_bytes) };
+            self.owned.result(status)?;
+        }
+        self.phase = Phase::Planned;
+        Ok(())
+    }
+
+    fn release(&mut self, functions: Functions) {
+        if let (Some(release), Phase::Planned | Phase::Spent) =
+            (functions.release, std::mem::replace(&mut self.phase, Phase::Unplanned))
+        {
+            // SAFETY: this is the call that was planned, and it is released once.
+            unsafe { release(&mut self.owned.call) };
+        }
+    }
 }
 
 impl CPlan {
     fn plan(functions: Functions, request: &Request) -> Result<Box<dyn Plan>, Error> {
-        let (mut owned, mut workspace_bytes) = (OwnedCall::new(request), 0);
-        if let Some(plan) = functions.plan {
-            // SAFETY: the call is laid out as the header says.
-            let status = unsafe { plan(&mut owned.call, &mut workspace_bytes) };
-            owned.result(status)?;
-        } else if request.valid().is_err() {
+        let is_valid = request.valid().is_ok();
+        if functions.plan.is_none() && !is_valid {
             return Err(Error::Unsupported("a kernel without a plan function takes only valid calls".into()));
         }
-        Ok(Box::new(Self { functions, call: Mutex::new(owned), workspace_bytes }))
+        let mut state = State { owned: OwnedCall::new(request), workspace_bytes: 0, phase: Phase::Unplanned };
+        // An invalid call never gets as far as having tensors.
+        if !functions.is_single_use || !is_valid {
+            state.plan(functions)?;
+        }
+        Ok(Box::new(Self { functions, state: Mutex::new(state) }))
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Plan for CPlan {
+    fn prepare(&self, mut operands: Operands) -> Result<(), Error> {
+        let mut state = self.state();
+        if state.phase == Phase::Planned {
+            return Ok(());
+        }
+        state.release(self.functions);
+        state.point_at(&mut operands);
+        state.plan(self.functions)
+    }
+
     fn run(&self, mut operands: Operands) -> Result<(), Error> {
-        let mut owned = self.call.lock().map_err(|error| Error::Failed(error.to_string()))?;
-        let inputs = operands.inputs.iter().map(|view| view.as_ptr().cast_mut());
-        // SAFETY: the harness runs a plan only on the operands of its request, one for each tensor of the call.
+        let mut state = self.state();
+        let (needed, given) = (state.workspace_bytes, operands.workspace.len() as u64);
+        if needed > given {
+            return Err(Error::Failed(format!(
+                "asked for {given} bytes of workspace, and for the same call again {needed}"
+            )));
+        }
+        state.point_at(&mut operands);
+        if self.functions.is_single_use {
+            state.phase = Phase::Spent;
+        }
+        // SAFETY: the call points at the operands of its request, and the workspace is as large as it says.
         let status = unsafe {
-            for (n, data) in
-                inputs.chain(operands.outputs.iter_mut().map(|view| view.as_mut_ptr())).enumerate()
-            {
-                (*owned.call.inputs.add(n)).data = data.cast();
-            }
-            (self.functions.run)(
-                &mut owned.call,
-                operands.workspace.as_mut_ptr().cast(),
-                self.workspace_bytes,
-            )
+            (self.functions.run)(&mut state.owned.call, operands.workspace.as_mut_ptr().cast(), needed)
         };
-        owned.result(status)
+        state.owned.result(status)
     }
 
     fn workspace_bytes(&self) -> usize {
-        self.workspace_bytes as usize
+        self.state().workspace_bytes as usize
     }
 }
 
 impl Drop for CPlan {
     fn drop(&mut self) {
-        if let (Some(release), Ok(owned)) = (self.functions.release, self.call.get_mut()) {
-            // SAFETY: this is the call that was planned, and it is released once.
-            unsafe { release(&mut owned.call) };
-        }
+        self.state().release(self.functions);
     }
 }

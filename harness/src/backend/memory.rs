@@ -7,7 +7,7 @@ use opdiff_contract::DType;
 
 use super::{Job, Region};
 use crate::case::Tensor;
-use crate::operators::Request;
+use crate::operator::Request;
 use crate::scalar::{self, Bits, Class};
 
 /// The bytes of guard zone on each side: two of the widest vectors.
@@ -99,5 +99,10 @@ impl Buffer {
 
 /// A job on `buffers`: the request's inputs, then its outputs.
 pub fn job<'a>(request: &'a Request, buffers: &'a mut [Buffer]) -> Job<'a> {
-    Job { request, regions: Some(buffers.iter_mut().map(Buffer::region).collect()), timing: None }
+    Job {
+        request,
+        regions: Some(buffers.iter_mut().map(Buffer::region).collect()),
+        timing: None,
+        again: false,
+    }
 }

@@ -1,35 +1,38 @@
 //! Backends: anything that can be asked to carry out a call.
 
 #[cfg(feature = "cli")]
-mod exec;
+pub mod exec;
 pub mod folder;
-mod in_process;
+pub mod in_process;
+mod kernels;
 #[cfg(feature = "cli")]
-mod library;
+pub mod library;
 pub mod memory;
-#[cfg(feature = "cli")]
-pub mod open;
+
 mod pages;
 #[cfg(feature = "cli")]
 mod process;
 pub mod protocol;
+#[cfg(feature = "cli")]
+pub mod reference;
 pub mod serve;
 pub mod timing;
 #[cfg(feature = "cli")]
-mod worker;
+pub mod worker;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use anyhow::Result;
-#[cfg(feature = "cli")]
 pub use in_process::InProcess;
-pub use in_process::Kernels;
+pub use kernels::Kernels;
 use opdiff_contract::{DType, Error, Status};
 
 use self::timing::Timing;
-use crate::check::{Allowance, Kind};
-use crate::operators::Request;
+use crate::case::{Allowance, Kind};
+
+use crate::names;
+use crate::operator::{Operator, Registry, Request};
 
 /// What a backend says of itself.
 #[derive(Clone, Default)]
@@ -42,7 +45,17 @@ pub struct About {
     pub variants: Vec<String>,
     /// The operators it implements, each with the dtypes it declares, if any.
     pub ops: BTreeMap<String, Vec<DType>>,
+    /// False for a backend that cannot say which operators it implements.
+    pub lists_ops: bool,
+    /// Further operators that it can run, but only gets when they are asked for by name.
+    pub on_request: Vec<String>,
+    /// The operators that it may be asked about: the built-in ones, and those that its user defined.
+    pub operators: Registry,
     pub allow: Vec<Allowance>,
+    /// Further allowances, by operator.
+    pub allow_for: BTreeMap<String, Vec<Allowance>>,
+    /// The names of its functions that are no operator's, in case one was meant to be.
+    pub other_functions: Vec<String>,
     /// Which stray reads and writes can be seen.
     pub memory_checks: Vec<String>,
     /// Whether it runs outside the harness, and so gets invalid calls only when asked.
@@ -51,6 +64,31 @@ pub struct About {
     pub is_packed: bool,
     /// By operator, the code paths that a thorough run should reach.
     pub paths: BTreeMap<String, Vec<String>>,
+}
+
+impl About {
+    /// Whether a run draws `op` without being told to. A backend that cannot list its operators gets the six.
+    pub fn offers(&self, op: &Operator) -> bool {
+        if self.lists_ops { self.ops.contains_key(op.name()) } else { op.definition().is_typed() }
+    }
+
+    /// A line for each function whose name is nearly that of an operator which the backend lacks.
+    pub fn warnings(&self) -> Vec<String> {
+        let lacking = self.operators.iter().map(Operator::name).filter(|&op| !self.ops.contains_key(op));
+        let warning = |function: &String| {
+            let op = names::near_miss(function.strip_prefix("opdiff_").unwrap_or(function), lacking.clone())?;
+            Some(format!("{function} is no operator and is not checked; was {op} meant?"))
+        };
+        self.other_functions.iter().filter_map(warning).collect()
+    }
+
+    /// Whether `op` may be sent at all: a backend that has never heard of an operator could not even decline it.
+    pub fn has_heard_of(&self, op: &Operator, is_asked_for: bool) -> bool {
+        op.definition().is_typed()
+            || !self.lists_ops
+            || self.offers(op)
+            || is_asked_for && self.on_request.iter().any(|name| name == op.name())
+    }
 }
 
 pub trait Backend: Sync {
@@ -107,6 +145,9 @@ pub struct Job<'a> {
     /// The inputs, then the outputs; `None` if the call is only to be planned.
     pub regions: Option<Vec<Region<'a>>>,
     pub timing: Option<Timing>,
+    /// Whether the buffers are to hold what a plan gives when it has been run before: once, or as often as
+    /// `timing` takes. A plan may go wrong from its second run on, and the first run's results would hide that.
+    pub again: bool,
 }
 
 #[derive(Debug)]

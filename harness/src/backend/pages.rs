@@ -6,13 +6,14 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd};
 
-use memmap2::MmapMut;
+use memmap2::{MmapMut, MmapRaw};
 
 use super::protocol::Side;
 
 /// A buffer between two inaccessible pages.
 pub struct Guarded {
-    map: MmapMut,
+    /// Raw, since a slice of the whole would take in the inaccessible pages.
+    map: MmapRaw,
     range: Range<usize>,
 }
 
@@ -26,7 +27,7 @@ impl Guarded {
         // SAFETY: sysconf only reads a constant of the system.
         let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
         let end = page + len.next_multiple_of(page);
-        let mut map = MmapMut::map_anon(end + page)?;
+        let map = MmapRaw::from(MmapMut::map_anon(end + page)?);
         for fence in [0, end] {
             // SAFETY: the page is part of this mapping, and `bytes` never reaches it.
             succeeded(unsafe { libc::mprotect(map.as_mut_ptr().add(fence).cast(), page, libc::PROT_NONE) })?;
@@ -35,7 +36,10 @@ impl Guarded {
     }
 
     pub fn bytes(&mut self) -> &mut [u8] {
-        &mut self.map[self.range.clone()]
+        // SAFETY: the range lies between the fences, in pages that are mapped, writable and borrowed through `self`.
+        unsafe {
+            std::slice::from_raw_parts_mut(self.map.as_mut_ptr().add(self.range.start), self.range.len())
+        }
     }
 }
 

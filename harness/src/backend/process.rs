@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use crate::run::is_interrupted;
+use crate::interrupt::is_interrupted;
 
 /// How much of a process's standard error is kept, from the end.
 const TAIL_BYTES: usize = 1500;

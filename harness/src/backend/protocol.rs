@@ -10,10 +10,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::timing::Timing;
-use crate::case::Attrs;
+use crate::case::{Attrs, Names};
 use crate::limits;
 use crate::names::named;
-use crate::operators::{Operator, Request};
+use crate::operator::{Registry, Request};
 
 /// What a worker writes before its [`Hello`]. Anything earlier, such as a login banner, is skipped.
 pub const MAGIC: &[u8; 8] = b"\0opdiff\n";
@@ -27,9 +27,17 @@ pub struct Hello {
     pub error: Option<String>,
     pub version: Option<String>,
     pub ops: BTreeMap<String, Vec<String>>,
+    /// Operators that it runs only when they are asked for by name.
+    pub on_request: Vec<String>,
     pub allow: Vec<String>,
+    /// Further allowances, by operator.
+    pub allow_for: BTreeMap<String, Vec<String>>,
+    /// The names of its functions that are no operator's.
+    pub other_functions: Vec<String>,
     pub variants: Vec<String>,
     pub guard_pages: bool,
+    /// Whether it honours [`Order::again`].
+    pub runs_again: bool,
     pub memory_checks: Vec<String>,
 }
 
@@ -86,13 +94,16 @@ pub struct Order {
     /// Whether it is the supplied outputs that break a rule.
     pub invalid_outputs: bool,
     pub time: Option<Timing>,
+    /// See [`Job::again`](super::Job::again).
+    #[serde(default)]
+    pub again: bool,
 }
 
 impl Order {
-    pub fn request(&self) -> Result<Request> {
+    pub fn request(&self, operators: &Registry) -> Result<Request> {
         let specs = |slots: &[Slot]| slots.iter().map(Slot::spec).collect();
         Ok(Request::new(
-            Operator::named(&self.op)?,
+            &operators.named(&self.op)?,
             &self.attrs,
             specs(&self.inputs),
             Some(specs(&self.outputs)),

@@ -9,7 +9,7 @@ use opdiff_contract::Status;
 use super::pages::{Guarded, exit_with, take_streams};
 use super::protocol::{Answer, Hello, MAGIC, Order, Reply, VERSION, receive, send};
 use super::{Backend, Job, Kernels, Outcome, Region};
-use crate::check::Kind;
+use crate::case::Kind;
 
 /// Makes this process a worker for `opdiff --backend cmd:PROGRAM`, which gives the kernels guard pages and
 /// survives their crashes and hangs. It returns when the harness is done.
@@ -64,7 +64,15 @@ fn hello(backend: &Result<Box<dyn Backend>>) -> Hello {
         allow: about.allow.iter().map(ToString::to_string).collect(),
         variants: about.variants,
         guard_pages: !about.is_outside,
+        runs_again: true,
         memory_checks: about.memory_checks,
+        on_request: about.on_request,
+        allow_for: about
+            .allow_for
+            .into_iter()
+            .map(|(op, allow)| (op, allow.iter().map(ToString::to_string).collect()))
+            .collect(),
+        other_functions: about.other_functions,
     }
 }
 
@@ -84,11 +92,12 @@ fn answer_orders(backend: &dyn Backend, input: &mut impl BufRead, output: &mut i
             .iter_mut()
             .map(|(buffer, tensor)| Region { bytes: buffer.bytes(), tensor: tensor.clone() });
         let mut job = Job {
-            request: &order.request()?,
+            request: &order.request(&backend.about().operators)?,
             regions: (!order.plan_only).then(|| regions.collect()),
             timing: order.time,
+            again: order.again,
         };
-        let reply = reply(session.run(order.variant, &mut job)?, order.time.is_none());
+        let reply = reply(session.run(order.variant, &mut job)?, order.time.is_none() || order.again);
         send(output, &reply)?;
         buffers
             .iter_mut()

@@ -22,19 +22,31 @@ const MOST_SAMPLES: usize = 1000;
 impl Timing {
     /// The nanoseconds of each call; there is at least one.
     pub fn measure<E>(self, mut call: impl FnMut() -> Result<(), E>) -> Result<Vec<u64>, E> {
+        self.measure_on(&mut (), |()| Ok(()), |()| call())
+    }
+
+    /// As [`Timing::measure`], for a call that must first be prepared, outside the timing.
+    pub fn measure_on<T, E>(
+        self,
+        state: &mut T,
+        mut prepare: impl FnMut(&mut T) -> Result<(), E>,
+        mut call: impl FnMut(&mut T) -> Result<(), E>,
+    ) -> Result<Vec<u64>, E> {
         static OTHER_DATA: LazyLock<Vec<u8>> = LazyLock::new(|| vec![1; EVICT_BYTES]);
-        call()?;
+        prepare(state)?;
+        call(state)?;
         let (start, mut times) = (Instant::now(), Vec::new());
         while times.is_empty()
             || (start.elapsed() < Duration::from_nanos(self.ns) && times.len() < MOST_SAMPLES)
         {
+            prepare(state)?;
             if self.evict_bytes > 0 {
                 black_box(
                     OTHER_DATA.iter().take(self.evict_bytes).step_by(64).fold(0, |all, byte| all ^ byte),
                 );
             }
             let before = Instant::now();
-            call()?;
+            call(state)?;
             times.push(before.elapsed().as_nanos() as u64);
         }
         Ok(times)

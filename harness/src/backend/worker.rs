@@ -11,12 +11,18 @@ use opdiff_contract::{Error, Spec, Status};
 use super::process::Process;
 use super::protocol::{Answer, Hello, MAGIC, Order, Reply, Side, Slot, VERSION, receive, send};
 use super::{About, Backend, Job, Outcome, Region, Session};
-use crate::check::{Allowance, Kind};
-use crate::operators::{Operator, Request};
-use crate::{limits, names, run};
+use crate::case::{Allowance, Kind};
+
+use crate::case::Names;
+use crate::interrupt::check_interrupt;
+use crate::operator::{Operator, Registry, Request};
+use crate::{limits, names};
 
 /// How long a worker may take to start, if `--timeout` is shorter. Importing PyTorch is slow.
 const START_TIME: Duration = Duration::from_secs(120);
+
+/// The variants in which a plan is run twice.
+const AGAIN: Option<Side> = Some(Side::Before);
 
 pub struct Workers {
     about: About,
@@ -25,6 +31,7 @@ pub struct Workers {
     /// For each variant, the worker's own variant and the side of the guard page.
     settings: Vec<(usize, Option<Side>)>,
     starts_quickly: bool,
+    runs_again: bool,
     /// The worker that said hello, until a session takes it.
     first: Mutex<Option<Connection>>,
 }
@@ -113,7 +120,7 @@ impl Connection {
             }
         };
         let order = Order {
-            op: job.request.op.name.into(),
+            op: job.request.op.name().into(),
             attrs: job.request.attrs(),
             inputs: job.request.inputs.iter().map(&mut slot).collect(),
             outputs: job.request.outputs.iter().map(&mut slot).collect(),
@@ -123,10 +130,11 @@ impl Connection {
                 Err(Error::Refused { status: Status::ParamNullptr, .. })
             ),
             invalid_outputs: job.request.valid().is_err()
-                && Request::new(job.request.op, &job.request.attrs(), job.request.inputs.clone(), None)
+                && Request::new(&job.request.op, &job.request.attrs(), job.request.inputs.clone(), None)
                     .valid()
                     .is_ok(),
             time: job.timing,
+            again: job.again,
             variant,
             guard,
         };
@@ -140,7 +148,7 @@ impl Connection {
             Answer::Ok if order.time.is_some() && times_ns.is_empty() => {
                 bail!("no times_ns in the reply to a timed call")
             }
-            Answer::Ok if order.time.is_none() && !order.plan_only && !are_back => {
+            Answer::Ok if (order.time.is_none() || order.again) && !order.plan_only && !are_back => {
                 bail!("no buffers after an ok")
             }
             Answer::Ok => Outcome::Done { path, times_ns },
@@ -175,21 +183,37 @@ impl Workers {
             .collect();
         let describe = |&(variant, side): &(usize, Option<Side>)| {
             let own = Some(hello.variants[variant].clone()).filter(|own| !own.is_empty());
-            names::listed(own.into_iter().chain(side.map(|side| format!("guard page {side}"))))
+            crate::text::listed(
+                own.into_iter().chain(side.map(|side| format!("guard page {side}"))).chain(
+                    (hello.runs_again && side == AGAIN).then(|| "on the second run of its plan".into()),
+                ),
+            )
         };
         let declared = |(op, dtypes): (&String, &Vec<String>)| {
             // A newer worker may know operators that this opdiff does not.
-            let op = Operator::named(op).ok()?;
+            let op = Registry::built_in().named(op).ok()?;
             let dtypes = dtypes.iter().map(|dtype| names::dtype(dtype)).collect::<Result<Vec<_>>>();
             Some(dtypes.map(|dtypes| {
-                (op.name.to_owned(), dtypes.into_iter().filter(|dtype| op.dtypes.contains(dtype)).collect())
+                (
+                    op.name().to_owned(),
+                    dtypes.into_iter().filter(|dtype| op.dtypes().contains(dtype)).collect(),
+                )
             }))
         };
+        let allowances =
+            |names: &[String]| names.iter().map(|name| Allowance::parse(name)).collect::<Result<Vec<_>>>();
         let about = About {
             name: name.into(),
             variants: settings.iter().map(describe).collect(),
             ops: hello.ops.iter().filter_map(declared).collect::<Result<_>>()?,
-            allow: hello.allow.iter().map(|name| Allowance::parse(name)).collect::<Result<_>>()?,
+            on_request: hello.on_request,
+            other_functions: hello.other_functions,
+            allow: allowances(&hello.allow)?,
+            allow_for: hello
+                .allow_for
+                .iter()
+                .map(|(op, names)| Ok((Registry::built_in().named(op)?.name().into(), allowances(names)?)))
+                .collect::<Result<_>>()?,
             memory_checks: hello
                 .memory_checks
                 .into_iter()
@@ -197,12 +221,14 @@ impl Workers {
                 .collect(),
             version: hello.version,
             is_outside: true,
+            lists_ops: true,
             ..About::default()
         };
         ensure!(
-            !about.ops.is_empty(),
-            "it implements none of {}",
-            names::listed(Operator::ALL.iter().map(|op| op.name))
+            !about.ops.is_empty() || !about.on_request.is_empty(),
+            "it implements none of {}{}",
+            crate::text::listed(about.operators.iter().map(Operator::name)),
+            about.warnings().iter().map(|warning| format!("; {warning}")).collect::<String>()
         );
         Ok(Self {
             about,
@@ -210,6 +236,7 @@ impl Workers {
             timeout,
             settings,
             starts_quickly,
+            runs_again: hello.runs_again,
             first: Mutex::new(Some(first)),
         })
     }
@@ -235,19 +262,23 @@ struct WorkerSession<'a> {
 
 impl Session for WorkerSession<'_> {
     fn run(&mut self, variant: usize, job: &mut Job) -> Result<Outcome> {
-        let Workers { command, timeout, settings, .. } = self.workers;
+        let Workers { command, timeout, settings, runs_again, .. } = self.workers;
+        job.again = *runs_again && (job.again || settings[variant].1 == AGAIN);
+
         let mut worker = match self.connection.take() {
             Some(worker) => worker,
             None => Connection::start(command(), *timeout).context("restarting the worker")?.0,
         };
         worker.process.forget_printed();
         // Timing makes at least two calls.
-        worker.process.allow(Some(job.timing.map_or(*timeout, |timing| {
-            timeout.saturating_mul(3).saturating_add(Duration::from_nanos(timing.ns))
-        })));
+        worker.process.allow(Some(
+            job.timing.map_or(timeout.saturating_mul(1 + u32::from(job.again)), |timing| {
+                timeout.saturating_mul(4).saturating_add(Duration::from_nanos(timing.ns))
+            }),
+        ));
         let outcome = worker.call(job, settings[variant]);
         worker.process.allow(None);
-        run::check_interrupt()?;
+        check_interrupt()?;
         Ok(match outcome {
             Ok(outcome) => {
                 self.connection = Some(worker);

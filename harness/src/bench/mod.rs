@@ -3,7 +3,7 @@
 
 mod gate;
 mod report;
-mod statistics;
+
 mod workload;
 mod yardstick;
 
@@ -14,17 +14,18 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 pub use gate::{DEFAULT_SLOWDOWN, Gate};
 pub use report::BenchReport;
-pub use statistics::median;
+
 pub use workload::Workload;
 
 use self::gate::{MOST_MEASUREMENTS, Measurement, verdict};
 use self::report::{Row, Timed};
-use self::statistics::{mean, median_interval, median_ns};
 use crate::backend::timing::{EVICT_BYTES, Timing};
 use crate::backend::{Backend, Outcome};
-use crate::case::Case;
-use crate::check::{Allowance, Checker};
-use crate::run::is_interrupted;
+use crate::case::Allowance;
+use crate::check::Checker;
+use crate::interrupt::is_interrupted;
+use crate::operator::Case;
+use crate::statistics::{mean, median, median_interval, median_ns};
 
 /// How the time for a workload is spent.
 struct Pace {

@@ -287,7 +287,7 @@ impl Render for BenchReport {
         let own = self.workloads().map(|rows| &rows[0]).filter(|row| row.median_ns.is_some() || row.wrong);
         let test = |row: &Row| match row.failure() {
             Some(text) => Test::Failed { title: text.clone(), text },
-            None if row.inconclusive => Test::Skipped(UNCLEAR),
+            None if row.inconclusive => Test::Skipped(UNCLEAR.into()),
             None => Test::Passed,
         };
         own.map(|row| (row.name.clone(), test(row))).collect()

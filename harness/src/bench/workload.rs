@@ -8,12 +8,14 @@ use super::yardstick::{self, Share};
 use crate::backend::memory::{Buffer, job};
 use crate::backend::timing::Timing;
 use crate::backend::{Job, Kernels, Outcome, Session};
-use crate::case::Case;
 use crate::case::read::{self, Found};
 use crate::check::{check_size, lay_out};
-use crate::generate::values::{Noise, fill_ordinary};
-use crate::operators::{Request, all_kernels};
-use crate::{Optimized, Reference};
+use crate::generate::values::fill_ordinary;
+use crate::noise::Noise;
+use crate::operator::Case;
+use crate::operator::{Registry, Request};
+use opdiff_optimized::Optimized;
+use opdiff_reference::Reference;
 
 /// A call with ordinary values, laid out in memory.
 pub struct Workload {
@@ -30,13 +32,19 @@ impl Workload {
         paths: &[PathBuf],
         is_wanted: impl Fn(&str) -> bool,
     ) -> impl Iterator<Item = Result<(String, Case)>> {
-        let built_in = paths
-            .is_empty()
-            .then(|| read::in_text(include_str!("workloads.jsonl"), true, "workloads", Path::new("")));
+        let built_in = paths.is_empty().then(|| {
+            read::in_text(
+                include_str!("workloads.jsonl"),
+                true,
+                "workloads",
+                Path::new(""),
+                Registry::built_in(),
+            )
+        });
         let named = built_in
             .into_iter()
             .flatten()
-            .chain(read::all(paths))
+            .chain(read::all(paths, Registry::built_in()))
             .map(|found| found.map(|Found { origin, case }| (case.name.clone().unwrap_or(origin), case)));
         named.filter(move |named| {
             named.as_ref().map_or(true, |(name, case)| case.expect_error.is_none() && is_wanted(name))
@@ -53,7 +61,7 @@ impl Workload {
         case.admit(&request)?;
         check_size(&request)?;
         case.earlier.clear();
-        fill_ordinary(&mut case, request.valid()?.arithmetic(), Noise::new(0));
+        fill_ordinary(&mut case, request.valid()?, Noise::new(0));
         Ok(Self { name: name.into(), buffers: lay_out(&case, &request), case, request })
     }
 
@@ -92,8 +100,11 @@ impl Workload {
 
     /// Plans the call on the reference, or on the optimized kernel with one thread, and gives a way to run it.
     pub fn runner(&mut self, optimized: bool) -> Result<impl FnMut()> {
-        let kernels: Kernels =
-            if optimized { all_kernels(Optimized::new().with_threads(1)) } else { all_kernels(Reference) };
+        let kernels: Kernels = if optimized {
+            Kernels::of_typed(Optimized::new().with_threads(1))
+        } else {
+            Kernels::of_typed(Reference)
+        };
         let plan = kernels.plan(&self.request)?;
         let mut workspace = vec![0; plan.workspace_bytes()];
         Ok(move || {

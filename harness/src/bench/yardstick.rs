@@ -6,8 +6,8 @@ use std::convert::Infallible;
 use std::hint::black_box;
 use std::thread;
 
-use super::statistics::median_ns;
 use crate::backend::timing::Timing;
+use crate::statistics::median_ns;
 
 fn warm(ns: u64) -> Timing {
     Timing { ns, evict_bytes: 0 }

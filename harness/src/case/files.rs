@@ -143,7 +143,10 @@ fn read_safetensors(mut file: File, key: &str, stated: Option<DType>) -> Result<
     let mut keys = metadata.offset_keys();
     keys.sort();
     let Some(info) = metadata.info(key) else {
-        bail!("has no tensor {key:?}; add #KEY to the file name, with one of {:.400}", names::listed(&keys));
+        bail!(
+            "has no tensor {key:?}; add #KEY to the file name, with one of {:.400}",
+            crate::text::listed(&keys)
+        );
     };
     let own = names::dtype(&info.dtype.to_string().replace('_', "").replace("E4M3", "E4M3FN"))?;
     let spec = Spec::new(settle(Some(own), own.size(), stated)?, info.shape.clone());

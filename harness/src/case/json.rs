@@ -82,6 +82,15 @@ impl Json {
         T::try_from(number).map_err(|_| anyhow!("{number} is out of range"))
     }
 
+    /// A finite number.
+    pub fn real(&self) -> Result<f64> {
+        match *self {
+            Self::Int(number) => Ok(number as f64),
+            Self::Float(number) if number.is_finite() => Ok(number),
+            _ => Err(self.not("a finite number")),
+        }
+    }
+
     /// The items of a list; anything else stands for a list of itself.
     pub fn items(&self) -> &[Self] {
         if let Self::List(items) = self { items } else { std::slice::from_ref(self) }
@@ -104,7 +113,7 @@ impl Json {
     pub fn fields<'a>(&'a self, what: &str, known: &[&'a str]) -> Result<Fields<'a>> {
         let mut fields = Vec::new();
         for (key, value) in self.entries()? {
-            let key = names::word(what, key, known)?;
+            let key = names::pick(what, key, known.iter().map(|&word| (word, word)))?;
             ensure!(fields.iter().all(|&(earlier, _)| earlier != key), "{what} {key:?} is given twice");
             fields.push((key, value));
         }

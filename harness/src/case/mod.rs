@@ -1,11 +1,14 @@
 //! A case: one call with its values and its place in memory, and the files that hold cases.
 
+mod allowance;
 pub mod element;
 pub mod files;
 pub mod json;
+mod kind;
 pub mod layout;
 pub mod profile;
 pub mod read;
+mod schema;
 mod tensor;
 pub mod write;
 
@@ -13,22 +16,24 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use opdiff_contract::profile::Profile;
-use opdiff_contract::{Error, Spec, Status};
+use opdiff_contract::{Spec, Status};
 use serde_json::{Map, Value};
 pub use tensor::{Tensor, for_each_offset, unravel};
 
-use crate::check::Allowance;
-use crate::operators::{Operator, Request};
+pub use allowance::Allowance;
+pub use kind::Kind;
+pub use schema::{Attribute, Form, Names, Schema};
 
 /// The version of the case, profile and known-findings formats.
 pub const VERSION: i128 = 1;
 
 pub type Attrs = Map<String, Value>;
 
+/// A call of an operator of type `O`.
 #[derive(Clone, Debug)]
-pub struct Case {
+pub struct Case<O> {
     pub name: Option<String>,
-    pub op: Operator,
+    pub op: O,
     /// As given: defaults are not filled in.
     pub attrs: Attrs,
     pub inputs: Vec<Tensor>,
@@ -42,14 +47,14 @@ pub struct Case {
     /// The rule under which the call must be refused.
     pub breaks: Option<String>,
     /// Calls to make just before this one, or at the same time from other threads if `concurrent`.
-    pub earlier: Vec<Case>,
+    pub earlier: Vec<Self>,
     pub concurrent: bool,
     /// The folder in which a device has left its outputs, to be judged instead of a backend's.
     pub dumps: Option<PathBuf>,
 }
 
-impl Case {
-    pub fn new(op: Operator, attrs: Attrs, inputs: Vec<Tensor>) -> Self {
+impl<O: Schema> Case<O> {
+    pub fn new(op: O, attrs: Attrs, inputs: Vec<Tensor>) -> Self {
         Self {
             name: None,
             op,
@@ -67,16 +72,8 @@ impl Case {
         }
     }
 
-    pub fn request(&self) -> Request {
-        let specs =
-            |tensors: &[Tensor]| tensors.iter().map(|tensor| tensor.spec.clone()).collect::<Vec<Spec>>();
-        Request::new(self.op, &self.attrs, specs(&self.inputs), self.outputs.as_deref().map(specs))
-    }
-
-    /// Applies the operator's rules, and then the profile's, to this case's `request`.
-    pub fn admit(&self, request: &Request) -> Result<(), Error> {
-        let call = request.valid()?;
-        self.profile.as_ref().map_or(Ok(()), |profile| profile.admit(self.op.name, &call.facts()))
+    pub fn input_specs(&self) -> Vec<Spec> {
+        self.inputs.iter().map(|input| input.spec.clone()).collect()
     }
 
     /// The size by which findings are compared.
@@ -95,7 +92,7 @@ impl Case {
 
     /// The call in one line, without values.
     pub fn summary(&self) -> String {
-        let inputs = crate::names::listed(self.inputs.iter().map(|input| &input.spec));
-        format!("{}({inputs}) {}", self.op.name, Value::Object(self.attrs.clone()))
+        let inputs = crate::text::listed(self.inputs.iter().map(|input| &input.spec));
+        format!("{}({inputs}) {}", self.op.name(), Value::Object(self.attrs.clone()))
     }
 }

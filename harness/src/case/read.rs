@@ -4,24 +4,21 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use opdiff_contract::ops::Form;
 use opdiff_contract::{Spec, Status};
 use serde_json::{Value, json};
 
 use super::json::{Json, read_text, within};
-use super::{Attrs, Case, Tensor, element, files, profile};
-use crate::check::Allowance;
-use crate::operators::Operator;
+use super::{Allowance, Attrs, Case, Form, Names, Schema, Tensor, element, files, profile};
 use crate::{limits, names};
 
 /// A case, and the file and line that it came from.
-pub struct Found {
+pub struct Found<O> {
     pub origin: String,
-    pub case: Case,
+    pub case: Case<O>,
 }
 
 /// The cases under `paths`, a file at a time. A bad file or line is an error in its place.
-pub fn all(paths: &[PathBuf]) -> impl Iterator<Item = Result<Found>> {
+pub fn all<N: Names>(paths: &[PathBuf], ops: &N) -> impl Iterator<Item = Result<Found<N::Op>>> {
     let files = paths.iter().flat_map(|path| match case_files(path) {
         Ok(files) if files.is_empty() => {
             vec![Err(anyhow!("{}: no .json or .jsonl file here", path.display()))]
@@ -29,7 +26,7 @@ pub fn all(paths: &[PathBuf]) -> impl Iterator<Item = Result<Found>> {
         Ok(files) => files.into_iter().map(Ok).collect(),
         Err(error) => vec![Err(error.context(path.display().to_string()))],
     });
-    files.flat_map(|file| file.and_then(|file| in_file(&file)).unwrap_or_else(|error| vec![Err(error)]))
+    files.flat_map(|file| file.and_then(|file| in_file(&file, ops)).unwrap_or_else(|error| vec![Err(error)]))
 }
 
 fn has_extension(path: &Path, wanted: &str) -> bool {
@@ -52,20 +49,28 @@ fn case_files(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn in_file(path: &Path) -> Result<Vec<Result<Found>>> {
+fn in_file<N: Names>(path: &Path, ops: &N) -> Result<Vec<Result<Found<N::Op>>>> {
     let name = path.display().to_string();
     let text = read_text(path).context(name.clone())?;
     let is_lines =
         has_extension(path, "jsonl") || (!has_extension(path, "json") && Json::parse(&text).is_err());
-    let cases = in_text(&text, is_lines, &name, path.parent().unwrap_or(Path::new("")));
+    let cases = in_text(&text, is_lines, &name, path.parent().unwrap_or(Path::new("")), ops);
     ensure!(!cases.is_empty(), "{name}: holds no case");
     Ok(cases)
 }
 
 /// The cases of one document, or of one document a line.
-pub fn in_text(text: &str, is_lines: bool, name: &str, folder: &Path) -> Vec<Result<Found>> {
+pub fn in_text<N: Names>(
+    text: &str,
+    is_lines: bool,
+    name: &str,
+    folder: &Path,
+    ops: &N,
+) -> Vec<Result<Found<N::Op>>> {
     let found = |origin: String, json: Result<&Json, anyhow::Error>| {
-        json.and_then(|json| case(json, folder)).context(origin.clone()).map(|case| Found { origin, case })
+        json.and_then(|json| case(json, folder, ops))
+            .context(origin.clone())
+            .map(|case| Found { origin, case })
     };
     let document = |origin: String, text: &str| match Json::parse(text) {
         Ok(Json::List(items)) => {
@@ -87,7 +92,7 @@ pub fn in_text(text: &str, is_lines: bool, name: &str, folder: &Path) -> Vec<Res
         .collect()
 }
 
-pub fn case(json: &Json, folder: &Path) -> Result<Case> {
+pub fn case<N: Names>(json: &Json, folder: &Path, ops: &N) -> Result<Case<N::Op>> {
     let fields = json.versioned(&[
         "name",
         "op",
@@ -103,17 +108,17 @@ pub fn case(json: &Json, folder: &Path) -> Result<Case> {
         "concurrent",
         "dumps",
     ])?;
-    let op = fields.required("op", |op| Operator::named(op.text()?))?;
+    let op = fields.required("op", |op| ops.named(op.text()?))?;
     let tensors = |key, values| fields.optional(key, |list| list.each(|json| tensor(json, folder, values)));
     let statuses = [("param_invalid", Status::ParamInvalid), ("param_nullptr", Status::ParamNullptr)];
     let case = Case {
         name: fields.optional("name", Json::text)?.map(str::to_owned),
+        attrs: fields.optional("attrs", |json| attrs(&op, json))?.unwrap_or_default(),
         op,
-        attrs: fields.optional("attrs", |json| attrs(op, json))?.unwrap_or_default(),
         inputs: tensors("inputs", Values::Optional)?.context("inputs: missing")?,
         outputs: tensors("outputs", Values::Forbidden)?,
         profile: fields.optional("profile", |json| {
-            json.text().map_or_else(|_| profile::read(json), |name| profile::find(name, folder))
+            json.text().map_or_else(|_| profile::read(json, ops), |name| profile::find(name, folder, ops))
         })?,
         expect: tensors("expect", Values::Required)?,
         allow: fields
@@ -122,7 +127,9 @@ pub fn case(json: &Json, folder: &Path) -> Result<Case> {
         expect_error: fields
             .optional("expect_error", |name| names::pick("status", name.text()?, statuses))?,
         breaks: fields.optional("breaks", Json::text)?.map(str::to_owned),
-        earlier: fields.optional("earlier", |list| list.each(|json| case(json, folder)))?.unwrap_or_default(),
+        earlier: fields
+            .optional("earlier", |list| list.each(|json| case(json, folder, ops)))?
+            .unwrap_or_default(),
         concurrent: fields.optional("concurrent", Json::flag)?.unwrap_or(false),
         dumps: fields.optional("dumps", |path| Ok(folder.join(path.text()?)))?,
     };
@@ -148,25 +155,27 @@ pub fn case(json: &Json, folder: &Path) -> Result<Case> {
 }
 
 /// Attributes in their canonical spelling. Whether they obey the rules is for the operator to say.
-pub fn attrs(op: Operator, json: &Json) -> Result<Attrs> {
-    let names: Vec<_> = op.attributes.iter().map(|attribute| attribute.name).collect();
+pub fn attrs(op: &impl Schema, json: &Json) -> Result<Attrs> {
+    let names: Vec<_> = op.attributes().iter().map(|attribute| attribute.name.as_str()).collect();
     let fields = json.fields("attribute", &names)?;
     let mut attrs = Attrs::new();
-    for attribute in op.attributes {
-        let value =
-            fields.optional(attribute.name, |json| attribute_value(attribute.name, attribute.form, json))?;
-        attrs.extend(value.map(|value| (attribute.name.into(), value)));
+    for attribute in op.attributes() {
+        let value = fields
+            .optional(&attribute.name, |json| attribute_value(&attribute.name, &attribute.form, json))?;
+        attrs.extend(value.map(|value| (attribute.name.clone(), value)));
     }
     Ok(attrs)
 }
 
-fn attribute_value(name: &str, form: Form, json: &Json) -> Result<Value> {
+fn attribute_value(name: &str, form: &Form, json: &Json) -> Result<Value> {
     Ok(match form {
+        Form::Int => json.integer::<i64>()?.into(),
+        Form::Real => json.real()?.into(),
         Form::Ints => json.each(Json::integer::<i64>)?.into(),
         Form::Flag => json.flag()?.into(),
         Form::DType => json!(names::dtype(json.text()?)?),
         Form::Word(words) => names::word(name, json.text()?, words)?.into(),
-        _ => {
+        Form::Quant => {
             let fields = json.fields("field", &["scale", "zero_point"])?;
             let scale = fields.required("scale", |scale| match scale {
                 Json::Int(_) | Json::Float(_) => Ok(scale.to_value()),

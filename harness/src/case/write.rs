@@ -7,19 +7,19 @@ use opdiff_contract::Format;
 use opdiff_contract::profile::Profile;
 use serde_json::{Map, Value, json};
 
-use super::{Case, Tensor, VERSION, element};
+use super::{Case, Schema, Tensor, VERSION, element};
 use crate::disk;
 
 /// The most values that a saved case holds itself.
 const MOST_INLINE: usize = 4096;
 
 /// The case with all its values in `data`.
-pub fn inline(case: &Case) -> Value {
+pub fn inline(case: &Case<impl Schema>) -> Value {
     with_files(case, &mut |_| None)
 }
 
 /// The case, with the values of each tensor for which `file` gives a name left to that file.
-pub fn with_files(case: &Case, file: &mut dyn FnMut(&Tensor) -> Option<String>) -> Value {
+pub fn with_files(case: &Case<impl Schema>, file: &mut dyn FnMut(&Tensor) -> Option<String>) -> Value {
     let mut tensors = |list: &[Tensor]| list.iter().map(|each| tensor(each, file)).collect::<Value>();
     let profile = |profile: &Profile| {
         if Profile::named(&profile.name) == Some(profile) { json!(profile.name) } else { json!(profile) }
@@ -27,7 +27,7 @@ pub fn with_files(case: &Case, file: &mut dyn FnMut(&Tensor) -> Option<String>) 
     let mut json = json!({
         "version": VERSION,
         "name": case.name,
-        "op": case.op.name,
+        "op": case.op.name(),
         "attrs": case.attrs,
         "inputs": tensors(&case.inputs),
         "outputs": case.outputs.as_deref().map(&mut tensors),
@@ -74,7 +74,7 @@ pub fn fingerprint(bytes: &[u8]) -> u64 {
 }
 
 /// Saves the case in `folder` under a name made from its content, so that it is never saved twice.
-pub fn save(case: &Case, folder: &Path) -> Result<PathBuf> {
+pub fn save(case: &Case<impl Schema>, folder: &Path) -> Result<PathBuf> {
     let mut beside = Vec::new();
     let mut file = |tensor: &Tensor| {
         (tensor.spec.len() > MOST_INLINE).then(|| {
@@ -86,7 +86,7 @@ pub fn save(case: &Case, folder: &Path) -> Result<PathBuf> {
     let text = format!("{}\n", with_files(&Case { name: None, ..case.clone() }, &mut file));
     // The values go first, so that no case ever names a file that is not there.
     beside.iter().try_for_each(|(path, tensor)| disk::write(path, tensor.bytes()))?;
-    let path = folder.join(format!("{}-{:016x}.json", case.op.name, fingerprint(text.as_bytes())));
+    let path = folder.join(format!("{}-{:016x}.json", case.op.name(), fingerprint(text.as_bytes())));
     disk::write(&path, text)?;
     Ok(path)
 }

@@ -2,33 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Allowance;
+use crate::case::{Allowance, Kind};
 use crate::names::named;
-
-named! {
-    /// Which check failed.
-    pub enum Kind as "kind of finding" {
-        Value = "value",
-        Index = "index",
-        Unwritten = "unwritten",
-        StrayWrite = "stray-write",
-        InputChanged = "input-changed",
-        WrongOutput = "wrong-output",
-        RefusedValid = "refused-valid",
-        AcceptedInvalid = "accepted-invalid",
-        WrongStatus = "wrong-status",
-        Failed = "failed",
-        Panic = "panic",
-        Crash = "crash",
-        Hang = "hang",
-        Garbled = "garbled",
-        MissingDump = "missing-dump",
-        /// The reference differs from an answer recorded elsewhere.
-        Recorded = "recorded",
-        /// The operator's rules, or the profile's, disagree with the case about whether it is valid.
-        Rules = "rules",
-    }
-}
 
 named! {
     /// What a wrong element looks like.
@@ -51,16 +26,18 @@ pub struct Failure {
     pub message: String,
     /// The backend's variant that failed; `None` if the backend is not at fault.
     pub variant: Option<usize>,
+    /// Which of several outputs that stand on their own is wrong.
+    pub output: Option<usize>,
     pub difference: Option<Difference>,
 }
 
 impl Failure {
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self { kind, symptom: None, message: message.into(), variant: None, difference: None }
+        Self { kind, symptom: None, message: message.into(), variant: None, output: None, difference: None }
     }
 
     pub fn is_like(&self, other: &Self) -> bool {
-        (self.kind, self.symptom) == (other.kind, other.symptom)
+        (self.kind, self.symptom, self.output) == (other.kind, other.symptom, other.output)
     }
 }
 
@@ -89,4 +66,19 @@ pub struct Difference {
     pub map: Vec<String>,
     /// The allowances under which this element would pass.
     pub would_pass_with: Vec<Allowance>,
+    /// Which output it is in.
+    #[serde(default)]
+    pub output: usize,
+    /// `None` if it should have had the reference's bits, or been NaN.
+    #[serde(default)]
+    pub bound: Option<Miss>,
+}
+
+/// The interval that an element is outside of.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Miss {
+    pub low: String,
+    pub high: String,
+    /// How many times as far from the exact value it is as the interval's end; `None` if it is not finite.
+    pub times: Option<f64>,
 }

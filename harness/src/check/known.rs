@@ -6,16 +6,20 @@ use anyhow::{Context, Result, ensure};
 use opdiff_contract::DType;
 use opdiff_contract::profile::{Facts, Row, broken};
 
-use super::failure::{Failure, Kind, Symptom};
+use super::failure::{Failure, Symptom};
 use crate::case::json::{Json, read_text};
-use crate::case::{Case, profile, read};
+use crate::case::{Kind, Names};
+use crate::case::{profile, read};
 use crate::names::{self, named};
-use crate::operators::Operator;
+use crate::operator::Case;
+use crate::operator::{AnyCall, Operator, Registry, Request};
 use crate::scalar::{self, Bits, Class, Float};
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
 
 named! {
     /// A class of the values that go into a wrong element.
-    pub enum Holding as "class of values" {
+    pub enum ValueClass as "class of values" {
         Nan = "nan",
         Infinity = "inf",
         Subnormal = "subnormal",
@@ -29,7 +33,7 @@ named! {
     }
 }
 
-impl Holding {
+impl ValueClass {
     fn describes(self, dtype: DType, values: &[Bits]) -> bool {
         let any = |class: Class| values.iter().any(|&bits| class.is_in(dtype, bits));
         let mut reals = values.iter().map(|&bits| scalar::real(dtype, bits));
@@ -61,7 +65,7 @@ pub struct Known {
     kinds: Vec<Kind>,
     symptoms: Vec<Symptom>,
     when: Row,
-    values: Vec<Holding>,
+    values: Vec<ValueClass>,
     message: String,
 }
 
@@ -76,13 +80,19 @@ impl Known {
         attempt().with_context(|| path.display().to_string())
     }
 
+    /// All that decides which failures it covers, as text.
+    pub fn conditions(&self) -> String {
+        let Self { op, kinds, symptoms, when, values, message, .. } = self;
+        format!("{op:?} {kinds:?} {symptoms:?} {when:?} {values:?} {message:?}")
+    }
+
     fn read(json: &Json, folder: &Path) -> Result<Self> {
         let fields = json.fields(
             "field",
             &["op", "kind", "symptom", "dtype", "when", "values", "message", "reason", "case"],
         )?;
-        let op = fields.required("op", |op| Operator::named(op.text()?))?;
-        let mut when = fields.optional("when", |when| profile::read_row(op, when))?.unwrap_or_default();
+        let op = fields.required("op", |op| Registry::built_in().named(op.text()?))?;
+        let mut when = fields.optional("when", |when| profile::read_row(&op, when))?.unwrap_or_default();
         if let Some(dtypes) =
             fields.optional("dtype", |list| list.each(|dtype| names::dtype(dtype.text()?)))?
         {
@@ -91,13 +101,13 @@ impl Known {
         let known = Self {
             op,
             reason: fields.required("reason", Json::text)?.into(),
-            case: fields.optional("case", |case| read::case(case, folder))?,
+            case: fields.optional("case", |case| read::case(case, folder, Registry::built_in()))?,
             kinds: fields.required("kind", |list| list.each(|kind| Kind::parse(kind.text()?)))?,
             symptoms: fields
                 .optional("symptom", |list| list.each(|symptom| Symptom::parse(symptom.text()?)))?
                 .unwrap_or_default(),
             values: fields
-                .optional("values", |list| list.each(|class| Holding::parse(class.text()?)))?
+                .optional("values", |list| list.each(|class| ValueClass::parse(class.text()?)))?
                 .unwrap_or_default(),
             message: fields.optional("message", Json::text)?.unwrap_or_default().into(),
             when,
@@ -105,18 +115,56 @@ impl Known {
         ensure!(!known.reason.trim().is_empty(), "reason: say why this finding is accepted");
         Ok(known)
     }
+}
 
-    /// `values` go into the wrong element; for a failure of the whole call, they are all of the inputs.
-    pub fn covers(&self, case: &Case, facts: &Facts, failure: &Failure, values: &[Bits]) -> bool {
-        self.op.name == case.op.name
-            && self.kinds.contains(&failure.kind)
-            && (self.symptoms.is_empty()
-                || failure.symptom.is_some_and(|symptom| self.symptoms.contains(&symptom)))
-            && failure.message.contains(&self.message)
-            && broken(&self.when, facts).next().is_none()
-            && self
-                .values
-                .iter()
-                .all(|class| case.inputs.first().is_some_and(|input| class.describes(input.dtype(), values)))
+/// Matches the failures of one call against the known findings.
+pub struct Excuses<'a> {
+    known: &'a [Known],
+    case: &'a Case,
+    request: &'a Request,
+    facts: OnceCell<Facts>,
+    /// Which classes describe the inputs as a whole. Each of many wrong elements would ask again.
+    of_inputs: BTreeMap<ValueClass, bool>,
+    /// The entries that have covered a failure.
+    pub met: BTreeSet<usize>,
+}
+
+impl<'a> Excuses<'a> {
+    pub fn new(known: &'a [Known], case: &'a Case, request: &'a Request) -> Self {
+        Self {
+            known,
+            case,
+            request,
+            facts: OnceCell::new(),
+            of_inputs: BTreeMap::new(),
+            met: BTreeSet::new(),
+        }
+    }
+
+    /// `terms` go into the wrong element. Without them, all of the inputs count.
+    pub fn cover(&mut self, failure: &Failure, terms: Option<&[Bits]>) -> bool {
+        let Self { case, request, .. } = *self;
+        let mut describes = |class: &ValueClass| match (case.dtype(), terms) {
+            (None, _) => false,
+            (Some(dtype), Some(terms)) => class.describes(dtype, terms),
+            (Some(dtype), None) => *self.of_inputs.entry(*class).or_insert_with(|| {
+                class.describes(
+                    dtype,
+                    &case.main_inputs().flat_map(|input| input.elements()).collect::<Vec<_>>(),
+                )
+            }),
+        };
+        let facts = || self.facts.get_or_init(|| request.valid().map(AnyCall::facts).unwrap_or_default());
+        let entry = self.known.iter().position(|known| {
+            known.op.name() == case.op.name()
+                && known.kinds.contains(&failure.kind)
+                && (known.symptoms.is_empty()
+                    || failure.symptom.is_some_and(|symptom| known.symptoms.contains(&symptom)))
+                && failure.message.contains(&known.message)
+                && broken(&known.when, facts()).next().is_none()
+                && known.values.iter().all(&mut describes)
+        });
+        self.met.extend(entry);
+        entry.is_some()
     }
 }

@@ -1,55 +1,52 @@
 //! Runs one case on the reference and on a backend, and applies every check.
 
-mod allow;
-mod bounds;
+mod classify;
 mod compare;
+mod describe;
 mod failure;
 mod known;
+mod strays;
 mod trial;
-mod wide;
+mod verdict;
+mod widths;
+mod window;
 
-use std::cell::LazyCell;
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
-pub use allow::Allowance;
 use anyhow::Result;
-pub use failure::{Difference, Failure, Kind, Shown, Symptom};
+pub use failure::{Difference, Failure, Miss, Shown, Symptom};
 pub use known::Known;
-use opdiff_contract::Error;
+use opdiff_contract::{Error, Spec};
 #[cfg(feature = "cli")]
 pub use trial::lay_out;
-pub use trial::{check_size, gather, reference_outputs};
+pub use trial::{check_size, gather};
+pub use verdict::{Verdict, Worth};
+pub use widths::Widths;
 
-use self::compare::Comparison;
+use self::compare::{Comparison, Tally};
+use self::known::Excuses;
+use self::strays::{changed_input, stray_write};
 use self::trial::Trial;
 use crate::backend::folder::Dumps;
 use crate::backend::memory::{Buffer, POISON, job};
 use crate::backend::{About, Backend, Job, Outcome, Session};
-use crate::case::{Case, Tensor};
-use crate::operators::{AnyCall, Request};
-use crate::scalar::Bits;
-
-/// What checking one case came to.
-#[derive(Default)]
-pub struct Verdict {
-    pub failure: Option<Failure>,
-    /// Why the backend does not offer the call.
-    pub unsupported: Option<String>,
-    /// Elements for which the allowances give no bound.
-    pub unchecked: u64,
-    /// Which known findings were met.
-    pub known: BTreeSet<usize>,
-    /// The code path that each variant took.
-    pub paths: Vec<(usize, String)>,
-}
+use crate::case::{Allowance, Kind, Tensor};
+use crate::operator::{AnyCall, Case, Operator, Request, mistake};
+use crate::text::listed;
 
 pub struct Checker<'a> {
     pub about: &'a About,
     pub session: Box<dyn Session + 'a>,
     pub allow: Vec<Allowance>,
+    /// Further allowances, by operator.
+    pub allow_for: BTreeMap<String, Vec<Allowance>>,
     pub known: &'a [Known],
+    /// The operators that the user has named.
+    pub asked_for: &'a [Operator],
     /// Whether invalid calls go to the backend.
     pub sends_invalid: bool,
+    /// Whether a recorded answer is all there is to check of an operator that the backend lacks.
+    pub recorded_suffices: bool,
 }
 
 impl<'a> Checker<'a> {
@@ -60,9 +57,16 @@ impl<'a> Checker<'a> {
             about,
             session: backend.session(),
             allow: about.allow.clone(),
+            allow_for: about.allow_for.clone(),
             known: &[],
+            asked_for: &[],
             sends_invalid: !about.is_outside,
+            recorded_suffices: false,
         }
+    }
+
+    pub fn allowances(&self, op: &Operator) -> Vec<Allowance> {
+        self.allow.iter().chain(self.allow_for.get(op.name()).into_iter().flatten()).copied().collect()
     }
 
     /// Checks every variant of the backend, or `only` one. The inputs of a valid case must have values.
@@ -72,58 +76,81 @@ impl<'a> Checker<'a> {
 
     /// As [`Checker::check`], for a caller that has the case's `request` already.
     pub fn check_request(&mut self, case: &Case, request: &Request, only: Option<usize>) -> Result<Verdict> {
-        let verdict = self.check_with(case, request, only, POISON)?;
+        let admitted = case.admit(request);
+        if let Err(error @ Error::Failed(_)) = admitted {
+            return Err(mistake(error));
+        }
+        if let Some(message) = disagreement(case, &admitted) {
+            return Ok(Verdict { failure: Some(Failure::new(Kind::Rules, message)), ..Verdict::default() });
+        }
+        let call = request.valid().ok().filter(|_| admitted.is_ok());
+        let recorded = call
+            .zip(case.expect.as_deref())
+            .map(|(call, recorded)| judge_recorded(case, call, recorded))
+            .transpose()?;
+        let is_asked_for = self.asked_for.iter().any(|op| op.is(&case.op));
+        let mut verdict = match call {
+            _ if case.dumps.is_none() && !self.about.has_heard_of(&case.op, is_asked_for) => {
+                match &recorded {
+                    Some(recorded) if self.recorded_suffices => {
+                        Verdict { tally: recorded.as_ref().ok().copied(), ..Verdict::default() }
+                    }
+                    _ => Verdict::unsupported(format!("no kernel for {}", case.op.name())),
+                }
+            }
+            Some(call) => self.check_valid(case, request, call, only)?,
+            // A profile describes a target. Kernels in this process are not that target.
+            None if request.valid().is_ok() && !self.about.is_outside && case.dumps.is_none() => {
+                Verdict::default()
+            }
+            None if self.sends_invalid || case.dumps.is_some() => {
+                self.check_trial(&Trial::invalid(case, request), only)?
+            }
+            None => Verdict::unsupported("invalid calls are sent only with --invalid".into()),
+        };
+        match recorded {
+            Some(Ok(tally)) if verdict.tally.is_some() => verdict.count(tally),
+            Some(Err(failure)) => (verdict.recorded, verdict.unsupported) = (Some(*failure), None),
+            _ => {}
+        }
+        Ok(verdict)
+    }
+
+    fn check_valid(
+        &mut self,
+        case: &Case,
+        request: &Request,
+        call: &dyn AnyCall,
+        only: Option<usize>,
+    ) -> Result<Verdict> {
+        let allow = self.allowances(&case.op);
+        let verdict = self.check_trial(&Trial::valid(case, request, call, &allow, POISON)?, only)?;
         if verdict.failure.as_ref().is_none_or(|failure| failure.kind != Kind::Unwritten) {
             return Ok(verdict);
         }
         // A narrow element can be written with the poison's bits by chance, but not with those of two poisons.
-        let again = self.check_with(case, request, only, !POISON)?;
-        Ok(if again.failure.is_some() || again.unchecked > 0 || !again.known.is_empty() {
+        let again = self.check_trial(&Trial::valid(case, request, call, &allow, !POISON)?, only)?;
+        Ok(if again.failure.is_some() || again.unchecked() > 0 || !again.known.is_empty() {
             again
         } else {
             verdict
         })
     }
 
-    fn check_with(
-        &mut self,
-        case: &Case,
-        request: &Request,
-        only: Option<usize>,
-        poison: u8,
-    ) -> Result<Verdict> {
-        let admitted = case.admit(request);
-        if let Some(message) = disagreement(case, &admitted) {
-            return Ok(Verdict { failure: Some(Failure::new(Kind::Rules, message)), ..Verdict::default() });
-        }
-        let trial = match request.valid().ok().filter(|_| admitted.is_ok()) {
-            Some(call) => match Trial::valid(case, request, call, poison)? {
-                Ok(trial) => trial,
-                Err(failure) => return Ok(Verdict { failure: Some(*failure), ..Verdict::default() }),
-            },
-            // A profile describes a target. Kernels in this process are not that target.
-            None if request.valid().is_ok() && !self.about.is_outside && case.dumps.is_none() => {
-                return Ok(Verdict::default());
-            }
-            None if self.sends_invalid || case.dumps.is_some() => Trial::invalid(case, request),
-            None => {
-                return Ok(Verdict {
-                    unsupported: Some("invalid calls are sent only with --invalid".into()),
-                    ..Verdict::default()
-                });
-            }
-        };
-
-        let mut verdict = Verdict { unchecked: trial.unchecked, ..Verdict::default() };
-        let variants = if case.dumps.is_some() { 1 } else { self.about.variants.len() };
+    fn check_trial(&mut self, trial: &Trial, only: Option<usize>) -> Result<Verdict> {
+        let mut verdict = Verdict::default();
+        let variants = if trial.case.dumps.is_some() { 1 } else { self.about.variants.len() };
         for variant in only.map_or(0..variants, |only| only..only + 1) {
             let mut buffers = trial.before.clone();
-            let outcome = self.run(&trial, variant, &mut buffers)?;
-            if let Err(failure) = self.judge(&trial, variant, outcome, &buffers, &mut verdict) {
+            let outcome = self.run(trial, variant, &mut buffers)?;
+            if let Err(failure) = self.judge(trial, variant, outcome, &buffers, &mut verdict) {
                 verdict.failure = Some(Failure { variant: Some(variant), ..*failure });
                 verdict.unsupported = None;
                 break;
             }
+        }
+        if let Some(answer) = trial.answer.as_ref().filter(|_| verdict.unsupported.is_none()) {
+            verdict.widths = Widths::of(&answer.outputs);
         }
         Ok(verdict)
     }
@@ -131,7 +158,7 @@ impl<'a> Checker<'a> {
     fn run(&mut self, trial: &Trial, variant: usize, buffers: &mut [Buffer]) -> Result<Outcome> {
         let Trial { case, request, .. } = *trial;
         let mut own = if buffers.is_empty() {
-            Job { request, regions: None, timing: None }
+            Job { request, regions: None, timing: None, again: false }
         } else {
             job(request, buffers)
         };
@@ -158,14 +185,7 @@ impl<'a> Checker<'a> {
         verdict: &mut Verdict,
     ) -> Result<(), Box<Failure>> {
         let Trial { case, request, .. } = *trial;
-        let facts = LazyCell::new(|| request.valid().map(AnyCall::facts).unwrap_or_default());
-        let mut is_known = |failure: &Failure, values: &dyn Fn() -> Vec<Bits>| {
-            let values = if self.known.is_empty() { Vec::new() } else { values() };
-            let entry = self.known.iter().position(|known| known.covers(case, &facts, failure, &values));
-            verdict.known.extend(entry);
-            entry.is_some()
-        };
-        let all_values = || case.inputs.iter().flat_map(Tensor::elements).collect();
+        let mut excuses = Excuses::new(self.known, case, request);
         let inputs = request.inputs.len().min(buffers.len());
         let failure = match (outcome, &trial.answer) {
             (Outcome::Unsupported(reason), _) => {
@@ -196,32 +216,54 @@ impl<'a> Checker<'a> {
             }
             (Outcome::Done { path, .. }, Some(answer)) => {
                 verdict.paths.extend(path.map(|path| (variant, path)));
-                let is_right = buffers[inputs..]
-                    .iter()
-                    .zip(&answer.laid_out)
-                    .all(|(actual, right)| actual.first_difference(right).is_none());
-                let actual = if is_right { Vec::new() } else { gather(request, buffers) };
+                let actual = gather(request, buffers);
                 let mut strays = changed_input(&buffers[..inputs], &trial.before)
                     .into_iter()
-                    .chain(stray_write(&buffers[inputs..], &answer.outputs, &actual));
-                if let Some(stray) = strays.find(|stray| !is_known(stray, &all_values)) {
+                    .chain(stray_write(&buffers[inputs..], &answer.placed, &actual));
+                if let Some(stray) = strays.find(|stray| !excuses.cover(stray, None)) {
                     return Err(Box::new(stray));
                 }
-                if !is_right {
-                    let comparison =
-                        Comparison::new(case, answer.call, &answer.outputs, &actual, Some(answer.poison));
-                    let unchecked = comparison.run(&self.allow, |failure, evidence| {
-                        is_known(failure, &|| evidence.terms.iter().map(|term| term.0).collect())
-                    })?;
-                    verdict.unchecked = verdict.unchecked.max(unchecked);
-                }
+                let allow = self.allowances(&case.op);
+                let comparison =
+                    Comparison::new(case, answer.call, &answer.outputs, &actual, Some(answer.poison), &allow);
+                verdict.count(comparison.run(|failure, terms| excuses.cover(failure, terms.as_deref()))?);
                 None
             }
         };
-        failure
-            .filter(|failure| !is_known(failure, &all_values))
-            .map_or(Ok(()), |failure| Err(Box::new(failure)))
+        match failure {
+            Some(failure) if !excuses.cover(&failure, None) => return Err(Box::new(failure)),
+            Some(_) => verdict.count(Tally { excused: 1, ..Tally::default() }),
+            None => {}
+        }
+        verdict.known.extend(excuses.met);
+        Ok(())
     }
+}
+
+/// Holds an answer that was recorded elsewhere against the reference's.
+fn judge_recorded(
+    case: &Case,
+    call: &dyn AnyCall,
+    recorded: &[Tensor],
+) -> Result<Result<Tally, Box<Failure>>> {
+    let describe =
+        |specs: Vec<&Spec>| listed(specs.into_iter().map(|spec| Spec::new(spec.dtype, spec.shape.clone())));
+    let (given, right) = (
+        describe(recorded.iter().map(|tensor| &tensor.spec).collect()),
+        describe(call.outputs().iter().collect()),
+    );
+    if given != right {
+        let message = format!("the case expects {given}, but the reference gives {right}");
+        return Ok(Err(Box::new(Failure::new(Kind::Recorded, message))));
+    }
+    let answers = call.answers(&case.inputs, &case.allow).map_err(mistake)?;
+    Ok(Comparison::new(case, call, &answers, recorded, None, &case.allow).run(|_, _| false).map_err(
+        |failure| {
+            let message =
+                format!("the recorded answer (as actual) differs from the reference's: {}", failure.message);
+            Box::new(Failure { kind: Kind::Recorded, message, ..*failure })
+        },
+    ))
 }
 
 /// How the rules' verdict differs from what the case says of itself.
@@ -242,35 +284,4 @@ fn disagreement(case: &Case, admitted: &Result<(), Error>) -> Option<String> {
             Some(format!("the case expects {status}{rule}, but the call is refused with {error}"))
         }
     }
-}
-
-/// Where a byte at `at`, counted from the tensor's lowest address, lies.
-fn whereabouts(at: isize, buffer: &Buffer, inside: &str) -> String {
-    match at - buffer.tensor().len() as isize {
-        _ if at < 0 => format!("{} bytes before the start of", -at),
-        past @ 0.. => format!("from byte {past} past the end of"),
-        _ => format!("at byte {at}, {inside}"),
-    }
-}
-
-fn changed_input(after: &[Buffer], before: &[Buffer]) -> Option<Failure> {
-    after.iter().zip(before).enumerate().find_map(|(n, (after, before))| {
-        let at = after.first_difference(before)?;
-        Some(Failure::new(
-            Kind::InputChanged,
-            format!("wrote {} input {n}", whereabouts(at, after, "inside")),
-        ))
-    })
-}
-
-/// Finds a write to anything but the elements of the `actual` outputs.
-fn stray_write(after: &[Buffer], placed: &[Tensor], actual: &[Tensor]) -> Option<Failure> {
-    after.iter().zip(actual).enumerate().find_map(|(n, (after, actual))| {
-        let at = after
-            .first_difference(&Buffer::output(&Tensor { offset: placed[n].offset, ..actual.clone() }))?;
-        Some(Failure::new(
-            Kind::StrayWrite,
-            format!("wrote {} output {n}", whereabouts(at, after, "in a gap of")),
-        ))
-    })
 }

@@ -1,35 +1,12 @@
 //! Gets a case ready to be run: its right answer, and its memory.
 
-use std::sync::LazyLock;
-
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use opdiff_contract::Spec;
 
-use super::compare::Comparison;
-use super::{Failure, Kind};
-use crate::backend::memory::{Buffer, job};
-use crate::backend::{Kernels, Outcome};
-use crate::case::{Case, Tensor};
+use crate::backend::memory::Buffer;
+use crate::case::{Allowance, Tensor};
 use crate::limits;
-use crate::operators::{AnyCall, Request};
-
-/// The right answer to a valid case whose inputs have values. It is worked out on packed tensors, so
-/// that it owes nothing to how strides are handled.
-pub fn reference_outputs(case: &Case) -> Result<Vec<Tensor>> {
-    static REFERENCE: LazyLock<Kernels> = LazyLock::new(Kernels::reference);
-    let inputs = case.inputs.iter().map(|input| Tensor {
-        spec: input.spec.packed(),
-        offset: 0,
-        data: input.data.clone(),
-    });
-    let packed = Case::new(case.op, case.attrs.clone(), inputs.collect());
-    let request = packed.request();
-    let mut buffers = lay_out(&packed, &request);
-    match REFERENCE.run(&mut job(&request, &mut buffers)) {
-        Outcome::Done { .. } => Ok(gather(&request, &buffers)),
-        other => bail!("the reference failed on {}: {other:?}", case.summary()),
-    }
-}
+use crate::operator::{Answer, AnyCall, Arithmetic, Case, Real, Request, mistake};
 
 /// The inputs amid their surroundings, then outputs that hold no answer yet.
 pub fn lay_out(case: &Case, request: &Request) -> Vec<Buffer> {
@@ -56,9 +33,17 @@ pub fn check_size(request: &Request) -> Result<()> {
         specs.iter().try_fold(0usize, |sum, spec| anyhow::Ok(sum.saturating_add(limits::tensor_bytes(spec)?)))
     };
     // The values, the pristine buffers, and the kernel's; for outputs also the answer laid out and read back.
-    limits::memory(
-        bytes(&request.inputs)?.saturating_mul(3).saturating_add(bytes(&request.outputs)?.saturating_mul(5)),
-    )
+    let plain =
+        bytes(&request.inputs)?.saturating_mul(3).saturating_add(bytes(&request.outputs)?.saturating_mul(5));
+    // A reference over `Real` holds its inputs and outputs as such, and a copy or two while it works.
+    let elements =
+        request.inputs.iter().chain(&request.outputs).map(Spec::len).fold(0, usize::saturating_add);
+    let is_derived = request.valid().is_ok_and(|call| call.arithmetic() == Arithmetic::Derived);
+    limits::memory(plain.saturating_add(elements.saturating_mul(if is_derived {
+        2 * size_of::<Real>()
+    } else {
+        0
+    })))
 }
 
 /// A case, made ready to be run on any variant.
@@ -68,16 +53,16 @@ pub struct Trial<'a> {
     /// The memory before the run; none if the call is only to be planned.
     pub before: Vec<Buffer>,
     pub earlier: Vec<(Request, Vec<Buffer>)>,
-    /// The elements of a recorded answer for which there is no bound.
-    pub unchecked: u64,
+
     /// `None` if the call must be refused.
     pub answer: Option<RightAnswer<'a>>,
 }
 
 pub struct RightAnswer<'a> {
     pub call: &'a dyn AnyCall,
-    pub outputs: Vec<Tensor>,
-    pub laid_out: Vec<Buffer>,
+    pub outputs: Vec<Answer>,
+    /// The outputs where the case puts them, with the nearest values to the exact ones.
+    pub placed: Vec<Tensor>,
     /// The bits that are flipped in each byte of it before the run.
     pub poison: u8,
 }
@@ -87,38 +72,14 @@ impl<'a> Trial<'a> {
         case: &'a Case,
         request: &'a Request,
         call: &'a dyn AnyCall,
+        allow: &[Allowance],
         poison: u8,
-    ) -> Result<Result<Self, Box<Failure>>> {
-        let (right, mut unchecked) = (reference_outputs(case)?, 0);
-        if let Some(recorded) = &case.expect {
-            let describe = |tensors: &[Tensor]| {
-                crate::names::listed(
-                    tensors.iter().map(|each| Spec::new(each.dtype(), each.spec.shape.clone())),
-                )
-            };
-            if describe(recorded) != describe(&right) {
-                let message = format!(
-                    "the case expects {}, but the reference gives {}",
-                    describe(recorded),
-                    describe(&right)
-                );
-                return Ok(Err(Box::new(Failure::new(Kind::Recorded, message))));
-            }
-            match Comparison::new(case, call, &right, recorded, None).run(&case.allow, |_, _| false) {
-                Ok(elements) => unchecked = elements,
-                Err(failure) => {
-                    let message = format!(
-                        "the recorded answer (as actual) differs from the reference's: {}",
-                        failure.message
-                    );
-                    return Ok(Err(Box::new(Failure { kind: Kind::Recorded, message, ..*failure })));
-                }
-            }
-        }
-        let outputs: Vec<_> = outputs(case, request)
+    ) -> Result<Self> {
+        let answers = call.answers(&case.inputs, allow).map_err(mistake)?;
+        let placed: Vec<_> = outputs(case, request)
             .into_iter()
-            .zip(right)
-            .map(|(placed, right)| Tensor { data: right.data, ..placed })
+            .zip(&answers)
+            .map(|(placed, answer)| Tensor { data: answer.exact.data.clone(), ..placed })
             .collect();
         let mut earlier = Vec::new();
         for case in &case.earlier {
@@ -131,24 +92,15 @@ impl<'a> Trial<'a> {
             let buffers = lay_out(case, &request);
             earlier.push((request, buffers));
         }
-        Ok(Ok(Self {
+        let poisoned = placed.iter().map(|right| Buffer::poisoned(right, poison));
+        let before = case.inputs.iter().map(Buffer::input).chain(poisoned).collect();
+        Ok(Self {
             case,
             request,
-            before: case
-                .inputs
-                .iter()
-                .map(Buffer::input)
-                .chain(outputs.iter().map(|right| Buffer::poisoned(right, poison)))
-                .collect(),
+            before,
             earlier,
-            unchecked,
-            answer: Some(RightAnswer {
-                poison,
-                call,
-                laid_out: outputs.iter().map(Buffer::output).collect(),
-                outputs,
-            }),
-        }))
+            answer: Some(RightAnswer { poison, call, outputs: answers, placed }),
+        })
     }
 
     /// A kernel without a planning phase needs memory even to refuse, so small tensors get some.
@@ -159,6 +111,6 @@ impl<'a> Trial<'a> {
         } else {
             Vec::new()
         };
-        Self { case, request, before, earlier: Vec::new(), unchecked: 0, answer: None }
+        Self { case, request, before, earlier: Vec::new(), answer: None }
     }
 }

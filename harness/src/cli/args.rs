@@ -9,14 +9,17 @@ use clap::{Args, Parser, Subcommand};
 use humantime::parse_duration;
 use opdiff_contract::{DType, Format};
 
+use crate::case::{Allowance, Names};
 use crate::faults::selftest;
-use crate::operators::Operator;
-use crate::run::Shard;
-use crate::{Allowance, Layouts, Values, limits, names};
+use crate::generate::{Layouts, Values};
+use crate::operator::Operator;
+use crate::operator::Registry;
+use crate::report::Shard;
+use crate::{limits, names};
 
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Checks tensor kernels against a readable reference, bit for bit, and shrinks any difference.
+/// Checks tensor kernels against a readable reference, bit for bit or within a derived bound, and shrinks any difference.
 #[derive(Parser)]
 #[command(
     name = "opdiff",
@@ -160,7 +163,7 @@ pub struct BackendArgs {
 #[derive(Args)]
 pub struct DrawArgs {
     /// Only these operators [default: all that the backend implements]
-    #[arg(long, value_name = "NAME,..", value_delimiter = ',', value_parser = Operator::named)]
+    #[arg(long, value_name = "NAME,..", value_delimiter = ',', value_parser = operator)]
     pub op: Vec<Operator>,
     /// The same seed gives the same cases [default: a fresh one]
     #[arg(long, value_name = "N")]
@@ -193,7 +196,8 @@ pub struct DrawArgs {
 
 #[derive(Args)]
 pub struct JudgeArgs {
-    /// Grants allowances: rounding, narrow-accumulator, ties, nan-payload, flush-subnormals
+    /// Grants allowances: rounding, narrow-accumulator, ties, nan-payload, flush-subnormals, tf32, truncating,
+    /// fast-math
     #[arg(long, value_name = "A,..", value_delimiter = ',', value_parser = Allowance::parse)]
     pub allow: Vec<Allowance>,
     /// Withdraws the allowances that the backend declares
@@ -230,7 +234,7 @@ pub struct ReportArgs {
 #[derive(Args)]
 pub struct RunArgs {
     /// The operator
-    #[arg(value_parser = Operator::named)]
+    #[arg(value_parser = operator)]
     pub op: Operator,
     /// .npy files, or NAME.safetensors#key
     #[arg(required = true)]
@@ -338,4 +342,8 @@ fn percentage(text: &str) -> Result<f64> {
         text.strip_suffix('%').context("expected a percentage, such as 10%")?.trim().parse()?;
     ensure!(percent.is_finite() && percent >= 0.0, "expected a percentage of 0% or more");
     Ok(percent / 100.0)
+}
+
+fn operator(name: &str) -> Result<Operator> {
+    Registry::built_in().named(name)
 }

@@ -1,25 +1,28 @@
-//! The commands that run nothing: `plan` and `list`.
+//! The commands that run nothing: `plan`, `list` and `header`.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use opdiff_contract::ops::Form;
 use opdiff_contract::profile::{Profile, Row};
+use opdiff_contract::{DType, Error, Format};
 use opdiff_optimized::{Level, Optimized};
 
-use super::{complain, say};
-use crate::backend::open::KINDS;
+use super::open::KINDS;
+use crate::backend::Kernels;
+use crate::case::profile;
 use crate::case::read::{self, Found};
-use crate::case::{Case, profile};
-use crate::names::listed;
-use crate::operators::{Operator, all_kernels};
+use crate::case::{Allowance, Schema};
+use crate::faults;
+use crate::operator::Case;
+use crate::operator::Registry;
 use crate::report::render::Table;
-use crate::{Allowance, DType, Format, faults};
+use crate::terminal::{complain, say};
+use crate::text::listed;
 
 pub fn plan(paths: &[PathBuf], profile: Option<&str>) -> Result<u8> {
-    let profile = profile.map(|name| profile::find(name, Path::new(""))).transpose()?;
+    let profile = profile.map(|name| profile::find(name, Path::new(""), Registry::built_in())).transpose()?;
     let mut status = 0;
-    for found in read::all(paths) {
+    for found in read::all(paths, Registry::built_in()) {
         match found {
             Ok(Found { origin, mut case }) => {
                 case.profile = profile.clone().or(case.profile);
@@ -39,39 +42,46 @@ pub fn plan(paths: &[PathBuf], profile: Option<&str>) -> Result<u8> {
     Ok(status)
 }
 
-fn planned(case: &Case) -> Result<String, crate::Error> {
+fn planned(case: &Case) -> Result<String, Error> {
     let request = case.request();
     case.admit(&request)?;
     let route = case
         .profile
         .as_deref()
         .unwrap_or(&Profile::built_in()[0])
-        .route(case.op.name, &request.valid()?.facts());
-    let plan = all_kernels(Optimized::new()).plan(&request)?;
-    let (outputs, route, path) =
-        (listed(&request.outputs), route.unwrap_or("none"), plan.path().unwrap_or("none"));
-    Ok(format!("outputs {outputs}; route {route}; path {path}; workspace {} bytes", plan.workspace_bytes()))
+        .route(case.op.name(), &request.valid()?.facts());
+    let planned = format!("outputs {}; route {}", listed(&request.outputs), route.unwrap_or("none"));
+    Ok(match Kernels::of_typed(Optimized::new()).plan(&request) {
+        Err(Error::Unsupported(_)) => format!("{planned}; no optimized kernel"),
+        plan => plan.map(|plan| {
+            format!(
+                "{planned}; path {}; workspace {} bytes",
+                plan.path().unwrap_or("none"),
+                plan.workspace_bytes()
+            )
+        })?,
+    })
+}
+
+/// `opdiff.h`, with a declaration for each built-in operator.
+pub fn header() -> String {
+    let (header, last) = (include_str!("../../include/opdiff.h"), "OPDIFF_DECLARE(less_equal)\n");
+    let others = Registry::built_in().iter().filter(|op| !op.definition().is_typed());
+    header.replace(
+        last,
+        &others.fold(last.to_owned(), |lines, op| format!("{lines}OPDIFF_DECLARE({})\n", op.name())),
+    )
 }
 
 pub fn list() -> u8 {
     say("Operators");
-    for op in Operator::ALL {
-        say(format_args!("  {}: {}", op.name, listed(op.dtypes)));
-        for attribute in op.attributes {
-            let form = match attribute.form {
-                Form::Ints => "a list of integers".into(),
-                Form::Flag => "true or false".into(),
-                Form::DType => "a dtype".into(),
-                Form::Word(words) => words.join(" | "),
-                _ => "{scale, zero_point}".into(),
-            };
-            say(format_args!(
-                "    {:<16} {form}{}",
-                attribute.name,
-                if attribute.required { ", required" } else { "" }
-            ));
-        }
-        say(format_args!("    facts for profiles: {}", listed((op.fact_names)())));
+    for op in Registry::built_in().iter() {
+        say(format_args!("  {}: {}", op.name(), listed(op.dtypes())));
+        op.definition()
+            .describe()
+            .iter()
+            .for_each(|(name, takes)| say(format_args!("    {name:<16} {takes}")));
+        say(format_args!("    facts for profiles: {}", listed(op.fact_names())));
     }
 
     let profiles = Profile::built_in();
@@ -84,9 +94,10 @@ pub fn list() -> u8 {
         _ if rows.iter().any(Row::is_empty) => "all",
         _ => "some",
     };
-    Operator::ALL.iter().for_each(|op| {
-        matrix
-            .push([op.name].into_iter().chain(profiles.iter().map(|profile| support(profile.rows(op.name)))))
+    Registry::built_in().iter().for_each(|op| {
+        matrix.push(
+            [op.name()].into_iter().chain(profiles.iter().map(|profile| support(profile.rows(op.name())))),
+        )
     });
     say(format_args!("\nProfiles: the valid calls that each accepts\n{matrix}"));
     for profile in profiles.iter().filter(|profile| profile.accepts.is_some()) {
@@ -94,9 +105,9 @@ pub fn list() -> u8 {
             "\n  {}",
             [std::slice::from_ref(&profile.name), &profile.aliases].concat().join(", also called ")
         ));
-        for (op, row) in Operator::ALL
+        for (op, row) in Registry::built_in()
             .iter()
-            .flat_map(|op| profile.rows(op.name).iter().map(move |row| (op.name, row)))
+            .flat_map(|op| profile.rows(op.name()).iter().map(move |row| (op.name(), row)))
             .filter(|each| !each.1.is_empty())
         {
             say(format_args!(

@@ -2,10 +2,10 @@
 
 mod args;
 mod inspect;
+mod open;
 mod reports;
 mod tensors;
 
-use std::fmt::Display;
 use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
@@ -18,13 +18,16 @@ use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use self::args::{BackendArgs, Cli, Command, DrawArgs, JudgeArgs};
-use crate::backend::open::Opening;
+use self::open::Opening;
 use crate::backend::serve::serve_backend;
 use crate::case::profile;
 use crate::check::Known;
 use crate::generate::Scope;
-use crate::names::{listed, quoted};
-use crate::run::{self, Fuzz, Replay, Settings};
+use crate::interrupt::INTERRUPTED;
+use crate::operator::Registry;
+use crate::run::{Fuzz, Replay, Settings};
+use crate::terminal::{complain, say};
+use crate::text::{listed, quoted};
 use crate::{disk, faults, limits};
 
 /// How long `fuzz` runs unless told otherwise.
@@ -49,19 +52,10 @@ pub fn main() -> ExitCode {
 /// The first signal ends the run in good order, and a second one at once.
 fn catch_signals() -> Result<()> {
     for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_default(signal, Arc::clone(&run::INTERRUPTED))?;
-        signal_hook::flag::register(signal, Arc::clone(&run::INTERRUPTED))?;
+        signal_hook::flag::register_conditional_default(signal, Arc::clone(&INTERRUPTED))?;
+        signal_hook::flag::register(signal, Arc::clone(&INTERRUPTED))?;
     }
     Ok(())
-}
-
-/// Prints to standard output, which `| head` may have closed.
-pub fn say(text: impl Display) {
-    let _ = writeln!(std::io::stdout(), "{}", text.to_string().trim_end_matches('\n'));
-}
-
-pub fn complain(problem: impl Display) {
-    let _ = writeln!(std::io::stderr(), "error: {problem}");
 }
 
 fn execute(command: Command) -> Result<u8> {
@@ -95,7 +89,7 @@ fn execute(command: Command) -> Result<u8> {
         Command::Report { paths, reports } => reports.merge(&paths),
         Command::List => Ok(inspect::list()),
         Command::Header => {
-            say(include_str!("../../include/opdiff.h"));
+            say(inspect::header());
             Ok(0)
         }
         Command::Worker { .. } => unreachable!("a worker leaves signals alone, and has been started already"),
@@ -134,8 +128,12 @@ impl DrawArgs {
             dtypes: self.dtype.clone(),
             formats: self.format.clone(),
             layouts: self.layout,
-            values: self.values,
-            profile: self.profile.as_deref().map(|name| profile::find(name, Path::new(""))).transpose()?,
+            values: Some(self.values),
+            profile: self
+                .profile
+                .as_deref()
+                .map(|name| profile::find(name, Path::new(""), Registry::built_in()))
+                .transpose()?,
             invalid: self.invalid,
         };
         // Small enough for any JSON reader to keep whole.

@@ -9,14 +9,13 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::args::{BenchArgs, ReportArgs};
-use super::{complain, say};
-use crate::backend::open::Opening;
+use super::open::Opening;
 use crate::bench::{self, Bench, BenchReport, Gate};
 use crate::disk;
-use crate::names::listed;
+use crate::terminal::{complain, say};
+
 use crate::report::render::Render;
 use crate::report::{Report, VERSION};
-use crate::run::Shard;
 
 impl ReportArgs {
     pub fn check_writable(&self) -> Result<()> {
@@ -55,36 +54,13 @@ impl ReportArgs {
         let mut all: Report = read(&paths[0])?;
         for path in &paths[1..] {
             let part: Report = read(path)?;
-            check_fit(&all, &part).with_context(|| {
+            all = all.with_shard(part).with_context(|| {
                 format!("{} cannot be merged with {}", path.display(), paths[0].display())
             })?;
-            all = all.merged(part);
         }
-        all.shards.sort();
-        if let Some(&Shard { count, .. }) = all.shards.first() {
-            let missing: Vec<_> =
-                (1..=count).filter(|&index| !all.shards.contains(&Shard { index, count })).take(20).collect();
-            all.errors.retain(|error| !error.starts_with("missing: shard"));
-            all.errors.extend(
-                (!missing.is_empty()).then(|| format!("missing: shard {} of {count}", listed(missing))),
-            );
-        }
+        all.require_all_shards();
         self.publish(&all)
     }
-}
-
-fn check_fit(all: &Report, part: &Report) -> Result<()> {
-    ensure!(all.seed == part.seed, "their seeds differ: {} and {}", part.seed, all.seed);
-    let settings = |report: &'_ Report| {
-        (report.backend.clone(), report.limits.clone(), report.allow.clone(), report.known.len())
-    };
-    ensure!(settings(all) == settings(part), "their backends, limits, allowances or known findings differ");
-    let (Some(own), Some(other)) = (all.shards.first(), part.shards.first()) else {
-        bail!("only runs with --shard can be merged")
-    };
-    ensure!(own.count == other.count, "one is a shard of {}, the other of {}", other.count, own.count);
-    let twice = part.shards.iter().find(|shard| all.shards.contains(shard));
-    twice.map_or(Ok(()), |shard| bail!("shard {}/{} is given twice", shard.index, shard.count))
 }
 
 fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {

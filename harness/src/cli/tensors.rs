@@ -5,14 +5,17 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::args::{DrawArgs, RunArgs};
-use super::{complain, say};
 use crate::backend::memory::job;
 use crate::backend::{About, Outcome, folder};
 use crate::case::json::Json;
-use crate::case::{Case, files, read};
-use crate::check::{check_size, gather, lay_out, reference_outputs};
+use crate::case::{files, read};
+use crate::check::{check_size, gather, lay_out};
+use crate::disk;
+use crate::generate::Layouts;
 use crate::generate::Scope;
-use crate::{Layouts, disk, run};
+use crate::interrupt::check_interrupt;
+use crate::operator::Case;
+use crate::terminal::{complain, say};
 
 pub fn run(args: &RunArgs) -> Result<u8> {
     let setting = |text: &String| {
@@ -26,22 +29,38 @@ pub fn run(args: &RunArgs) -> Result<u8> {
         .iter()
         .map(setting)
         .collect::<Result<_>>()
-        .and_then(|set| read::attrs(args.op, &Json::Object(set)))
+        .and_then(|set| read::attrs(&args.op, &Json::Object(set)))
         .context("--set")?;
     let mut inputs = args
         .inputs
         .iter()
-        .map(|path| files::read_input(path, args.dtype, None))
+        .enumerate()
+        .map(|(n, path)| {
+            files::read_input(path, args.dtype.filter(|_| !args.op.definition().has_own_dtype(n)), None)
+        })
         .collect::<Result<Vec<_>>>()?;
     inputs.iter_mut().for_each(|input| input.spec.format = args.format);
-    let case = Case::new(args.op, attrs, inputs);
+    let case = Case::new(args.op.clone(), attrs, inputs);
     let request = case.request();
-    request.valid().with_context(|| format!("{} is refused", case.summary()))?;
+    case.check_values(request.valid().with_context(|| format!("{} is refused", case.summary()))?)?;
     check_size(&request)?;
     let path = |n: usize| args.out.join(format!("output{n}.npy"));
     disk::check_writable(&path(0))?;
 
-    let (backend, mut buffers) = (args.backend.open()?, lay_out(&case, &request));
+    // Only the typed operators have an optimized kernel.
+    let is_left_to_reference = args.backend.backend == "optimized" && !args.op.definition().is_typed();
+    let backend = args.backend.opening().open(if is_left_to_reference {
+        "reference"
+    } else {
+        &args.backend.backend
+    })?;
+    ensure!(
+        backend.about().has_heard_of(&args.op, true),
+        "{} has no kernel for {}",
+        args.backend.backend,
+        args.op.name()
+    );
+    let mut buffers = lay_out(&case, &request);
     let outcome =
         backend.session().run(backend.about().variants.len() - 1, &mut job(&request, &mut buffers))?;
     match outcome {
@@ -74,13 +93,13 @@ pub fn export(draw: &DrawArgs, out: &Path) -> Result<u8> {
         (fuzz.operators(&About::default())?, Scope { layouts: Layouts::Packed, ..fuzz.scope.clone() });
     let mut written = 0;
     for (number, case) in (0..).map_while(|own| fuzz.case(&scope, &ops, own)) {
-        run::check_interrupt()?;
+        check_interrupt()?;
         let mut case = Case { earlier: Vec::new(), concurrent: false, ..case? };
         case.tensors_mut().for_each(|tensor| tensor.offset = 0);
         if case.expect_error.is_none() {
-            case.expect = Some(reference_outputs(&case)?);
+            case.expect = Some(case.reference_outputs()?);
         }
-        folder::write(&case, &out.join(format!("{number:06}-{}", case.op.name)))?;
+        folder::write(&case, &out.join(format!("{number:06}-{}", case.op.name())))?;
         written += 1;
     }
     say(format_args!(

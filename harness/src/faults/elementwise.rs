@@ -3,13 +3,13 @@
 use opdiff_contract::DType::{BF16, Bool, C64, F16, F32, F64, I8, I32, I64};
 use serde_json::json;
 
+use super::altered::{AlteredRun, Element};
 use super::pooling::in_f16;
-use super::slip::{Element, Slip};
 use super::{COMPARE, Fault, PAD, PRODUCT, fault};
 use crate::case::layout::{Layout, Oddity};
 use crate::scalar::{self, Bits, Class};
 
-impl Slip<'_, '_> {
+impl AlteredRun<'_, '_> {
     /// Whether factors are multiplied at all.
     pub(super) fn multiplies(&self) -> bool {
         self.fact("axes_count") != 0 && self.spec().rank() > 0

@@ -1,21 +1,24 @@
 //! Planted faults, and kernels that are lawful but different, for measuring the harness itself.
 //! The generator knows nothing of them.
 
+mod altered;
+mod backend;
 mod elementwise;
+mod handmade;
 mod lawful;
+mod norms;
 mod pooling;
 pub mod selftest;
-mod slip;
+mod softmax;
 mod state;
+mod sums;
 mod usual;
-
-use std::sync::Arc;
 
 use anyhow::Result;
 
-use self::slip::{Slip, SlipPlan};
-use crate::backend::{InProcess, Kernels};
-use crate::check::Allowance;
+use self::altered::AlteredRun;
+use self::handmade::Work;
+use crate::case::Allowance;
 use crate::names;
 
 /// A correct kernel with a few lines changed.
@@ -25,34 +28,63 @@ pub struct Fault {
     pub op: &'static str,
     /// How many properties a call needs at once for the fault to show.
     pub conditions: usize,
-    /// The allowance under which this is no fault at all.
-    pub lawful_under: Option<Allowance>,
-    change: fn(&mut Slip),
+    /// If this is no fault at all: the allowances that it needs.
+    pub lawful_under: Option<&'static [Allowance]>,
+    body: Body,
     /// The rule that it does not enforce.
     skips_rule: Option<&'static str>,
 }
 
-const fn fault(name: &'static str, op: &'static str, conditions: usize, change: fn(&mut Slip)) -> Fault {
-    Fault { name, op, conditions, lawful_under: None, change, skips_rule: None }
+#[derive(Clone, Copy)]
+enum Body {
+    /// The reference's answer, changed.
+    Altered(fn(&mut AlteredRun)),
+    /// A kernel that does its own arithmetic.
+    Handmade(fn(&mut Work)),
+}
+
+const fn fault(
+    name: &'static str,
+    op: &'static str,
+    conditions: usize,
+    change: fn(&mut AlteredRun),
+) -> Fault {
+    Fault { name, op, conditions, lawful_under: None, body: Body::Altered(change), skips_rule: None }
+}
+
+const fn faulty_kernel(
+    name: &'static str,
+    op: &'static str,
+    conditions: usize,
+    kernel: fn(&mut Work),
+) -> Fault {
+    Fault { name, op, conditions, lawful_under: None, body: Body::Handmade(kernel), skips_rule: None }
+}
+
+const fn lawful_kernel(
+    name: &'static str,
+    op: &'static str,
+    allow: &'static [Allowance],
+    kernel: fn(&mut Work),
+) -> Fault {
+    Fault { lawful_under: Some(allow), ..faulty_kernel(name, op, 1, kernel) }
 }
 
 pub fn all() -> impl Iterator<Item = Fault> {
-    [pooling::FAULTS, elementwise::FAULTS, state::FAULTS, lawful::KERNELS].into_iter().flatten().copied()
+    let families = [
+        pooling::FAULTS,
+        elementwise::FAULTS,
+        state::FAULTS,
+        lawful::KERNELS,
+        softmax::KERNELS,
+        norms::KERNELS,
+        sums::KERNELS,
+    ];
+    families.into_iter().flatten().copied()
 }
 
 pub fn named(name: &str) -> Result<Fault> {
     names::pick("fault", name, all().map(|fault| (fault.name, fault)))
-}
-
-impl Fault {
-    pub fn backend(self) -> InProcess {
-        InProcess::new(&format!("fault:{}", self.name), vec![String::new()], move |_| {
-            let memory = Arc::default();
-            let kernels =
-                Kernels::new().with_planner(self.op, move |request| SlipPlan::plan(self, request, &memory));
-            self.lawful_under.into_iter().fold(kernels, Kernels::allow)
-        })
-    }
 }
 
 const ADAPTIVE: &str = "adaptive_max_pool3d";

@@ -5,17 +5,17 @@ use opdiff_contract::Spec;
 use opdiff_contract::half::f16;
 use serde_json::json;
 
-use super::slip::{Element, Slip};
+use super::altered::{AlteredRun, Element};
 use super::{ADAPTIVE, ARGMAX, Fault, POOL, fault};
 use crate::case::layout::{Layout, Oddity};
-use crate::operators::pooling::{depth_axis, size};
+use crate::operator::typed::pooling::{depth_axis, size};
 use crate::scalar::{self, Class};
 
 fn lens(spec: &Spec) -> [usize; 3] {
     size(spec).map(|len| len as usize)
 }
 
-impl Slip<'_, '_> {
+impl AlteredRun<'_, '_> {
     pub(super) fn is(&self, kind: &str, float: bool) -> bool {
         self.fact("kind") == kind && self.dtype().is_float() == float
     }
@@ -36,7 +36,7 @@ impl Slip<'_, '_> {
                     bounds(lens[axis], outputs[axis], o as usize).map(|at| at.min(lens[axis]) as i128);
                 (start.min(end - 1)..end).collect()
             };
-            e.terms = crate::operators::pooling::terms(&input.spec, &e.at, positions)
+            e.terms = crate::operator::typed::pooling::terms(&input.spec, &e.at, positions)
                 .iter()
                 .map(|term| (input.get(term.flat), term.position))
                 .collect();

@@ -11,12 +11,13 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{Fault, usual};
-use crate::bench::median;
-use crate::cli::say;
 use crate::disk;
+use crate::interrupt::check_interrupt;
 use crate::report::VERSION;
 use crate::report::render::Table;
-use crate::run::{Fuzz, check_interrupt};
+use crate::run::Fuzz;
+use crate::statistics::median;
+use crate::terminal::say;
 
 pub struct Options {
     pub seeds: Range<u64>,
@@ -51,7 +52,10 @@ struct Lawful {
     allowance: String,
     checked: u64,
     partly_unchecked: u64,
+    elements: u64,
+    unchecked_elements: u64,
     alarms: usize,
+    /// False, too, if it needs none.
     fails_without_allowance: bool,
 }
 
@@ -115,19 +119,42 @@ impl Lawful {
     fn measure(fault: Fault, options: &Options) -> Result<Self> {
         let fuzz =
             Fuzz { seed: options.seeds.start, cases: Some(options.side_cases), jobs: Some(1), ..Fuzz::new() };
-        let report = fuzz.run_on(&fault.backend(), &|_| {})?;
+        let (report, allow) =
+            (fuzz.run_on(&fault.backend(), &|_| {})?, fault.lawful_under.unwrap_or_default());
+        check_interrupt()?;
+        ensure!(report.errors.is_empty(), "{}: {}", fault.name, report.errors.join("; "));
         Ok(Self {
             name: fault.name,
-            allowance: crate::names::listed(fault.lawful_under),
+            allowance: crate::text::listed(allow),
             checked: report.checked,
             partly_unchecked: report.unchecked,
+            elements: report.elements,
+            unchecked_elements: report.unchecked_elements,
             alarms: report.findings.len(),
-            fails_without_allowance: hunt(fault, options.seeds.start, options)?.is_some(),
+            fails_without_allowance: !allow.is_empty()
+                && hunt(fault, options.seeds.start, options)?.is_some(),
         })
     }
 
+    fn cells(&self) -> [String; 6] {
+        let (allowance, without) = match (self.allowance.as_str(), self.fails_without_allowance) {
+            ("", _) => ("none", "-"),
+            (allowance, fails) => (allowance, if fails { "fails" } else { "PASSES" }),
+        };
+        let unchecked =
+            format!("{:.2}%", 100.0 * self.unchecked_elements as f64 / self.elements.max(1) as f64);
+        [
+            self.name.into(),
+            allowance.into(),
+            self.checked.to_string(),
+            unchecked,
+            self.alarms.to_string(),
+            without.into(),
+        ]
+    }
+
     fn is_as_it_should_be(&self) -> bool {
-        self.alarms == 0 && self.fails_without_allowance
+        self.alarms == 0 && (self.fails_without_allowance || self.allowance.is_empty())
     }
 }
 
@@ -170,20 +197,10 @@ pub fn run(options: &Options) -> Result<u8> {
     );
     planted.iter().for_each(|fault| faults.push(fault.cells()));
     let mut kernels = Table::new(
-        ["lawful kernel", "allowance", "cases", "partly unchecked", "alarms", "without the allowance"],
+        ["lawful kernel", "allowance", "cases", "elements unchecked", "alarms", "without the allowance"],
         2,
     );
-    for Lawful { name, allowance, checked, partly_unchecked, alarms, fails_without_allowance } in &lawful {
-        let without = if *fails_without_allowance { "fails" } else { "PASSES" };
-        kernels.push([
-            name as &dyn std::fmt::Display,
-            allowance,
-            checked,
-            partly_unchecked,
-            alarms,
-            &without,
-        ]);
-    }
+    lawful.iter().for_each(|kernel| kernels.push(kernel.cells()));
     let all = |figure| planted.iter().flat_map(|fault| fault.each(figure)).collect::<Vec<_>>();
     let (caught, sizes) = (
         planted.iter().filter(|fault| fault.is_always_caught()).count(),
@@ -202,7 +219,7 @@ pub fn run(options: &Options) -> Result<u8> {
     ));
     let of_lawful = (!lawful.is_empty()).then(|| {
         format!(
-            "{well_judged} of {} lawful kernels pass under their allowance and fail without it.",
+            "{well_judged} of {} lawful kernels pass, and those that need an allowance fail without it.",
             lawful.len()
         )
     });

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use opdiff_contract::Error;
 
-use super::slip::{Memory, Slip};
+use super::altered::{AlteredRun, Memory};
 use super::{ADAPTIVE, ARGMAX, COMPARE, Fault, PAD, POOL, PRODUCT, fault};
 
 const fn accepts(name: &'static str, op: &'static str, rule: &'static str) -> Fault {
     Fault { skips_rule: Some(rule), ..fault(name, op, 1, |_| {}) }
 }
 
-impl Slip<'_, '_> {
+impl AlteredRun<'_, '_> {
     fn refuse_if(&mut self, condition: bool) {
         self.refusal = condition.then(|| Error::invalid("shape", "out of range"));
     }

@@ -6,48 +6,55 @@ use anyhow::Result;
 use super::Fault;
 use crate::backend::memory::{Buffer, job};
 use crate::backend::{Backend, Outcome};
-use crate::case::{Case, Tensor};
-use crate::check::{gather, reference_outputs};
-use crate::generate::values::Noise;
+use crate::case::Names;
+use crate::case::Tensor;
+use crate::check::gather;
 use crate::generate::{Layouts, Scope};
-use crate::operators::Operator;
-use crate::scalar::{self, Bits};
+use crate::noise::Noise;
+use crate::operator::Case;
+use crate::operator::Registry;
+use crate::scalar::{self, Bits, Float};
 
 const LONGEST_AXIS: usize = 32;
 const TOLERANCE: f64 = 1e-3;
 
 /// Whether `cases` such tests notice the fault.
 pub fn catches(fault: Fault, seed: u64, cases: u64) -> Result<bool> {
-    let (op, backend) = (Operator::named(fault.op)?, fault.backend());
+    let (op, backend) = (Registry::built_in().named(fault.op)?, fault.backend());
     let (scope, mut session, mut noise) =
         (Scope { layouts: Layouts::Packed, ..Scope::default() }, backend.session(), Noise::new(seed));
     let is_small = |case: &Case| {
         case.inputs.iter().flat_map(|input| &input.spec.shape).all(|len| (1..=LONGEST_AXIS).contains(len))
     };
     for drawn in (0..)
-        .map(|index| scope.case(seed, op, index))
+        .map(|index| scope.case(seed, &op, index))
         .filter(|case| case.as_ref().map_or(true, is_small))
         .take(cases as usize)
     {
         let drawn = drawn?;
-        let mut uniform = |input: &Tensor| {
+        let mut uniform = |(n, input): (usize, &Tensor)| {
+            if op.definition().has_own_dtype(n) {
+                return input.clone();
+            }
             let (dtype, part) = (input.dtype(), input.dtype().part());
             // Integers run from -10 to 10.
             let scale = if part.is_float() { 1.0 } else { 10.0 };
             Tensor::blank(input.spec.clone())
                 .filled(|_| scalar::from_parts(dtype, |_| scalar::nearest(part, scale * noise.signed_unit())))
         };
-        let case = Case::new(op, drawn.attrs, drawn.inputs.iter().map(&mut uniform).collect());
+        let case =
+            Case::new(op.clone(), drawn.attrs, drawn.inputs.iter().enumerate().map(&mut uniform).collect());
         let request = case.request();
         let outputs = request.outputs.iter().map(|spec| Tensor::blank(spec.clone()));
         let mut buffers: Vec<_> =
             case.inputs.iter().cloned().chain(outputs).map(|tensor| Buffer::new(&tensor, 0)).collect();
         let is_done = matches!(session.run(0, &mut job(&request, &mut buffers))?, Outcome::Done { .. });
         if !is_done
-            || !reference_outputs(&case)?
+            || !case
+                .reference_outputs()?
                 .iter()
                 .zip(gather(&request, &buffers))
-                .all(|(right, actual)| is_close(right, &actual))
+                .all(|(right, actual)| is_close(right, &actual, !op.definition().is_typed()))
         {
             return Ok(true);
         }
@@ -55,13 +62,19 @@ pub fn catches(fault: Fault, seed: u64, cases: u64) -> Result<bool> {
     Ok(false)
 }
 
-fn is_close(right: &Tensor, actual: &Tensor) -> bool {
+fn is_close(right: &Tensor, actual: &Tensor, is_derived: bool) -> bool {
     let (dtype, part) = (right.dtype(), right.dtype().part());
+    // No honest kernel with a derived bound would pass 1e-3 in 16 bits, so there testers allow an ulp or two.
+    let tolerance = if is_derived && part.is_float() {
+        TOLERANCE.max(4.0 * Float::of(part).unit_roundoff())
+    } else {
+        TOLERANCE
+    };
     let close = |(a, b): (Bits, Bits)| {
         a == b
             || part.is_float()
                 && (scalar::real(part, a) - scalar::real(part, b)).abs()
-                    <= TOLERANCE * (1.0 + scalar::real(part, a).abs())
+                    <= tolerance * (1.0 + scalar::real(part, a).abs())
     };
     right
         .elements()

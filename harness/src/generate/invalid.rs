@@ -2,19 +2,21 @@
 
 use opdiff_contract::{DType, Format, Spec, Status};
 
-use super::Draw;
-use crate::case::{Case, Tensor};
+use crate::case::Schema;
+use crate::case::Tensor;
+use crate::operator::Case;
+use crate::operator::Draw;
 
 /// `case` is valid, has its outputs supplied, and has no values yet. `None` to be asked again.
 pub fn spoil(draw: &mut Draw, mut case: Case) -> Option<Case> {
     let (status, rule) = match draw.weighted(&[10, 5, 2, 2, 1]) {
-        0 => (Status::ParamInvalid, (case.op.spoil)(draw, &mut case)?),
-        1 => (Status::ParamInvalid, spoil_output(draw, case.outputs.as_mut()?)?),
+        0 => (Status::ParamInvalid, case.op.clone().definition().spoil(draw, &mut case)?),
+        1 => (Status::ParamInvalid, spoil_output(draw, case.outputs.as_mut()?)?.into()),
         2 => (Status::ParamNullptr, leave_out(draw, &mut case)?),
         3 => {
-            let dtype = Some(draw.pick(DType::ALL)).filter(|dtype| !case.op.dtypes.contains(dtype))?;
+            let dtype = Some(draw.pick(DType::ALL)).filter(|dtype| !case.op.dtypes().contains(dtype))?;
             case.inputs.iter_mut().for_each(|input| input.spec.dtype = dtype);
-            (Status::ParamInvalid, "dtype")
+            (Status::ParamInvalid, "dtype".into())
         }
         _ => {
             let spec = &case.inputs[0].spec;
@@ -24,20 +26,21 @@ pub fn spoil(draw: &mut Draw, mut case: Case) -> Option<Case> {
                 ("size", vec![1 << 32; spec.rank().max(2)])
             };
             case.inputs[0] = Tensor::blank(Spec::new(spec.dtype, shape).with_format(spec.format));
-            (Status::ParamInvalid, rule)
+            (Status::ParamInvalid, rule.into())
         }
     };
-    Some(Case { expect_error: Some(status), breaks: Some(rule.into()), ..case })
+    Some(Case { expect_error: Some(status), breaks: Some(rule), ..case })
 }
 
-fn leave_out(draw: &mut Draw, case: &mut Case) -> Option<&'static str> {
+fn leave_out(draw: &mut Draw, case: &mut Case) -> Option<String> {
     match draw.range(0..=2) {
-        0 => case.inputs.pop().map(|_| "inputs"),
-        1 => case.outputs.as_mut().filter(|outputs| outputs.len() > 1)?.pop().map(|_| "outputs"),
+        0 => case.inputs.pop().map(|_| "inputs".into()),
+        1 => case.outputs.as_mut().filter(|outputs| outputs.len() > 1)?.pop().map(|_| "outputs".into()),
         _ => {
-            let required: Vec<_> = case.op.attributes.iter().filter(|attribute| attribute.required).collect();
-            let name = (!required.is_empty()).then(|| draw.pick(&required))?.name;
-            case.attrs.remove(name).map(|_| name)
+            let required: Vec<_> =
+                case.op.attributes().iter().filter(|attribute| attribute.required).collect();
+            let name = (!required.is_empty()).then(|| draw.pick(&required))?.name.clone();
+            case.attrs.remove(&name).map(|_| name)
         }
     }
 }

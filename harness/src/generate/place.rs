@@ -2,10 +2,11 @@
 
 use opdiff_contract::Spec;
 
-use super::Draw;
+use crate::case::Tensor;
 use crate::case::layout::Layout;
-use crate::case::{Case, Tensor};
 use crate::names::named;
+use crate::operator::Case;
+use crate::operator::Draw;
 
 named! {
     /// Which strides the generator may draw.

@@ -3,9 +3,13 @@
 
 use opdiff_contract::DType;
 
-use crate::case::{Case, Tensor};
+use crate::case::Tensor;
 use crate::names::named;
-use crate::operators::Arithmetic;
+use crate::noise::Noise;
+#[cfg(feature = "cli")]
+use crate::operator::AnyCall;
+use crate::operator::Arithmetic;
+use crate::operator::Case;
 use crate::scalar::{self, Bits, Class, Float};
 
 named! {
@@ -18,49 +22,6 @@ named! {
         NoNan = "no-nan",
         /// Neither NaN nor infinity.
         Finite = "finite",
-    }
-}
-
-/// SplitMix64.
-#[derive(Clone, Copy)]
-pub struct Noise(u64);
-
-impl Noise {
-    pub fn new(seed: u64) -> Self {
-        Self(seed)
-    }
-
-    /// An independent stream for `key`.
-    pub fn fork(mut self, key: u64) -> Self {
-        Self(Self(self.next() ^ key).next())
-    }
-
-    fn next(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        mixed ^ (mixed >> 31)
-    }
-
-    pub fn bits(&mut self) -> Bits {
-        Bits::from(self.next()) << 64 | Bits::from(self.next())
-    }
-
-    pub fn below(&mut self, end: usize) -> usize {
-        ((u128::from(self.next()) * end as u128) >> 64) as usize
-    }
-
-    fn one_in(&mut self, times: usize) -> bool {
-        self.below(times) == 0
-    }
-
-    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        choices[self.below(choices.len())]
-    }
-
-    /// Uniform in [-1, 1).
-    pub fn signed_unit(&mut self) -> f64 {
-        (self.next() as i64 >> 11) as f64 / (1u64 << 52) as f64
     }
 }
 
@@ -105,7 +66,7 @@ impl Pattern {
             Arithmetic::Product => {
                 &[Units, Units, Units, NearOne, NearOne, NearOne, NearOne, NearOne, Ordinary, Palette]
             }
-            Arithmetic::Move => &[AnyBits],
+            Arithmetic::Move | Arithmetic::Derived => &[AnyBits],
             Arithmetic::Comparison => {
                 &[Palette, Palette, Neighbours, Neighbours, Neighbours, Ordinary, AnyBits]
             }
@@ -263,7 +224,8 @@ pub fn fill_hard(case: &mut Case, arithmetic: Arithmetic, values: Values, mut no
 
 /// Gives the inputs that have no values what a model would hold, for timing.
 #[cfg(feature = "cli")]
-pub fn fill_ordinary(case: &mut Case, arithmetic: Arithmetic, noise: Noise) {
+pub fn fill_ordinary(case: &mut Case, call: &dyn AnyCall, noise: Noise) {
+    let arithmetic = call.arithmetic();
     for (number, input) in case.inputs.iter_mut().enumerate().filter(|(_, input)| input.data.is_none()) {
         let dtype = input.dtype();
         let mut maker = Maker { noise: noise.fork(number as u64), dtype: dtype.part() };
@@ -271,6 +233,9 @@ pub fn fill_ordinary(case: &mut Case, arithmetic: Arithmetic, noise: Noise) {
         *input = input.filled(|_| {
             scalar::from_parts(dtype, |part| {
                 let unit = maker.noise.signed_unit();
+                if let Some(bits) = super::recipes::ordinary_in(call.domain(number), dtype, unit) {
+                    return bits;
+                }
                 match (arithmetic, dtype.part().is_float()) {
                     (Arithmetic::Product, true) => maker.of(f64::from(1 - part) + unit / 1000.0),
                     (Arithmetic::Product, false) => maker.any_bits() | 1,
@@ -283,7 +248,7 @@ pub fn fill_ordinary(case: &mut Case, arithmetic: Arithmetic, noise: Noise) {
 }
 
 impl Values {
-    fn forbidden(self) -> &'static [Class] {
+    pub(super) fn forbidden(self) -> &'static [Class] {
         match self {
             Self::All => &[],
             Self::NoNan => &[Class::Nan],

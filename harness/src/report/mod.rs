@@ -1,21 +1,27 @@
 //! What a run of `fuzz` or `replay` came to. Serialised as it stands, it is the JSON report.
 
+mod evidence;
+mod finding;
+#[cfg(feature = "cli")]
+mod merge;
 #[cfg(feature = "cli")]
 pub mod render;
 mod text;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
+pub use self::evidence::{Cell, Claim};
+pub use self::finding::Finding;
 use crate::backend::About;
-use crate::case::Case;
-use crate::check::{Allowance, Difference, Failure, Kind, Symptom, Verdict};
-use crate::run::Shard;
+use crate::case::Allowance;
+use crate::check::{Verdict, Widths};
+use crate::operator::Case;
 
 pub const VERSION: u32 = 1;
+/// Ends the group of the findings that are listed apart, because they need such inputs.
+pub const NON_FINITE: &str = "only on NaN or infinite inputs";
 /// How many distinct reasons for "unsupported" are kept.
 const MOST_REASONS: usize = 20;
 
@@ -50,13 +56,39 @@ pub struct Report {
     pub(crate) matrix: BTreeMap<String, BTreeMap<String, Cell>>,
     /// By operator and situation, how many cases met it.
     pub(crate) coverage: BTreeMap<String, BTreeMap<String, u64>>,
+    /// The operators that the backend offered; empty if it cannot say.
+    #[serde(default)]
+    pub(crate) offered: Vec<String>,
+    #[serde(default)]
+    pub(crate) warnings: Vec<String>,
+    /// Further allowances, by operator.
+    #[serde(default)]
+    pub(crate) allow_for: BTreeMap<String, Vec<Allowance>>,
+    /// What else the shards of one run must agree in.
+    #[serde(default)]
+    pub(crate) terms: BTreeMap<String, String>,
+    /// What a pass would vouch for.
+    #[serde(default)]
+    pub(crate) claims: Vec<Claim>,
+    /// The claims that have too little evidence, besides `never_supported`.
+    #[serde(default)]
+    pub(crate) shortfalls: Vec<String>,
+    /// The output elements that were judged, unchecked ones included.
+    #[serde(default)]
+    pub(crate) elements: u64,
+    /// By the call's dtype, how wide the derived bounds were.
+    #[serde(default)]
+    pub(crate) bound_widths: BTreeMap<String, Widths>,
+    /// The medians of those.
+    #[serde(default)]
+    pub(crate) median_bound_ulps: BTreeMap<String, f64>,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Cell {
-    pub checked: u64,
-    pub unsupported: u64,
-    pub failed: u64,
+/// Part `index` of `count`, from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Shard {
+    pub index: u64,
+    pub count: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -65,89 +97,6 @@ pub struct KnownCount {
     pub reason: String,
     pub count: u64,
     pub now_passes: bool,
-}
-
-/// The smallest of a group of failures of one kind.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Finding {
-    pub(crate) op: String,
-    pub(crate) kind: Kind,
-    pub(crate) symptom: Option<Symptom>,
-    /// What else sets the group apart: the arithmetic, the broken rule, or the case's place in its file.
-    pub(crate) group: String,
-    pub(crate) message: String,
-    /// The failing cases of the group, by dtype.
-    pub(crate) counts: BTreeMap<String, u64>,
-    pub(crate) origin: Option<String>,
-    pub(crate) variant: Option<String>,
-    pub(crate) call: String,
-    pub(crate) input_elements: usize,
-    pub(crate) case: Value,
-    pub(crate) difference: Option<Difference>,
-    pub(crate) diagnosis: Vec<String>,
-    /// Whether it failed again on a fresh backend; `None` if that was not tried.
-    pub(crate) repeats: Option<bool>,
-    pub(crate) repeat: Option<String>,
-    pub(crate) saved: Option<PathBuf>,
-    /// Becomes `case` once this is known to be the smallest of its group.
-    #[serde(skip)]
-    pub(crate) source: Option<Case>,
-}
-
-impl Finding {
-    pub(crate) fn new(
-        case: Case,
-        failure: Failure,
-        group: String,
-        origin: Option<String>,
-        variant: Option<String>,
-        diagnosis: Vec<String>,
-        repeats: Option<bool>,
-    ) -> Self {
-        Self {
-            op: case.op.name.into(),
-            kind: failure.kind,
-            symptom: failure.symptom,
-            message: failure.message,
-            difference: failure.difference,
-            counts: [(case.inputs.first().map_or("no input", |input| input.dtype().name()).into(), 1)].into(),
-            call: case.summary(),
-            input_elements: case.input_elements(),
-            case: Value::Null,
-            repeat: None,
-            saved: None,
-            source: Some(case),
-            group,
-            origin,
-            variant,
-            diagnosis,
-            repeats,
-        }
-    }
-
-    /// Which check failed, as the reports name it: `value`, `index`, `stray-write`, `panic` and so on.
-    pub fn kind(&self) -> &str {
-        self.kind.name()
-    }
-
-    /// What went wrong, in a sentence.
-    pub fn message(&self) -> &str {
-        &self.message
-    }
-
-    /// The elements of the shrunk case's inputs.
-    pub fn input_elements(&self) -> usize {
-        self.input_elements
-    }
-
-    /// The shrunk case, as the text of a case file.
-    pub fn case(&self) -> String {
-        self.case.to_string()
-    }
-
-    fn key(&self) -> (&str, &str, Kind, Option<Symptom>) {
-        (&self.op, &self.group, self.kind, self.symptom)
-    }
 }
 
 fn add_counts(sum: &mut BTreeMap<String, u64>, more: BTreeMap<String, u64>) {
@@ -165,7 +114,17 @@ impl Report {
         &self.findings
     }
 
-    /// Whether something was checked and all was as it should be.
+    /// How many output elements were judged.
+    pub fn elements(&self) -> u64 {
+        self.elements
+    }
+
+    /// How many of those had no bound, or one too wide to mean anything. They count as neither right nor wrong.
+    pub fn unchecked_elements(&self) -> u64 {
+        self.unchecked_elements
+    }
+
+    /// Whether all was as it should be, and enough was checked to say so.
     pub fn passed(&self) -> bool {
         self.exit_code() == 0
     }
@@ -185,28 +144,29 @@ impl Report {
             variants: about.variants.clone(),
             allow: allow.into(),
             memory_checks: about.memory_checks.clone(),
+            offered: about.ops.keys().cloned().collect(),
+            warnings: about.warnings(),
             ..Self::default()
         }
     }
 
     pub(crate) fn exit_code(&self) -> u8 {
         match () {
-            () if !self.errors.is_empty() || self.checked == 0 => 2,
-            () if !self.findings.is_empty() || !self.never_supported.is_empty() => 1,
+            () if !self.errors.is_empty() => 2,
+            () if !self.findings.is_empty() => 1,
+            () if self.want_of_evidence().is_some() => 2,
+            () if !self.never_supported.is_empty() || !self.shortfalls.is_empty() => 1,
             () => 0,
         }
     }
 
     pub(crate) fn count(&mut self, case: &Case, verdict: &Verdict) {
-        let cell = Cell {
-            checked: verdict.unsupported.is_none().into(),
-            unsupported: verdict.unsupported.is_some().into(),
-            failed: verdict.failure.is_some().into(),
-        };
+        let cell = Cell::of(verdict);
         self.checked += cell.checked;
         self.unsupported += cell.unsupported;
-        self.unchecked += u64::from(verdict.unchecked > 0);
-        self.unchecked_elements += verdict.unchecked;
+        self.unchecked += u64::from(verdict.unchecked() > 0);
+        self.unchecked_elements += verdict.unchecked();
+        self.elements += verdict.elements();
         verdict.known.iter().for_each(|&entry| self.known[entry].count += 1);
         if let Some(reason) = verdict.unsupported.as_ref().map(|reason| format!("{reason:.120}"))
             && (self.unsupported_reasons.len() < MOST_REASONS
@@ -214,34 +174,33 @@ impl Report {
         {
             *self.unsupported_reasons.entry(reason).or_default() += 1;
         }
-        if let (Some(input), None) = (case.inputs.first(), case.expect_error) {
-            self.add_cell(case.op.name.into(), input.dtype().to_string(), cell);
-        }
-    }
-
-    fn add_cell(&mut self, op: String, dtype: String, more: Cell) {
-        let cell = self.matrix.entry(op).or_default().entry(dtype).or_default();
-        *cell = Cell {
-            checked: cell.checked + more.checked,
-            unsupported: cell.unsupported + more.unsupported,
-            failed: cell.failed + more.failed,
-        };
-    }
-
-    /// Keeps the smallest finding of each group, of those that repeat if any do.
-    pub(crate) fn add(&mut self, mut finding: Finding) {
-        match self.findings.iter_mut().find(|own| own.key() == finding.key()) {
-            None => self.findings.push(finding),
-            Some(own) => {
-                let rank = |finding: &Finding| {
-                    (finding.repeats != Some(true), finding.repeats.is_none(), finding.input_elements)
-                };
-                if rank(&finding) < rank(own) {
-                    std::mem::swap(own, &mut finding);
-                }
-                add_counts(&mut own.counts, finding.counts);
+        if let (Some(dtype), None) = (case.dtype(), case.expect_error) {
+            self.cell(case.op.name().into(), dtype.to_string()).add(cell);
+            if verdict.widths.median().is_some() {
+                self.bound_widths.entry(dtype.to_string()).or_default().add(&verdict.widths);
             }
         }
+    }
+
+    fn cell(&mut self, op: String, dtype: String) -> &mut Cell {
+        self.matrix.entry(op).or_default().entry(dtype).or_default()
+    }
+
+    pub(crate) fn add(&mut self, finding: Finding) {
+        match self.findings.iter_mut().find(|own| own.key() == finding.key()) {
+            None => self.findings.push(finding),
+            Some(own) => own.absorb(finding),
+        }
+    }
+
+    /// Works out what follows from the counts, once they are complete.
+    pub(crate) fn conclude(&mut self) {
+        self.weigh_claims();
+        let medians = self
+            .bound_widths
+            .iter()
+            .filter_map(|(dtype, widths)| Some((dtype.clone(), widths.median()? as f64)));
+        self.median_bound_ulps = medians.collect();
     }
 
     /// Adds up two parts of one run.
@@ -252,6 +211,11 @@ impl Report {
         self.unsupported += other.unsupported;
         self.unchecked += other.unchecked;
         self.unchecked_elements += other.unchecked_elements;
+        self.elements += other.elements;
+        other
+            .bound_widths
+            .iter()
+            .for_each(|(dtype, more)| self.bound_widths.entry(dtype.clone()).or_default().add(more));
         self.shards.extend(other.shards);
         self.errors.extend(other.errors);
         self.never_supported.retain(|name| other.never_supported.contains(name));
@@ -262,7 +226,7 @@ impl Report {
             own.now_passes |= more.now_passes;
         }
         for (op, row) in other.matrix {
-            row.into_iter().for_each(|(dtype, cell)| self.add_cell(op.clone(), dtype, cell));
+            row.into_iter().for_each(|(dtype, cell)| self.cell(op.clone(), dtype).add(cell));
         }
         other
             .coverage

@@ -8,12 +8,14 @@ use opdiff_contract::DType;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 use serde::Serialize;
 
-use super::Report;
+use super::{Cell, Report};
+use crate::text::printable;
+use std::collections::BTreeMap;
 
 /// How one test of a JUnit report ended.
 pub enum Test {
     Passed,
-    Skipped(&'static str),
+    Skipped(String),
     Failed { title: String, text: String },
     Error(String),
 }
@@ -22,11 +24,11 @@ impl From<Test> for TestCaseStatus {
     fn from(test: Test) -> Self {
         let (mut status, title, text) = match test {
             Test::Passed => return Self::success(),
-            Test::Skipped(why) => (Self::skipped(), why.into(), why.into()),
+            Test::Skipped(why) => (Self::skipped(), why.clone(), why),
             Test::Failed { title, text } => (Self::non_success(NonSuccessKind::Failure), title, text),
             Test::Error(text) => (Self::non_success(NonSuccessKind::Error), text.clone(), text),
         };
-        status.set_message(title).set_description(text);
+        status.set_message(printable(&title)).set_description(printable(&text));
         status
     }
 }
@@ -44,9 +46,13 @@ pub trait Render: Serialize {
 
     fn junit(&self) -> Result<String> {
         let problems = self.complaints().into_iter().map(|problem| ("run".into(), Test::Error(problem)));
-        let mut suite = TestSuite::new("opdiff");
+        let (mut suite, mut names) = (TestSuite::new("opdiff"), BTreeMap::new());
         for (name, test) in self.tests().into_iter().chain(problems) {
-            let mut test = TestCase::new(name, test.into());
+            // Tools that follow a test from run to run know it by its name.
+            let earlier: &mut usize = names.entry(name.clone()).or_default();
+            *earlier += 1;
+            let name = if *earlier == 1 { name } else { format!("{name} ({earlier})") };
+            let mut test = TestCase::new(printable(&name), test.into());
             test.set_classname("opdiff");
             suite.add_test_case(test);
         }
@@ -65,7 +71,7 @@ pub fn page(body: &str, values: Value) -> Result<String> {
 /// `text` with nothing in it that Markdown would act on.
 pub fn plain_markdown(text: &str) -> String {
     let escape = |c: char| if r"\`*_[]<>|&#~$!".contains(c) { format!("\\{c}") } else { c.to_string() };
-    text.replace(['\n', '\r'], " ").chars().map(escape).collect()
+    printable(&text.replace(['\n', '\r'], " ")).chars().map(escape).collect()
 }
 
 /// Rows of cells under a header. It displays as aligned columns.
@@ -147,11 +153,11 @@ impl Render for Report {
 
     fn markdown(&self) -> String {
         let mut table = Table::new(["operator", "checked", "unsupported", "failed"], 1);
-        for (op, row) in &self.matrix {
-            let sums = row.values().fold([0; 3], |sums, cell| {
-                [sums[0] + cell.checked, sums[1] + cell.unsupported, sums[2] + cell.failed]
-            });
-            table.push([op.clone()].into_iter().chain(sums.map(|sum| sum.to_string())));
+        for op in self.matrix.keys() {
+            let Cell { checked, unsupported, failed, .. } = self.total(Some(op), None);
+            table.push(
+                [op.clone()].into_iter().chain([checked, unsupported, failed].map(|sum| sum.to_string())),
+            );
         }
         let head = markdown_head(
             &format!("opdiff {}: {}", plain_markdown(&self.command), self.conclusion()),
@@ -194,9 +200,20 @@ impl Render for Report {
             .matrix
             .iter()
             .flat_map(|(op, row)| row.iter().map(move |(dtype, cell)| (format!("{op} {dtype}"), cell)));
-        let passed = cells
-            .filter(|(_, cell)| cell.checked > 0 && cell.failed == 0)
-            .map(|(name, _)| (name, Test::Passed));
+        let judged = cells
+            .filter(|(_, cell)| cell.failed == 0)
+            .map(|(name, cell)| (name, cell.shortfall().map_or(Test::Passed, Test::Skipped)));
+        let undrawn =
+            self.offered.iter().filter(|op| self.command == "fuzz" && !self.matrix.contains_key(*op));
+        let undrawn = undrawn.map(|op| (op.clone(), Test::Skipped("no case of it was drawn".into())));
+        let known = self.known.iter().filter(|known| known.count > 0).map(|known| {
+            (
+                format!("{} known finding", known.op),
+                Test::Skipped(format!("{} cases: {}", known.count, known.reason)),
+            )
+        });
+        let interrupted =
+            self.interrupted.then(|| ("the rest of the run".into(), Test::Skipped("interrupted".into())));
         let failed = self.findings.iter().map(|finding| {
             let name = format!(
                 "{} {} {} {}",
@@ -207,6 +224,6 @@ impl Render for Report {
             );
             (name.trim_end().into(), Test::Failed { title: finding.title(), text: finding.to_string() })
         });
-        failed.chain(passed).collect()
+        failed.chain(judged).chain(undrawn).chain(known).chain(interrupted).collect()
     }
 }

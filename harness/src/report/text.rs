@@ -2,9 +2,9 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Finding, Report};
-use crate::check::{Difference, Shown};
-use crate::names::listed;
+use super::{Finding, NON_FINITE, Report};
+use crate::check::{Difference, Miss, Shown};
+use crate::text::{listed, printable};
 
 /// A case or command longer than this is left to the JSON report.
 const LONGEST_LINE: usize = 3000;
@@ -18,7 +18,18 @@ impl Display for Shown {
 }
 
 fn line(f: &mut Formatter, label: &str, text: impl Display) -> fmt::Result {
-    writeln!(f, "  {label:<10}{}", text.to_string().replace('\n', "\n            "))
+    writeln!(f, "  {label:<10}{}", printable(&text.to_string()).replace('\n', "\n            "))
+}
+
+impl Display for Miss {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        write!(f, "{} to {}", self.low, self.high)?;
+        match self.times {
+            Some(times) if times < 1e4 => write!(f, "; the error is {times:.1} times the bound"),
+            Some(times) => write!(f, "; the error is {times:.1e} times the bound"),
+            None => Ok(()),
+        }
+    }
 }
 
 impl Display for Difference {
@@ -32,9 +43,12 @@ impl Display for Difference {
             "output",
             format_args!("{:?}; {} of {} elements differ", self.at, self.differing, self.elements),
         )?;
-        line(f, "window", listed(terms.chain(more)))?;
+        if self.window_len > 0 {
+            line(f, "window", listed(terms.chain(more)))?;
+        }
         line(f, "expected", &self.expected)?;
         line(f, "actual", &self.actual)?;
+        self.bound.iter().try_for_each(|miss| line(f, "bound", miss))?;
         if self.elements > 1 {
             line(f, "map", self.map.join("\n"))?;
         }
@@ -51,15 +65,19 @@ impl Display for Difference {
 
 impl Finding {
     pub(crate) fn title(&self) -> String {
-        format!("{} [{}]: {}", self.op, self.kind, self.message.lines().next().unwrap_or_default())
+        let apart = if self.group.ends_with(NON_FINITE) { format!(", {NON_FINITE}") } else { String::new() };
+        format!("{} [{}]: {}{apart}", self.op, self.kind, self.message.lines().next().unwrap_or_default())
     }
 }
 
 impl Display for Finding {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        writeln!(f, "{}", self.title())?;
+        writeln!(f, "{}", printable(&self.title()))?;
         self.message.split_once('\n').map_or(Ok(()), |(_, printed)| line(f, "printed", printed))?;
         line(f, "call", &self.call)?;
+        if !self.inputs.is_empty() {
+            line(f, "inputs", self.inputs.join("\n"))?;
+        }
         self.variant.iter().try_for_each(|variant| line(f, "run with", variant))?;
         self.difference.iter().try_for_each(|difference| difference.fmt(f))?;
         if !self.diagnosis.is_empty() {
@@ -108,6 +126,19 @@ impl Report {
         all.filter(|each| each.2 == 0).map(|(op, name, _)| format!("{op}: {name}")).collect()
     }
 
+    /// The allowances for all operators, then those for single ones that had cases.
+    pub(super) fn allowed(&self) -> String {
+        let own =
+            self.allow_for.iter().filter(|(op, allow)| self.matrix.contains_key(*op) && !allow.is_empty());
+        let own = own.map(|(op, allow)| format!("for {op}, {}", listed(allow)));
+        (!self.allow.is_empty())
+            .then(|| listed(&self.allow))
+            .into_iter()
+            .chain(own)
+            .collect::<Vec<_>>()
+            .join("; ")
+    }
+
     /// The facts of the run, as (label, text).
     pub(crate) fn summary(&self) -> Vec<(&'static str, String)> {
         let or = |text: String, otherwise: &str| if text.is_empty() { otherwise.into() } else { text };
@@ -120,16 +151,33 @@ impl Report {
         };
         let mut lines =
             vec![("backend", format!("{}{version}{ways}", or(self.backend.clone(), "Rust kernels")))];
+        if !self.offered.is_empty() {
+            lines.push(("offers", listed(&self.offered)));
+        }
+        lines.extend(self.warnings.iter().map(|warning| ("warning", warning.clone())));
         if self.command == "fuzz" {
             let shards = self.shards.iter().map(|shard| format!("shard {}/{}", shard.index, shard.count));
             lines.push(("seed", listed([self.seed.to_string()].into_iter().chain(shards))));
             lines.push(("limits", or(self.limits.join("; "), "none")));
         }
-        lines.push(("allowed", or(listed(&self.allow), "nothing: bit for bit")));
+        let nothing = if self.median_bound_ulps.is_empty() {
+            "nothing: bit for bit"
+        } else {
+            "nothing beyond the derived bounds"
+        };
+        lines.push(("allowed", or(self.allowed(), nothing)));
+        if !self.median_bound_ulps.is_empty() {
+            let medians = self.median_bound_ulps.iter().map(|(dtype, ulps)| format!("{ulps} in {dtype}"));
+            lines.push(("bounds", format!("median width in ulps, at most: {}", listed(medians))));
+        }
         lines.push(("memory", or(self.memory_checks.join("; "), "no checks")));
         let (checked, unsupported, unchecked) = (self.checked, self.unsupported, self.unchecked);
         let elements = if unchecked > 0 {
-            format!(" ({} elements with no bound)", self.unchecked_elements)
+            format!(
+                " ({} of {} elements with no bound)",
+                self.unchecked_elements,
+                self.elements.max(self.unchecked_elements)
+            )
         } else {
             String::new()
         };
@@ -164,8 +212,9 @@ impl Report {
             .iter()
             .map(|name| format!("{name} was asked for or declared, but unsupported every time"));
         never
+            .chain(self.shortfalls.clone())
             .chain(self.errors.clone())
-            .chain((self.checked == 0).then(|| "no case was checked".into()))
+            .chain(self.want_of_evidence().map(Into::into))
             .collect()
     }
 
@@ -190,7 +239,9 @@ impl Report {
                     self.findings.len() - MOST_FINDINGS
                 )?;
             }
-            self.summary().iter().try_for_each(|(label, text)| writeln!(f, "{label:<10}{text}"))?;
+            self.summary()
+                .iter()
+                .try_for_each(|(label, text)| writeln!(f, "{label:<10}{}", printable(text)))?;
             writeln!(f, "{}", self.conclusion())
         })
     }
@@ -199,6 +250,6 @@ impl Report {
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         self.body().fmt(f)?;
-        self.problems().iter().try_for_each(|problem| writeln!(f, "error: {problem}"))
+        self.problems().iter().try_for_each(|problem| writeln!(f, "error: {}", printable(problem)))
     }
 }

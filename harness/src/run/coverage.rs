@@ -6,10 +6,11 @@ use opdiff_contract::{DType, Format};
 
 use crate::backend::About;
 use crate::case::layout::{Layout, Oddity};
-use crate::case::{Case, unravel};
+use crate::case::unravel;
 use crate::check::Verdict;
 use crate::generate::{Layouts, Scope, Values};
-use crate::operators::{AnyCall, Arithmetic, Request, Situations};
+use crate::operator::Case;
+use crate::operator::{AnyCall, Arithmetic, Request, Situations};
 use crate::scalar::{self, Class};
 
 /// By situation, how many cases met it.
@@ -40,36 +41,39 @@ pub fn record(
             true,
         );
     };
-    let (input, forms) = (&request.inputs[0], call.forms());
+    let (Some(input), forms) = (case.main_inputs().next().map(|input| &input.spec), call.forms()) else {
+        return;
+    };
+    let formats = if case.op.definition().is_typed() { Format::ALL } else { &[Format::ND] };
     let crossed = |dtype: DType, format: Format, form: &str| format!("{dtype} × {format} × {form}");
     if !counts.contains_key("an empty result") {
         for (dtype, &format) in scope
-            .dtypes_of(case.op)
+            .dtypes_of(&case.op)
             .into_iter()
-            .flat_map(|dtype| Format::ALL.iter().map(move |format| (dtype, format)))
+            .flat_map(|dtype| formats.iter().map(move |format| (dtype, format)))
         {
             let exists = |form: &&str| {
                 (scope.formats.is_empty() || scope.formats.contains(&format))
-                    && (case.op.has_form)(dtype, form)
+                    && case.op.definition().has_form(dtype, form)
             };
             forms
                 .iter()
-                .map(|form| form.0)
+                .map(|form| &*form.0)
                 .filter(exists)
                 .for_each(|form| count(counts, &crossed(dtype, format, form), false));
         }
-        about.paths.get(case.op.name).into_iter().flatten().for_each(|path| count(counts, path, false));
+        about.paths.get(case.op.name()).into_iter().flatten().for_each(|path| count(counts, path, false));
     }
     forms
         .iter()
         .filter(|form| form.1)
-        .for_each(|form| count(counts, &crossed(input.dtype, input.format, form.0), true));
+        .for_each(|form| count(counts, &crossed(input.dtype, input.format, &form.0), true));
     for (variant, path) in &verdict.paths {
         let level = about.variants[*variant].split(',').next().filter(|level| !level.is_empty());
         count(counts, &level.map_or(format!("path {path}"), |level| format!("path {path} at {level}")), true);
     }
 
-    let longest = input.shape.iter().copied().max().unwrap_or(1);
+    let longest = request.inputs.iter().flat_map(|input| &input.shape).copied().max().unwrap_or(1);
     let general = [
         ("an empty result", request.outputs[0].is_empty()),
         ("an axis past 2^8", longest > 1 << 8),
@@ -79,9 +83,13 @@ pub fn record(
         ("an earlier call", !case.earlier.is_empty() && !case.concurrent),
     ];
     let concurrent = (!about.is_outside).then_some(("calls from two threads", case.concurrent));
-    let met = general.into_iter().chain(concurrent).chain(call.situations());
+    let met = general
+        .into_iter()
+        .chain(concurrent)
+        .map(|(name, is_met)| (name.into(), is_met))
+        .chain(call.situations());
     for (name, is_met) in met.chain(in_layouts(request, scope.layouts)).chain(in_windows(case, call, scope)) {
-        count(counts, name, is_met);
+        count(counts, &name, is_met);
     }
 }
 
@@ -90,7 +98,7 @@ fn possible(situations: impl IntoIterator<Item = (&'static str, bool, bool)>) ->
     situations
         .into_iter()
         .filter(|&(_, is_possible, _)| is_possible)
-        .map(|(name, _, is_met)| (name, is_met))
+        .map(|(name, _, is_met)| (name.into(), is_met))
         .collect()
 }
 
@@ -110,7 +118,7 @@ fn in_layouts(request: &Request, layouts: Layouts) -> Situations {
 }
 
 fn in_windows(case: &Case, call: &dyn AnyCall, scope: &Scope) -> Situations {
-    let (output, dtype) = (&call.outputs()[0], case.inputs[0].dtype());
+    let (output, dtype) = (&call.outputs()[0], case.dtype().unwrap_or(DType::F32));
     let sampled = (0..output.len()).step_by(output.len().div_ceil(SAMPLES).max(1));
     let values = |flat| {
         call.formula(&unravel(flat, &output.shape))
@@ -119,12 +127,17 @@ fn in_windows(case: &Case, call: &dyn AnyCall, scope: &Scope) -> Situations {
             .map(|term| case.inputs[term.input].get(term.flat))
             .collect::<Vec<_>>()
     };
-    let windows: Vec<_> = sampled.map(values).collect();
+    let windows: Vec<Vec<_>> = match call.arithmetic() {
+        Arithmetic::Derived => {
+            case.main_inputs().map(|input| input.elements().take(1 << 10).collect()).collect()
+        }
+        _ => sampled.map(values).collect(),
+    };
     let any = |class: Class| windows.iter().flatten().any(|&bits| class.is_in(dtype, bits));
     let has_floats = scope.dtypes.is_empty() || scope.dtypes.iter().any(|dtype| dtype.part().is_float());
-    let has_infinities = has_floats && scope.values != Values::Finite;
+    let has_infinities = has_floats && scope.values_of(&case.op) != Values::Finite;
     let mut met = vec![
-        ("a NaN", has_floats && scope.values == Values::All, any(Class::Nan)),
+        ("a NaN", has_floats && scope.values_of(&case.op) == Values::All, any(Class::Nan)),
         ("an infinity", has_infinities, any(Class::Infinity)),
         ("a subnormal", has_floats, any(Class::Subnormal)),
     ];

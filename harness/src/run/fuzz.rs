@@ -7,24 +7,26 @@ use std::{env, fmt, thread};
 
 use anyhow::{Context, Result, ensure};
 use opdiff_contract::{DType, Format};
-use serde::{Deserialize, Serialize};
 
+use super::Settings;
 use super::inspector::{Inspector, Seen, conclude, unless_interrupted};
-use super::{Settings, is_interrupted};
+use crate::backend::Kernels;
 use crate::backend::{About, Backend};
-use crate::case::{Case, profile};
+use crate::case::Allowance;
+use crate::case::profile;
+use crate::case::write::fingerprint;
+use crate::check::Known;
+use crate::error::RunError;
 use crate::generate::Scope;
-use crate::names::listed;
-use crate::operators::Operator;
-use crate::report::Report;
-use crate::{Allowance, Kernels, Layouts, RunError, Values};
-
-/// Part `index` of `count`, from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Shard {
-    pub index: u64,
-    pub count: u64,
-}
+use crate::generate::{Layouts, Values};
+use crate::interrupt::is_interrupted;
+use crate::operator::Case;
+use crate::operator::Operator;
+use crate::operator::{Registry, mistake};
+use crate::report::Claim;
+use crate::report::{Report, Shard};
+use crate::text::listed;
+use std::collections::BTreeMap;
 
 /// A fuzzing run of Rust kernels, for use in tests.
 ///
@@ -96,15 +98,16 @@ impl Fuzz {
         self
     }
 
-    /// Draws only these values.
+    /// Draws only these values. The default is all of them, but finite ones for an operator of your own.
     pub fn values(mut self, values: Values) -> Self {
-        self.scope.values = values;
+        self.scope.values = Some(values);
         self
     }
 
     /// Draws only the calls that a profile accepts: a built-in one by name, or one in a file.
     pub fn profile(mut self, name_or_path: &str) -> Result<Self, RunError> {
-        self.scope.profile = Some(profile::find(name_or_path, Path::new("")).map_err(RunError)?);
+        self.scope.profile =
+            Some(profile::find(name_or_path, Path::new(""), Registry::built_in()).map_err(RunError)?);
         Ok(self)
     }
 
@@ -125,30 +128,39 @@ impl Fuzz {
         let attempt = || {
             let (seed, cases) =
                 (variable("OPDIFF_SEED")?.unwrap_or(self.seed), variable("OPDIFF_CASES")?.or(self.cases));
-            Self { seed, cases, ..self.clone() }.run_on(&kernels.backend(), &|_| {})
+            let mut report = Self { seed, cases, ..self.clone() }.run_on(&kernels.backend(), &|_| {})?;
+            for (name, set, used) in
+                [("OPDIFF_SEED", Some(self.seed), Some(seed)), ("OPDIFF_CASES", self.cases, cases)]
+            {
+                if let (Some(set), Some(used), true) = (set, used, set != used) {
+                    let warning = format!("{name}={used} takes the place of this test's own {set}");
+                    // A test that passes shows no report.
+                    eprintln!("opdiff: {warning}");
+                    report.warnings.push(warning);
+                }
+            }
+            Ok(report)
         };
         attempt().map_err(RunError)
     }
 
     /// The operators to draw, each with at least one call inside the scope.
     pub(crate) fn operators(&self, about: &About) -> Result<Vec<Operator>> {
-        let has_calls = |op: &Operator| !self.scope.dtypes_of(*op).is_empty();
+        about.operators.iter().try_for_each(|op| op.definition().check()).map_err(mistake)?;
+        let has_calls = |op: &Operator| !self.scope.dtypes_of(op).is_empty();
         if let Some(op) = self.ops.iter().find(|op| !has_calls(op)) {
             ensure!(
-                self.scope.profile.as_ref().is_none_or(|profile| !profile.rows(op.name).is_empty()),
+                self.scope.profile.as_ref().is_none_or(|profile| !profile.rows(op.name()).is_empty()),
                 "the profile accepts no call of {}",
-                op.name
+                op.name()
             );
             anyhow::bail!(
                 "the profile and dtypes leave no call of {}, which takes {}",
-                op.name,
-                listed(op.dtypes)
+                op.name(),
+                listed(op.dtypes())
             );
         }
-        let implemented = Operator::ALL
-            .iter()
-            .copied()
-            .filter(|op| about.ops.is_empty() || about.ops.contains_key(op.name));
+        let implemented = about.operators.iter().filter(|op| about.offers(op)).cloned();
         let ops: Vec<_> =
             if self.ops.is_empty() { implemented.filter(has_calls).collect() } else { self.ops.clone() };
         ensure!(
@@ -159,7 +171,7 @@ impl Fuzz {
             .scope
             .dtypes
             .iter()
-            .find(|dtype| !ops.iter().any(|&op| self.scope.dtypes_of(op).contains(dtype)));
+            .find(|dtype| !ops.iter().any(|op| self.scope.dtypes_of(op).contains(dtype)));
         unused.map_or(Ok(ops), |dtype| anyhow::bail!("none of these operators takes {dtype} here"))
     }
 
@@ -172,7 +184,7 @@ impl Fuzz {
         let number = round.checked_mul(turns)?.checked_add(own % turns)?;
         self.cases
             .is_none_or(|cases| number < cases)
-            .then(|| (number, scope.case(self.seed, ops[(own % turns) as usize], round)))
+            .then(|| (number, scope.case(self.seed, &ops[(own % turns) as usize], round)))
     }
 
     /// `progress` is told how many cases have been started.
@@ -187,6 +199,7 @@ impl Fuzz {
 
         let work = |is_first: bool| {
             let mut inspector = Inspector::new(backend, &self.settings, &scope, &seen, true);
+            inspector.checker.asked_for = &self.ops;
             let mut inspect_all = || {
                 if is_first {
                     inspector.revisit_known()?;
@@ -225,49 +238,58 @@ impl Fuzz {
             ("fuzz".into(), self.seed, start.elapsed().as_secs_f64());
         report.shards.extend(self.shard);
         report.limits = limits(&self.ops, &scope);
-        report.never_supported = self.never_supported(&report, about);
+        let finite = ops.iter().filter(|op| scope.values.is_none() && scope.values_of(op) == Values::Finite);
+        report.limits.extend(finite.map(|op| format!("finite values for {}", op.name())));
+        report.claims = self.claims(&ops, about);
+        report.terms = self.terms();
         conclude(&mut report, &self.settings);
         Ok(report)
     }
 
-    /// What was asked for or declared, yet came back unsupported every time.
-    fn never_supported(&self, report: &Report, about: &About) -> Vec<String> {
-        let never = |op: Option<&str>, dtype: Option<DType>| {
-            let cells =
-                report.matrix.iter().filter(|row| op.is_none_or(|op| op == row.0)).flat_map(|row| row.1);
-            let mut cells = cells.filter(|cell| dtype.is_none_or(|dtype| dtype.name() == cell.0)).peekable();
-            cells.peek().is_some() && cells.all(|cell| cell.1.checked == 0)
+    /// What a pass of this run vouches for, the widest first: what the user named, and what the backend declared.
+    fn claims(&self, ops: &[Operator], about: &About) -> Vec<Claim> {
+        let claim = |op: Option<&Operator>, dtype: Option<DType>, is_asked_for| Claim {
+            op: op.map(|op| op.name().into()),
+            dtype: dtype.map(|dtype| dtype.to_string()),
+            is_asked_for,
         };
-        let mut names = Vec::new();
-        for op in report.matrix.keys() {
-            let declared = about.ops.get(op);
-            if never(Some(op), None) {
-                names.extend((declared.is_some() || !self.ops.is_empty()).then(|| op.clone()));
-            } else {
-                names.extend(
-                    declared
-                        .into_iter()
-                        .flatten()
-                        .filter(|&&dtype| never(Some(op), Some(dtype)))
-                        .map(|dtype| format!("{op} in {dtype}")),
-                );
-            }
-        }
-        names.extend(
-            self.scope.dtypes.iter().filter(|&&dtype| never(None, Some(dtype))).map(ToString::to_string),
-        );
-        names
+        let (names_ops, dtypes) = (!self.ops.is_empty(), &self.scope.dtypes);
+        let claimed = ops.iter().filter(|_| names_ops || about.lists_ops);
+        let pairs = claimed.clone().flat_map(|op| {
+            self.scope.dtypes_of(op).into_iter().filter_map(move |dtype| {
+                let is_asked_for = dtypes.contains(&dtype) && (names_ops || ops.len() == 1);
+                let is_declared = about.ops.get(op.name()).is_some_and(|declared| declared.contains(&dtype));
+                (is_asked_for || is_declared).then(|| claim(Some(op), Some(dtype), is_asked_for))
+            })
+        });
+        let whole_ops = claimed.clone().map(|op| claim(Some(op), None, names_ops));
+        whole_ops.chain(dtypes.iter().map(|&dtype| claim(None, Some(dtype), true))).chain(pairs).collect()
+    }
+
+    /// What shards must share, and no other field of the report shows. Their time may differ.
+    fn terms(&self) -> BTreeMap<String, String> {
+        let digest = |text: String| format!("{:016x}", fingerprint(text.as_bytes()));
+        let terms = [
+            ("versions of opdiff", env!("CARGO_PKG_VERSION").into()),
+            ("numbers of cases", self.cases.map_or("no limit".into(), |cases| cases.to_string())),
+            ("profiles", digest(serde_json::json!(self.scope.profile.as_deref()).to_string())),
+            (
+                "conditions of known findings",
+                digest(listed(self.settings.known.iter().map(Known::conditions))),
+            ),
+        ];
+        terms.map(|(name, value)| (name.into(), value)).into()
     }
 }
 
 fn limits(ops: &[Operator], scope: &Scope) -> Vec<String> {
     let limits = [
-        (!ops.is_empty()).then(|| format!("op {}", listed(ops.iter().map(|op| op.name)))),
+        (!ops.is_empty()).then(|| format!("op {}", listed(ops.iter().map(|op| op.name())))),
         scope.profile.as_ref().map(|profile| format!("profile {}", profile.name)),
         (!scope.dtypes.is_empty()).then(|| format!("dtype {}", listed(&scope.dtypes))),
         (!scope.formats.is_empty()).then(|| format!("format {}", listed(&scope.formats))),
         (scope.layouts != Layouts::Any).then(|| format!("layout {}", scope.layouts)),
-        (scope.values != Values::All).then(|| format!("values {}", scope.values)),
+        scope.values.filter(|&values| values != Values::All).map(|values| format!("values {values}")),
         (!scope.invalid).then(|| "valid calls only".into()),
     ];
     limits.into_iter().flatten().collect()

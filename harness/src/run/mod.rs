@@ -6,26 +6,14 @@ mod inspector;
 mod replay;
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-pub use fuzz::{Fuzz, Shard};
+pub use fuzz::Fuzz;
 pub use replay::Replay;
 
-use crate::check::{Allowance, Known};
-
-/// Set by Ctrl-C and SIGTERM. Runs then stop, and report what they have done.
-pub static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
-
-pub fn is_interrupted() -> bool {
-    INTERRUPTED.load(Ordering::Relaxed)
-}
-
-pub fn check_interrupt() -> anyhow::Result<()> {
-    anyhow::ensure!(!is_interrupted(), "interrupted");
-    Ok(())
-}
+use crate::case::Allowance;
+use crate::check::Known;
 
 /// How cases are judged and findings kept, whatever their source.
 #[derive(Clone)]

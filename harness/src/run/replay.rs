@@ -5,12 +5,13 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
+use super::Settings;
 use super::inspector::{Inspector, Seen, conclude, prepare, unless_interrupted};
-use super::{Settings, is_interrupted};
 use crate::backend::Backend;
 use crate::case::read::{self, Found};
 use crate::generate::Scope;
-use crate::report::Report;
+use crate::interrupt::is_interrupted;
+use crate::report::{Claim, Report};
 
 pub struct Replay {
     /// For inputs without values.
@@ -24,12 +25,13 @@ impl Replay {
     pub fn run(&self, paths: &[PathBuf], backend: &dyn Backend) -> Result<Report> {
         let (start, scope, seen) = (Instant::now(), Scope::default(), Seen::default());
         let mut inspector = Inspector::new(backend, &self.settings, &scope, &seen, self.shrink);
+        let is_usual = ["", "optimized"].contains(&backend.about().name.as_str());
+        inspector.checker.recorded_suffices = backend.about().name == "optimized";
         inspector.revisit_known().or_else(unless_interrupted)?;
         let (mut has_dumps, mut has_runs) = (false, false);
-        for found in read::all(paths).take_while(|_| !is_interrupted()) {
+        for found in read::all(paths, &backend.about().operators).take_while(|_| !is_interrupted()) {
             let checked = found.and_then(|Found { origin, mut case }| {
                 case.name = Some(case.name.map_or(origin.clone(), |name| format!("{origin} ({name})")));
-                let is_usual = ["", "optimized"].contains(&backend.about().name.as_str());
                 ensure!(
                     case.dumps.is_none() || is_usual,
                     "{origin}: dumps: these are judged in place of a backend, so leave out --backend"
@@ -48,12 +50,24 @@ impl Replay {
             seconds: start.elapsed().as_secs_f64(),
             ..inspector.report
         };
+        // A corpus may hold cases of any operator. The pass vouches for those that the backend offers.
+        let about = backend.about();
+        let is_claimed = |op: &&String| {
+            about.ops.contains_key(*op) || report.matrix[*op].values().any(|cell| cell.checked > 0)
+        };
+        let claims = report.matrix.keys().filter(is_claimed).map(|op| Claim {
+            op: Some(op.clone()),
+            dtype: None,
+            is_asked_for: false,
+        });
+        report.claims = claims.collect();
         conclude(&mut report, &self.settings);
         if has_dumps && !has_runs {
             report = Report {
                 backend: "dumped outputs".into(),
                 backend_version: None,
                 variants: Vec::new(),
+                offered: Vec::new(),
                 memory_checks: Vec::new(),
                 ..report
             };

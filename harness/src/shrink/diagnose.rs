@@ -3,11 +3,13 @@
 use anyhow::Result;
 
 use super::Shrinker;
-use super::edit::{Edit, axes};
-use crate::case::Case;
+use crate::case::Schema;
 use crate::case::layout::Layout;
-use crate::names::listed;
+use crate::operator::Case;
+use crate::operator::edit::Edit;
+use crate::operator::{Length, mistake};
 use crate::scalar::Class;
+use crate::text::listed;
 
 impl Shrinker<'_, '_> {
     pub fn diagnose(&mut self) -> Result<Vec<String>> {
@@ -36,9 +38,14 @@ impl Shrinker<'_, '_> {
             }
         }
 
-        let (mut passing, mut failing) = (Vec::new(), vec![case.inputs[0].dtype()]);
+        let request = case.request();
+        if let (Ok(call), Some(wrong)) = (request.valid(), &self.failure.difference) {
+            notes.extend(call.explain(&case.inputs, wrong.output, &wrong.at).map_err(mistake)?);
+        }
+
+        let (mut passing, mut failing) = (Vec::new(), Vec::from_iter(case.dtype()));
         for &dtype in
-            case.op.dtypes.iter().filter(|&&dtype| dtype != case.inputs[0].dtype() && case.earlier.is_empty())
+            case.op.dtypes().iter().filter(|&&dtype| Some(dtype) != case.dtype() && case.earlier.is_empty())
         {
             match Edit::Dtype(dtype).apply(&case).map(|edited| self.passes(&edited)).transpose()?.flatten() {
                 Some(true) => passing.push(dtype),
@@ -78,7 +85,7 @@ impl Shrinker<'_, '_> {
 fn suspects(case: &Case) -> Vec<(Edit, String)> {
     let mut suspects = Vec::new();
     for (n, tensor) in case.tensors().enumerate() {
-        let name = n.checked_sub(case.inputs.len()).map_or(format!("input {n}"), |n| format!("output {n}"));
+        let name = n.checked_sub(case.inputs.len()).map_or(case.input_name(n), |n| format!("output {n}"));
         suspects.extend(Layout::of(&tensor.spec).oddities().map(|oddity| {
             (Edit::Straighten(n, Some(oddity)), format!("only with {} on {name}", oddity.name()))
         }));
@@ -93,19 +100,21 @@ fn suspects(case: &Case) -> Vec<(Edit, String)> {
                 .then(|| (Edit::Align(n), format!("only when {name} is not aligned to 64 bytes"))),
         );
     }
-    for (axis, len) in axes(case).into_iter().filter(|&(_, len)| len > 1) {
-        let edit = Edit::Crop { axis, len, keep: 0..len - 1 };
-        let facts = |case: &Case| case.request().valid().ok().map(|call| call.facts());
-        let (before, after) = (facts(case), edit.apply(case).as_ref().and_then(facts));
-        let changed = ["channels", "depth", "height", "width"].into_iter().find(|fact| {
-            before.as_ref().zip(after.as_ref()).is_some_and(|(a, b)| a.get(fact) != b.get(fact))
-        });
-        let what = changed.map_or(format!("axis -{} of length", axis + 1), str::to_owned);
-        suspects.push((edit, format!("passes with {what} {}, fails with {len}", len - 1)));
+    for Length { label, len, shorter, .. } in case.lengths().into_iter().filter(|length| length.len > 1) {
+        let less = shorter.last().copied().unwrap_or(len - 1);
+        let note = format!("passes with {label} {less}, fails with {len}");
+        suspects.push((Edit::Crop { length: label, len, keep: 0..less }, note));
     }
-    for attribute in case.op.attributes.iter().filter(|attribute| case.attrs.contains_key(attribute.name)) {
-        suspects
-            .push((Edit::Attr(attribute.name, None), format!("passes with the default {}", attribute.name)));
+    let attrs = case.request().attrs();
+    for name in case.op.attributes().iter().map(|attribute| &attribute.name) {
+        if case.attrs.contains_key(name) {
+            suspects.push((Edit::Attr(name.clone(), None), format!("passes with the default {name}")));
+        }
+        let others =
+            case.op.definition().choices(name).iter().filter(|&other| Some(other) != attrs.get(name));
+        suspects.extend(others.map(|other| {
+            (Edit::Attr(name.clone(), Some(other.clone())), format!("passes with {name} = {other}"))
+        }));
     }
     for (class, name) in [(Class::Nan, "NaN"), (Class::Infinity, "infinity"), (Class::Subnormal, "subnormal")]
     {

@@ -2,19 +2,19 @@
 //! so it serves cases from files as well as drawn ones.
 
 pub mod diagnose;
-pub mod edit;
 
 use std::time::Instant;
 
 use anyhow::Result;
-use opdiff_contract::Format;
+use opdiff_contract::{DType, Format};
 
-use self::edit::Edit;
+use crate::case::Tensor;
 use crate::case::layout::Layout;
-use crate::case::{Case, Tensor};
-use crate::check::{Checker, Failure};
+use crate::check::{Checker, Failure, Worth};
 use crate::generate::Scope;
-use crate::operators::Arithmetic;
+use crate::operator::Case;
+use crate::operator::edit::Edit;
+use crate::operator::{AnyCall, Arithmetic};
 use crate::scalar::{self, Bits};
 
 /// Values are simplified one by one only in inputs this small; larger ones get this many ranges.
@@ -37,7 +37,7 @@ fn complexity(case: &Case) -> [u128; 4] {
                 + list.iter().filter_map(|n| n.as_i64()).map(|n| u128::from(n.unsigned_abs())).sum::<u128>()
                     * if list.len() == 1 { 9 } else { 3 }
         }
-        None => 1,
+        None => 1 + value.as_i64().map_or(0, |n| u128::from(n.unsigned_abs())),
     });
     let oddities = case.tensors().map(|Tensor { spec, offset, .. }| {
         let others = [*spec != spec.packed(), *offset != 0, spec.format != Format::ND];
@@ -65,10 +65,10 @@ impl Shrinker<'_, '_> {
     }
 
     fn has_time(&self) -> bool {
-        Instant::now() < self.deadline && !crate::run::is_interrupted()
+        Instant::now() < self.deadline && !crate::interrupt::is_interrupted()
     }
 
-    /// Runs a neighbour of the case as the case itself was run; `None` if it is out of bounds or unsupported.
+    /// Runs a neighbour of the case as the case itself was run; `None` if it is out of bounds or proves nothing.
     fn outcome(&mut self, case: &Case, variant: Option<usize>) -> Result<Option<Option<Failure>>> {
         if !self.has_time() || !case.earlier.iter().chain([case]).all(|case| self.scope.admits(case)) {
             return Ok(None);
@@ -85,8 +85,9 @@ impl Shrinker<'_, '_> {
             self.checker.session.reset();
         }
         let verdict = self.checker.check(case, variant)?;
-        Ok((verdict.unsupported.is_none() && (verdict.failure.is_some() || verdict.known.is_empty()))
-            .then_some(verdict.failure))
+        let says_something = verdict.has_failed()
+            || verdict.known.is_empty() && matches!(verdict.worth(), Worth::Evidence | Worth::Empty);
+        Ok(says_something.then_some(verdict.failure))
     }
 
     /// Takes `case` in place of the current one if it fails alike.
@@ -146,44 +147,47 @@ impl Shrinker<'_, '_> {
 
     /// Fills ranges with a neutral value, halving them, and then swaps the values that are left for plain ones.
     fn simplify_values(&mut self) -> Result<bool> {
-        let (start, dtype) = (self.case.inputs.clone(), self.case.inputs[0].dtype());
-        let is_product =
-            self.case.request().valid().is_ok_and(|call| call.arithmetic() == Arithmetic::Product);
-        let plain = if is_product {
-            [1.0, -1.0, 2.0, 3.0, 0.0, f64::NAN]
-        } else {
-            [0.0, 1.0, -1.0, 2.0, 3.0, f64::NAN]
+        let (start, request) = (self.case.inputs.clone(), self.case.request());
+        let plain: &[f64] = match request.valid().map(AnyCall::arithmetic) {
+            Ok(Arithmetic::Product) => &[1.0, -1.0, 2.0, 3.0, 0.0, f64::NAN],
+            // A NaN would move the finding to those that are listed apart.
+            Ok(Arithmetic::Derived) => &[0.0, 1.0, -1.0, 2.0, 3.0, 0.5, 10.0, 100.0, -100.0, 1000.0],
+            _ => &[0.0, 1.0, -1.0, 2.0, 3.0, f64::NAN],
         };
-        let plain: Vec<Bits> = plain.map(|value| scalar::nearest(dtype, value)).into();
-        for (n, len) in start.iter().map(|input| input.spec.len()).enumerate() {
+        let is_derived = request.valid().is_ok_and(|call| call.arithmetic() == Arithmetic::Derived);
+        for (n, (dtype, len)) in start.iter().map(|input| (input.dtype(), input.spec.len())).enumerate() {
             let widths = std::iter::successors(Some(len.next_power_of_two()), |width| Some(width / 2));
             for width in widths.take_while(|&width| {
                 width > 0 && len / width <= MOST_VALUES / if len > MOST_VALUES { 16 } else { 1 }
             }) {
                 for first in (0..len).step_by(width) {
-                    self.try_values(&Edit::Fill(n, first..first + width, plain[0]), &plain)?;
+                    // Where one input scales another, zero hides the fault and one does not.
+                    for &value in &plain[..if is_derived { 2 } else { 1 }] {
+                        self.try_values(
+                            &Edit::Fill(n, first..first + width, scalar::nearest(dtype, value)),
+                            plain,
+                        )?;
+                    }
                 }
             }
         }
-        let mut left: Vec<_> = self.case.inputs.iter().flat_map(Tensor::elements).collect();
+        let mut left: Vec<_> = self.case.main_inputs().flat_map(Tensor::elements).collect();
         left.sort_unstable();
         left.dedup();
         for &old in left.iter().filter(|_| left.len() <= 32) {
-            for &new in &plain {
-                self.try_values(&Edit::Replace(old, new), &plain)?;
+            for new in self.case.dtype().into_iter().flat_map(|dtype| in_dtype(plain, dtype)) {
+                self.try_values(&Edit::Replace(old, new), plain)?;
             }
         }
         Ok(self.case.inputs != start)
     }
 
-    fn try_values(&mut self, edit: &Edit, plain: &[Bits]) -> Result<()> {
-        let weight = |case: &Case| {
-            case.inputs
-                .iter()
-                .flat_map(Tensor::elements)
-                .map(|bits| plain.iter().take_while(|&&own| own != bits).count())
-                .sum::<usize>()
+    fn try_values(&mut self, edit: &Edit, plain: &[f64]) -> Result<()> {
+        let of_input = |input: &Tensor| {
+            let plain = in_dtype(plain, input.dtype());
+            input.elements().map(|bits| plain.iter().take_while(|&&own| own != bits).count()).sum::<usize>()
         };
+        let weight = |case: &Case| case.inputs.iter().map(of_input).sum::<usize>();
         if let Some(edited) = self
             .has_time()
             .then(|| edit.apply(&self.case))
@@ -194,4 +198,8 @@ impl Shrinker<'_, '_> {
         }
         Ok(())
     }
+}
+
+fn in_dtype(values: &[f64], dtype: DType) -> Vec<Bits> {
+    values.iter().map(|&value| scalar::nearest(dtype, value)).collect()
 }

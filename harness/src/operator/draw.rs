@@ -1,0 +1,173 @@
+//! The source of a case's structure: proptest strategies, steered by a row of the profile.
+
+use std::fmt::Debug;
+use std::ops::RangeInclusive;
+
+use opdiff_contract::profile::{Condition, Row};
+use opdiff_contract::{DType, Format, Spec};
+use proptest::prelude::{Just, Strategy, any};
+use proptest::strategy::ValueTree;
+use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::noise::Noise;
+
+pub struct Draw<'a> {
+    runner: TestRunner,
+    /// Conditions to meet, but for the one named `flipped`, which is to be broken.
+    pub row: &'a Row,
+    pub flipped: Option<&'a str>,
+    pub dtypes: Vec<DType>,
+    pub formats: &'a [Format],
+    /// Roughly the most elements of a shape.
+    pub budget: usize,
+    /// The length of the one very long axis of a thin shape.
+    pub long_axis: Option<usize>,
+}
+
+impl<'a> Draw<'a> {
+    /// Ranks, for operators that take any.
+    pub const RANKS: &'static [usize] = &[0, 1, 1, 1, 2, 2, 2, 2, 2, 2, 3, 3, 3, 3, 4, 4, 5, 6, 7, 8];
+
+    pub fn new(mut noise: Noise, dtypes: Vec<DType>, formats: &'a [Format]) -> Self {
+        static NO_CONDITIONS: Row = Row::new();
+        let rng = TestRng::from_seed(RngAlgorithm::XorShift, &noise.bits().to_le_bytes());
+        let runner = TestRunner::new_with_rng(Config { failure_persistence: None, ..Config::default() }, rng);
+        Self { runner, row: &NO_CONDITIONS, flipped: None, dtypes, formats, budget: 1, long_axis: None }
+    }
+
+    fn sample<S: Strategy>(&mut self, strategy: S) -> S::Value {
+        strategy.new_tree(&mut self.runner).expect("these strategies never reject").current()
+    }
+
+    pub fn range<T>(&mut self, range: RangeInclusive<T>) -> T
+    where
+        RangeInclusive<T>: Strategy<Value = T>,
+    {
+        self.sample(range)
+    }
+
+    pub fn chance(&mut self, percent: u32) -> bool {
+        self.range(0..=99) < percent
+    }
+
+    pub fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+        choices[self.range(0..=choices.len() - 1)].clone()
+    }
+
+    /// The position of one of `weights`, in proportion to them.
+    pub fn weighted(&mut self, weights: &[u32]) -> usize {
+        let mut left = self.range(0..=weights.iter().sum::<u32>() - 1);
+        weights
+            .iter()
+            .take_while(|&&weight| left.checked_sub(weight).map(|less| left = less).is_some())
+            .count()
+    }
+
+    pub fn shuffled<T: Clone + Debug>(&mut self, items: Vec<T>) -> Vec<T> {
+        self.sample(Just(items).prop_shuffle())
+    }
+
+    pub fn noise(&mut self) -> Noise {
+        Noise::new(self.sample(any::<u64>()))
+    }
+
+    fn suits(&self, fact: &str, value: impl Serialize) -> bool {
+        self.row
+            .get(fact)
+            .is_none_or(|condition| condition.holds(&json!(value)) != (self.flipped == Some(fact)))
+    }
+
+    /// One of `choices` that suits the profile's condition on `fact`, if any does.
+    pub fn choose<T: Clone + Serialize>(&mut self, fact: &str, choices: &[T]) -> T {
+        let suitable: Vec<_> = choices.iter().filter(|choice| self.suits(fact, choice)).cloned().collect();
+        self.pick(if suitable.is_empty() { choices } else { &suitable })
+    }
+
+    /// True `percent` times in a hundred, unless the profile decides `fact`.
+    pub fn flag(&mut self, fact: &str, percent: u32) -> bool {
+        let flag = self.chance(percent);
+        flag == self.suits(fact, flag)
+    }
+
+    /// A value from `natural` that suits the profile's condition on `fact`, or else one near it that does.
+    pub fn int(&mut self, fact: &str, natural: impl Fn(&mut Self) -> i64) -> i64 {
+        let mut value = natural(self);
+        for _ in 0..8 {
+            if !self.suits(fact, value) {
+                value = natural(self);
+            }
+        }
+        self.near(fact, value)
+    }
+
+    /// `value`, or if the profile's condition on `fact` rules it out, one near it.
+    pub fn near(&mut self, fact: &str, value: i64) -> i64 {
+        let candidates = match self.row.get(fact) {
+            _ if self.suits(fact, value) => return value,
+            _ if self.flipped == Some(fact) => {
+                (1..=64).map(|step| value + step).filter(|other| self.suits(fact, other)).take(1).collect()
+            }
+            Some(Condition::OneOf(values)) => values.iter().filter_map(serde_json::Value::as_i64).collect(),
+            Some(Condition::Within(bounds)) => {
+                let unit = bounds.multiple_of.unwrap_or(1).max(1);
+                let from_least = bounds
+                    .min
+                    .filter(|&least| value < least)
+                    .map_or(value, |least| least.saturating_add(value - 1));
+                let inside = from_least.min(bounds.max.unwrap_or(i64::MAX));
+                let below = inside - inside.rem_euclid(unit);
+                [below, below.saturating_add(unit)]
+                    .into_iter()
+                    .filter(|&other| other > 0 && self.suits(fact, other))
+                    .collect()
+            }
+            _ => Vec::new(),
+        };
+        // A profile may name any number, but the generator's arithmetic and memory have their limits.
+        if candidates.is_empty() { value } else { self.pick(&candidates).clamp(value.min(0), 1 << 20) }
+    }
+
+    pub fn dtype(&mut self) -> DType {
+        self.choose("dtype", &self.dtypes.clone())
+    }
+
+    /// One of `weighted` among the formats asked for.
+    pub fn format(&mut self, weighted: &[Format]) -> Format {
+        let allowed: Vec<_> = weighted
+            .iter()
+            .copied()
+            .filter(|format| self.formats.is_empty() || self.formats.contains(format))
+            .collect();
+        self.choose("format", &allowed)
+    }
+
+    /// An input for an operator that reads axes by position.
+    pub fn any_format(&mut self, shape: Vec<usize>) -> Spec {
+        Spec::new(self.dtype(), shape).with_format(self.format(&[&[Format::ND; 4], Format::ALL].concat()))
+    }
+
+    /// A length of at most `most`: short, or near a vector's or a tile's.
+    pub fn length(&mut self, most: usize) -> usize {
+        let len = match self.weighted(&[3, 10, 4, 4, 4, 1]) {
+            0 => 1,
+            1 => self.range(2..=5),
+            2 => self.range(6..=12),
+            3 => (1 << self.range(2..=7usize)) + self.range(0..=2usize) - 1,
+            4 => self.range(1..=70),
+            _ => self.range(1..=most.min(1100)),
+        };
+        if len <= most { len } else { self.range(1..=most.min(5)) }
+    }
+
+    /// A non-empty shape. The axes take turns at the budget in random order.
+    pub fn shape(&mut self, rank: usize) -> Vec<usize> {
+        let (mut shape, mut left, mut long) = (vec![1; rank], self.budget, self.long_axis);
+        for axis in self.shuffled((0..rank).collect()) {
+            shape[axis] = long.take().unwrap_or_else(|| self.length(left));
+            left = (left / shape[axis]).max(1);
+        }
+        shape
+    }
+}

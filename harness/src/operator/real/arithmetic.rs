@@ -1,0 +1,161 @@
+//! Addition, multiplication, division and signs.
+
+use std::ops::{Add, Div, Mul, Neg, Sub};
+
+use super::model::{Accuracy, Model, TF32_ERROR};
+use super::sum::{Sum, is_whole};
+use super::{Ball, Due, Real};
+
+/// Whether `value` has no more than this many significant bits.
+fn fits(value: f64, digits: u32) -> bool {
+    value.to_bits().trailing_zeros() >= f64::MANTISSA_DIGITS - digits
+}
+
+impl Real {
+    /// The value as terms of a sum, with the radius that they inherit.
+    #[inline]
+    fn terms(self, model: Model) -> (Sum, f64) {
+        match self.due {
+            Due::Sum(sum) if sum.long_factors == 0 => (sum, self.radius),
+            // A product that is added to something may be a tensor core's.
+            Due::Sum(sum) => {
+                let (sum, error) = sum.stretched((1.0 + TF32_ERROR).powi(sum.long_factors.into()) - 1.0);
+                (sum, self.radius + error)
+            }
+            Due::Stored | Due::Constant | Due::Settled | Due::Cast(_) | Due::Between(..) => {
+                let term = self.ball(model);
+                (Sum::term(term), term.radius)
+            }
+        }
+    }
+
+    fn is_one(self) -> bool {
+        matches!(self.due, Due::Constant) && self.centre == 1.0
+    }
+
+    /// A product or quotient of which an operand is infinite or NaN. A kernel may distribute a factor over
+    /// the sum that the other came from, and so turn an infinity into NaN; only exact operands are safe.
+    fn beyond_finite(centre: f64, [a, b]: [Ball; 2], model: Model) -> Self {
+        let is_bounded = !a.is_unbounded() && !b.is_unbounded();
+        let is_decided =
+            a.centre.is_nan() || b.centre.is_nan() || centre == 0.0 || a.is_exact() && b.is_exact();
+        Self::forced(centre, is_bounded && is_decided, model)
+    }
+
+    /// The magnitude.
+    #[must_use]
+    pub fn abs(self) -> Self {
+        match self.due {
+            Due::Stored | Due::Constant => Self { centre: self.centre.abs(), ..self },
+            Due::Settled | Due::Sum(_) | Due::Cast(_) | Due::Between(..) => self.max(-self),
+        }
+    }
+
+    /// One over the value.
+    #[must_use]
+    pub fn recip(self) -> Self {
+        1.0 / self
+    }
+
+    /// The value to a whole power, by repeated multiplication.
+    #[must_use]
+    pub fn powi(self, power: i32) -> Self {
+        let product: Self = (0..power.unsigned_abs()).map(|_| self).product();
+        if power < 0 { product.recip() } else { product }
+    }
+
+    /// The sum over the number of terms; NaN if there are none.
+    pub fn mean(terms: impl IntoIterator<Item: std::borrow::Borrow<Self>>) -> Self {
+        let mut count = 0.0;
+        let sum: Self =
+            terms.into_iter().map(|term| *std::borrow::Borrow::borrow(&term)).inspect(|_| count += 1.0).sum();
+        sum / count
+    }
+}
+
+impl Neg for Real {
+    type Output = Self;
+
+    #[inline]
+    fn neg(self) -> Self {
+        let due = if let Due::Between(low, high) = self.due { Due::Between(-high, -low) } else { self.due };
+        Self { centre: -self.centre, due, ..self }
+    }
+}
+
+impl Add for Real {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, other: Self) -> Self {
+        let model = self.model.with(other.model);
+        let ((own, own_radius), (more, more_radius)) = (self.terms(model), other.terms(model));
+        let (centre, radius) = (self.centre + other.centre, own_radius + more_radius);
+        // An infinite term swallows the others' errors, unless they have no bound.
+        let radius = if centre.is_finite() || radius == f64::INFINITY { radius } else { 0.0 };
+        Self { centre, radius, due: Due::Sum(own.joined(more)), model }
+    }
+}
+
+impl Sub for Real {
+    type Output = Self;
+
+    #[inline]
+    fn sub(self, other: Self) -> Self {
+        self + -other
+    }
+}
+
+impl Mul for Real {
+    type Output = Self;
+
+    /// For |α| ≤ r and |β| ≤ s, (a + α)(b + β) is within |a|·s + |b|·r + r·s of a·b.
+    #[inline]
+    fn mul(self, other: Self) -> Self {
+        // ndarray scales a matrix product by one, which must not end its sums.
+        if self.is_one() || other.is_one() {
+            return if self.is_one() { other } else { self };
+        }
+        let model = self.model.with(other.model);
+        let (a, b) = (self.ball(model), other.ball(model));
+        let centre = a.centre * b.centre;
+        if !(a.size().is_finite() && b.size().is_finite()) {
+            return Self::beyond_finite(centre, [a, b], model);
+        }
+        if a.size() == 0.0 || b.size() == 0.0 {
+            return Self { centre, radius: 0.0, due: Due::Settled, model };
+        }
+        let radius = a.centre.abs() * b.radius + b.size() * a.radius;
+        let is_short = |factor: Ball, digits| factor.is_exact() && fits(factor.centre, digits);
+        // Two factors of 26 bits have a product that an `f64` holds exactly.
+        let is_whole = is_short(a, 26) && is_short(b, 26) && centre != 0.0 && is_whole(centre);
+        let is_cut = |factor: Ball| {
+            u8::from(model.has_tf32() && !(is_short(factor, 11) && factor.size() >= model.underflow()))
+        };
+        let sum = Sum::product(centre.abs() + radius, is_whole, is_cut(a) + is_cut(b));
+        Self { centre, radius, due: Due::Sum(sum), model }
+    }
+}
+
+impl Div for Real {
+    type Output = Self;
+
+    /// For |α| ≤ r and |β| ≤ s < |b|, (a + α) / (b + β) is within (r + |a/b|·s) / (|b| − s) of a/b.
+    fn div(self, other: Self) -> Self {
+        let model = self.model.with(other.model);
+        let (a, b) = (self.ball(model), other.ball(model));
+        let centre = a.centre / b.centre;
+        if !(a.size().is_finite() && b.size().is_finite()) {
+            return Self::beyond_finite(centre, [a, b], model);
+        }
+        // A kernel may multiply by the reciprocal, which must then be a normal number too.
+        let (least, least_normal) = (b.centre.abs() - b.radius, model.precision().least_normal);
+        if least < least_normal || b.size() > least_normal.recip() {
+            // A computed zero may have either sign, and a quotient by it with it.
+            let has_sign = matches!(other.due, Due::Stored | Due::Constant) && a.is_exact();
+            return Self::forced(centre, b.size() == 0.0 && (has_sign || a.size() == 0.0), model);
+        }
+        let inherited = (a.radius + centre.abs() * b.radius) / least;
+        Self::settled(centre, inherited + model.error(Accuracy::DIVIDE, centre.abs() + inherited), model)
+    }
+}

@@ -1,0 +1,68 @@
+//! From the numbers that a reference returns to what a kernel's output may hold.
+
+use opdiff_contract::{DType, Spec};
+
+use super::model::{MARGIN, Precision};
+use super::{Ball, Due, Real};
+use crate::case::Tensor;
+use crate::operator::{Answer, Bound};
+use crate::scalar::{self, Bits, Float};
+
+impl Real {
+    /// The answer for an output of `spec` that holds `values`.
+    pub(crate) fn answer(spec: Spec, values: &[Self]) -> Answer {
+        let dtype = spec.dtype;
+        let sizes = values.iter().map(|value| value.centre.abs()).filter(|size| size.is_finite());
+        let typical = sizes.sum::<f64>() / values.len() as f64;
+        Answer {
+            exact: Tensor::blank(spec).filled(|flat| values[flat].nearest(dtype)),
+            bounds: values.iter().map(|value| value.bound(dtype, typical)).collect(),
+        }
+    }
+
+    fn nearest(self, dtype: DType) -> Bits {
+        match self.due {
+            Due::Stored if self.centre.is_nan() && dtype.is_float() => {
+                Float::of(dtype).narrow_nan(self.centre)
+            }
+            _ => scalar::nearest(dtype, self.centre),
+        }
+    }
+
+    /// What an element of `dtype` may be, in an output whose elements have about this `typical` size.
+    pub(super) fn bound(self, dtype: DType, typical: f64) -> Bound {
+        let round = |value| scalar::real(dtype, scalar::nearest(dtype, value));
+        let Self { centre, model, .. } = self;
+        let radius =
+            if let Due::Cast(_) = self.due { self.radius } else { self.radius_before_last_rounding() };
+        let ends = match self.due {
+            Due::Stored if centre.is_nan() || round(centre) == centre => return Bound::Exact,
+            _ if radius == f64::INFINITY || centre.is_nan() && !dtype.is_float() => return Bound::None,
+            _ if centre.is_nan() => return Bound::Nan,
+            Due::Between(low, high) => [low, high],
+            _ if dtype == DType::F64 => [centre - MARGIN * radius, centre + MARGIN * radius],
+            _ => Ball { centre, radius }.ends(MARGIN),
+        };
+        // Rounding never reverses an order, so it may be applied to the ends. A kernel may take each of the
+        // roundings on the way to the output, or skip it.
+        let cast = if let Due::Cast(narrow) = self.due { Some(Precision::of(narrow)) } else { None };
+        let [low, high] = [model.precision()]
+            .into_iter()
+            .chain(cast)
+            .fold(ends, |[low, high], step| [low.min(step.round(low)), high.max(step.round(high))]);
+        let [low, high] =
+            if dtype.is_float() && dtype.size() == 2 { outwards_in_f32([low, high]) } else { [low, high] };
+        let is_vague =
+            MARGIN * radius > (centre.abs().max(typical) / 2.0).max(Precision::of(dtype).least_normal);
+        if is_vague { Bound::Vague(round(low), round(high)) } else { Bound::Between(round(low), round(high)) }
+    }
+}
+
+/// A kernel may round to 16 bits by way of `f32`, or at once. These ends allow for both.
+fn outwards_in_f32([low, high]: [f64; 2]) -> [f64; 2] {
+    let (near_low, near_high) = (low as f32, high as f32);
+    [
+        if f64::from(near_low) > low { near_low.next_down() } else { near_low }.into(),
+        if f64::from(near_high) < high { near_high.next_up() } else { near_high }.into(),
+    ]
+}

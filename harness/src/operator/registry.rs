@@ -1,0 +1,63 @@
+//! The operators that a run knows by name.
+
+use std::sync::LazyLock;
+
+use anyhow::Result;
+
+use super::{Operator, catalogue, typed};
+use crate::case::Names;
+use crate::error::RunError;
+use crate::names;
+
+#[derive(Clone)]
+pub struct Registry(Vec<Operator>);
+
+impl Registry {
+    /// Those that come with opdiff.
+    pub fn built_in() -> &'static Self {
+        static BUILT_IN: LazyLock<Registry> =
+            LazyLock::new(|| Registry([typed::operators(), catalogue::operators()].concat()));
+        &BUILT_IN
+    }
+
+    /// The built-in operators and a user's, which take the place of any of the same name.
+    pub fn with(own: &[Operator]) -> Self {
+        let mut all = Self::built_in().0.clone();
+        for op in own {
+            match all.iter_mut().find(|other| other.name() == op.name()) {
+                Some(other) => *other = op.clone(),
+                None => all.push(op.clone()),
+            }
+        }
+        Self(all)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Operator> + Clone {
+        self.0.iter()
+    }
+}
+
+impl Default for Registry {
+    fn default() -> Self {
+        Self::built_in().clone()
+    }
+}
+
+impl Names for Registry {
+    type Op = Operator;
+
+    fn named(&self, name: &str) -> Result<Operator> {
+        names::pick("operator", name, self.iter().map(|op| (op.name(), op))).cloned()
+    }
+}
+
+impl Operator {
+    /// The operator of this name that comes with opdiff, such as `"softmax"`; `opdiff list` names them all.
+    pub fn built_in(name: &str) -> Result<Self, RunError> {
+        Registry::built_in().named(name).map_err(RunError)
+    }
+
+    pub(crate) fn is_built_in(&self) -> bool {
+        Registry::built_in().iter().any(|op| op.is(self))
+    }
+}

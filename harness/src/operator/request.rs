@@ -1,0 +1,106 @@
+//! Asks an operator about a case.
+
+use anyhow::{Result, bail};
+use opdiff_contract::{DType, Error, Spec};
+
+use super::{AnyCall, Case, Length, Operator};
+use crate::case::{Attrs, Tensor};
+use crate::scalar;
+
+/// A call, valid or not, as a backend is asked to plan it.
+pub struct Request {
+    pub op: Operator,
+    given: Attrs,
+    pub inputs: Vec<Spec>,
+    pub outputs: Vec<Spec>,
+    /// An error if the attributes cannot even be written down as a call.
+    pub call: Result<Box<dyn AnyCall>, Error>,
+    verdict: Result<(), Error>,
+}
+
+impl Request {
+    pub fn new(op: &Operator, attrs: &Attrs, inputs: Vec<Spec>, outputs: Option<Vec<Spec>>) -> Self {
+        let call = op.0.clone().call(attrs, &inputs, outputs.as_deref());
+        let verdict = call.as_ref().map_err(Clone::clone).and_then(|call| call.check());
+        let outputs =
+            call.as_ref().map_or_else(|_| outputs.unwrap_or_default(), |call| call.outputs().to_vec());
+        Self { op: op.clone(), given: attrs.clone(), inputs, outputs, call, verdict }
+    }
+
+    /// The call, if it obeys the operator's rules.
+    pub fn valid(&self) -> Result<&dyn AnyCall, Error> {
+        self.verdict.clone()?;
+        self.call.as_deref().map_err(Clone::clone)
+    }
+
+    /// Every attribute, with the defaults filled in.
+    pub fn attrs(&self) -> Attrs {
+        let mut attrs = self.call.as_ref().map(|call| call.attrs()).unwrap_or_default();
+        attrs.extend(self.given.clone());
+        attrs
+    }
+
+    pub fn is_same(&self, other: &Self) -> bool {
+        (self.op.name(), &self.given, &self.inputs, &self.outputs)
+            == (other.op.name(), &other.given, &other.inputs, &other.outputs)
+    }
+}
+
+impl Case {
+    pub fn request(&self) -> Request {
+        let outputs =
+            self.outputs.as_ref().map(|outputs| outputs.iter().map(|output| output.spec.clone()).collect());
+        Request::new(&self.op, &self.attrs, self.input_specs(), outputs)
+    }
+
+    /// Applies the operator's rules, and then the profile's, to this case's `request`.
+    pub fn admit(&self, request: &Request) -> Result<(), Error> {
+        let call = request.valid()?;
+        self.profile.as_ref().map_or(Ok(()), |profile| profile.admit(self.op.name(), &call.facts()))
+    }
+
+    /// The inputs that have the call's dtype.
+    pub fn main_inputs(&self) -> impl Iterator<Item = &Tensor> + Clone {
+        self.inputs.iter().enumerate().filter(|(n, _)| !self.op.0.has_own_dtype(*n)).map(|(_, input)| input)
+    }
+
+    /// The call's dtype; only an invalid call has none.
+    pub fn dtype(&self) -> Option<DType> {
+        self.main_inputs().next().map(Tensor::dtype)
+    }
+
+    /// What findings call input `n`.
+    pub fn input_name(&self, n: usize) -> String {
+        self.op.0.input_name(n).map_or_else(|| format!("input {n}"), Into::into)
+    }
+
+    /// The lengths by which a valid case can shrink, the longest first.
+    pub fn lengths(&self) -> Vec<Length> {
+        let mut lengths = self.op.0.lengths(&self.attrs, &self.input_specs());
+        lengths.sort_by_key(|length| std::cmp::Reverse(length.len));
+        lengths
+    }
+
+    /// Refuses values for which the operator is not defined.
+    pub fn check_values(&self, call: &dyn AnyCall) -> Result<()> {
+        for (n, input) in self.inputs.iter().enumerate() {
+            if let Some(flat) = call.domain(n).first_outside(input) {
+                let value = scalar::show(input.dtype(), input.get(flat));
+                bail!(
+                    "inputs[{n}]: element {flat} of {} must be {}, but is {value}",
+                    self.input_name(n),
+                    call.domain(n)
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// The reference's outputs for a valid case whose inputs have values.
+    pub fn reference_outputs(&self) -> Result<Vec<Tensor>> {
+        let request = Request::new(&self.op, &self.attrs, self.input_specs(), None);
+        let answers =
+            request.valid().and_then(|call| call.answers(&self.inputs, &[])).map_err(super::mistake)?;
+        Ok(answers.into_iter().map(|answer| answer.exact).collect())
+    }
+}

@@ -1,0 +1,261 @@
+//! One call of an operator that has a signature: its outputs, and its reference's answer.
+
+use std::sync::Arc;
+
+use opdiff_contract::ndarray::ArrayD;
+use opdiff_contract::profile::Facts;
+use opdiff_contract::{DType, Error, Spec, check_outputs};
+
+use super::bind::Binding;
+use super::declared::Declared;
+use super::input::Holds;
+use super::read::OutputShape;
+use super::shape::Slack;
+use super::{Arguments, Attributes, Output};
+use crate::case::{Allowance, Attrs, Tensor};
+use crate::operator::real::{Model, Real};
+use crate::operator::{Answer, AnyCall, Arithmetic, Domain, Situations};
+use crate::text::listed;
+use crate::{panics, scalar};
+
+/// The most that the lengths of a call may multiply to, if its reference must run just to show its outputs.
+const MOST_WORK: u64 = 1 << 27;
+/// How many calls' outputs are remembered.
+const MOST_SEEN: usize = 512;
+
+pub struct DeclaredCall {
+    declared: Arc<Declared>,
+    attrs: Attrs,
+    inputs: Vec<Spec>,
+    outputs: Vec<Spec>,
+    /// With the outputs that the call must have.
+    binding: Result<(Binding, Vec<Spec>), Error>,
+}
+
+impl DeclaredCall {
+    pub(super) fn new(
+        declared: Arc<Declared>,
+        given: &Attrs,
+        inputs: &[Spec],
+        supplied: Option<&[Spec]>,
+    ) -> Self {
+        let binding = declared.bind(given, inputs).and_then(|binding| {
+            let outputs = declared.outputs(&binding, inputs)?;
+            outputs.iter().try_for_each(Spec::check)?;
+            Ok((binding, outputs))
+        });
+        // An invalid call has no outputs to infer. Stand-ins keep a kernel from refusing it for their absence.
+        let stand_ins = || {
+            let count = declared.output_count.get().copied().unwrap_or(declared.shapes.outputs.len().max(1));
+            vec![Spec::new(inputs.first().map_or(DType::F32, |input| input.dtype), []); count]
+        };
+        let inferred = || binding.as_ref().map_or_else(|_| stand_ins(), |bound| bound.1.clone());
+        let outputs = supplied.map_or_else(inferred, <[Spec]>::to_vec);
+        Self {
+            attrs: declared.with_defaults(given, inputs),
+            inputs: inputs.into(),
+            outputs,
+            binding,
+            declared,
+        }
+    }
+
+    /// What a kernel is told of the call, if it is valid.
+    pub fn attributes(&self) -> Result<&Attributes, Error> {
+        self.check()?;
+        Ok(&self.bound().attributes)
+    }
+
+    fn bound(&self) -> &Binding {
+        &self.binding.as_ref().expect("only a valid call is asked for more than its outputs").0
+    }
+
+    fn arguments(&self, inputs: &[Tensor], allow: &[Allowance]) -> Arguments<'_> {
+        let attributes = &self.bound().attributes;
+        let model = Model::new(attributes.dtype, allow);
+        let reals = |input: &Tensor| {
+            let values = input.elements().map(|bits| Real::stored(input.dtype(), bits, model)).collect();
+            ArrayD::from_shape_vec(&input.spec.shape[..], values)
+                .expect("an input has a value for each element")
+        };
+        self.declared.arguments(attributes, inputs.iter().map(reals))
+    }
+}
+
+impl Declared {
+    fn arguments<'a>(
+        &'a self,
+        attributes: &'a Attributes,
+        inputs: impl Iterator<Item = ArrayD<Real>>,
+    ) -> Arguments<'a> {
+        Arguments {
+            attributes,
+            inputs: self.signature.inputs.iter().map(|input| &input.0).zip(inputs).collect(),
+        }
+    }
+
+    fn domain(&self, binding: &Binding, n: usize) -> Domain {
+        match self.signature.inputs[n].1.holds {
+            Holds::Anything => Domain::Anything,
+            Holds::Positive => Domain::Positive,
+            Holds::Between(low, high) => Domain::Between(low, high),
+            Holds::Mask => Domain::Mask,
+            Holds::IndexBelow(_) => {
+                let limit = self.shapes.index_limits[n]
+                    .as_ref()
+                    .map_or(0, |limit| limit.value(&binding.attributes.lengths));
+                Domain::IndexBelow(limit.max(0) as usize)
+            }
+        }
+    }
+
+    /// Runs the reference, whose every failure is the definition's.
+    fn run(&self, arguments: &Arguments) -> Result<Vec<Output>, Error> {
+        let mistake = |what: &dyn std::fmt::Display| {
+            let shapes = arguments.inputs.iter().map(|(name, values)| format!("{name} {:?}", values.shape()));
+            let attrs = serde_json::Value::Object(arguments.values.clone());
+            self.mistake(format_args!("for {} and {attrs}, its reference {what}", listed(shapes)))
+        };
+        let outputs = panics::catch(|| (self.reference)(arguments).0).map_err(|panic| mistake(&panic))?;
+        let (count, usual) = (outputs.len(), *self.output_count.get_or_init(|| outputs.len()));
+        match outputs.iter().find(|output| !output.is_possible(arguments.dtype)) {
+            _ if count == 0 => Err(mistake(&"gives no output")),
+            _ if count != usual => {
+                Err(mistake(&format_args!("changes the number of its outputs from {usual} to {count}")))
+            }
+            Some(output) => {
+                Err(mistake(&format_args!("gives real numbers as {}", output.spec(arguments.dtype))))
+            }
+            None => Ok(outputs),
+        }
+    }
+
+    /// The outputs of a call: as declared, or else as the reference gives them for plain values.
+    fn outputs(&self, binding: &Binding, inputs: &[Spec]) -> Result<Vec<Spec>, Error> {
+        let Attributes { dtype, lengths, values, ranks, .. } = &binding.attributes;
+        if !self.shapes.outputs.is_empty() {
+            let declared = self.shapes.outputs.iter().map(|output| match output {
+                OutputShape::LikeInput(n) => Ok(Spec::new(*dtype, inputs[*n].shape.clone())),
+                OutputShape::Own(shape, own) => {
+                    let lens = shape.axes(|group| ranks[group]).into_iter().map(|(expression, _)| {
+                        usize::try_from(expression.value(lengths))
+                            .map_err(|_| Error::invalid("shape", format!("{expression} is negative")))
+                    });
+                    Ok(Spec::new(own.unwrap_or(*dtype), lens.collect::<Result<Vec<_>, Error>>()?))
+                }
+            });
+            return declared.collect();
+        }
+        let key =
+            format!("{dtype} {values:?} {:?}", inputs.iter().map(|input| &input.shape).collect::<Vec<_>>());
+        if let Some(seen) = self.seen_outputs.lock().ok().and_then(|seen| seen.get(&key).cloned()) {
+            return Ok(seen);
+        }
+        let named = lengths.iter().filter(|length| !values.contains_key(length.0));
+        let work = named.fold(1u64, |work, length| work.saturating_mul(*length.1.max(&1) as u64));
+        if work > MOST_WORK || inputs.iter().any(|input| input.len() as u64 > MOST_WORK) {
+            let name = &self.signature.name;
+            return Err(Error::Failed(format!(
+                "the lengths of this call multiply past {MOST_WORK}; declare the outputs of {name} to lift that limit"
+            )));
+        }
+        let plain = inputs.iter().enumerate().map(|(n, input)| {
+            let bits = self.domain(binding, n).nearest(input.dtype, scalar::nearest(input.dtype, 1.0));
+            ArrayD::from_elem(&input.shape[..], Real::stored(input.dtype, bits, Model::new(*dtype, &[])))
+        });
+        let outputs = self.run(&self.arguments(&binding.attributes, plain))?;
+        let specs: Vec<_> = outputs.iter().map(|output| output.spec(*dtype)).collect();
+        if let Ok(mut seen) = self.seen_outputs.lock() {
+            if seen.len() >= MOST_SEEN {
+                seen.clear();
+            }
+            seen.insert(key, specs.clone());
+        }
+        Ok(specs)
+    }
+}
+
+impl AnyCall for DeclaredCall {
+    fn check(&self) -> Result<(), Error> {
+        let (_, inferred) = self.binding.as_ref().map_err(Clone::clone)?;
+        check_outputs(&self.declared.signature.name, &self.outputs, inferred)
+    }
+
+    fn attrs(&self) -> Attrs {
+        self.attrs.clone()
+    }
+
+    fn outputs(&self) -> &[Spec] {
+        &self.outputs
+    }
+
+    fn facts(&self) -> Facts {
+        let Attributes { dtype, values, lengths, .. } = &self.bound().attributes;
+        let facts = Facts::of_tensors(&self.inputs, &self.outputs).with("dtype", dtype);
+        let facts =
+            self.declared.shapes.names.iter().fold(facts, |facts, name| facts.with(name, lengths[name]));
+        values.iter().fold(facts, |facts, (name, value)| facts.with(name, value))
+    }
+
+    fn answers(&self, inputs: &[Tensor], allow: &[Allowance]) -> Result<Vec<Answer>, Error> {
+        let dtype = self.bound().attributes.dtype;
+        let outputs = self.declared.run(&self.arguments(inputs, allow))?;
+        let given: Vec<_> = outputs.iter().map(|output| output.spec(dtype)).collect();
+        let wanted: Vec<_> = self.outputs.iter().map(Spec::packed).collect();
+        if given != wanted {
+            let source = if self.declared.shapes.outputs.is_empty() {
+                "for other values it gave"
+            } else {
+                "its signature has"
+            };
+            return Err(self.declared.mistake(format_args!(
+                "its reference gives {} where {source} {}",
+                listed(given),
+                listed(wanted)
+            )));
+        }
+        Ok(outputs.into_iter().map(|output| output.answer(dtype)).collect())
+    }
+
+    fn arithmetic(&self) -> Arithmetic {
+        Arithmetic::Derived
+    }
+
+    fn domain(&self, n: usize) -> Domain {
+        self.declared.domain(self.bound(), n)
+    }
+
+    fn explain(&self, inputs: &[Tensor], output: usize, index: &[usize]) -> Result<Option<String>, Error> {
+        let Some(line) = &self.declared.signature.explanation else { return Ok(None) };
+        let line = panics::catch(|| line(&self.arguments(inputs, &[]), output, index));
+        line.map(Some).map_err(|panic| self.declared.mistake(format_args!("its explanation {panic}")))
+    }
+
+    fn situations(&self) -> Situations {
+        let Binding { attributes, sites, .. } = self.bound();
+        let mut met = Situations::new();
+        for name in self.declared.shapes.names.iter().filter(|name| !name.starts_with('_')) {
+            let (len, allowed) =
+                (attributes.lengths[name], self.declared.signature.lengths.iter().find(|own| own.0 == *name));
+            let kinds: [(_, fn(i64) -> bool); 3] = [
+                ("of 1", |len| len == 1),
+                ("past 32 with a tail", |len| len > 32 && len % 8 != 0),
+                ("past 1024", |len| len > 1024),
+            ];
+            let is_possible =
+                |is: &fn(i64) -> bool| allowed.is_none_or(|own| own.1.iter().any(|&len| is(len as i64)));
+            met.extend(
+                kinds
+                    .iter()
+                    .filter(|kind| is_possible(&kind.1))
+                    .map(|(kind, is)| (format!("{name} {kind}").into(), is(len))),
+            );
+        }
+        if self.declared.shapes.inputs.iter().flat_map(|shape| &shape.parts).any(|part| part.1 != Slack::None)
+        {
+            let is_short = sites.iter().any(|site| site.len != site.expression.value(&attributes.lengths));
+            met.push(("a broadcast or shorter axis".into(), is_short));
+        }
+        met
+    }
+}

@@ -1,0 +1,227 @@
+//! Draws calls from a signature alone.
+
+use std::collections::BTreeMap;
+
+use opdiff_contract::{DType, Error, MAX_RANK, Spec};
+use serde_json::{Value, json};
+
+use super::attr::Takes;
+use super::declared::Declared;
+use super::shape::{Axes, Expression, Lengths, Slack};
+use crate::case::{Attrs, Tensor};
+use crate::operator::{Case, Definition, Draw};
+
+/// The widths of real models' layers and vocabularies, and those just past a block.
+const WIDTHS: [usize; 16] =
+    [256, 384, 512, 513, 768, 1024, 1025, 2048, 2049, 4096, 4097, 8192, 11_008, 32_000, 50_257, 128_256];
+/// About the most steps that a reference takes for one drawn call.
+const MOST_WORK: usize = 1 << 19;
+const ATTEMPTS: usize = 2000;
+
+impl Declared {
+    pub fn draw_call(&self, draw: &mut Draw) -> Result<(Attrs, Vec<Spec>), Error> {
+        let mut refusal = Error::invalid("shape", "an axis would be negative");
+        for attempt in 0..ATTEMPTS {
+            // A signature may need more room than the smallest calls get.
+            let Some((attrs, inputs)) = self.sketch(draw, draw.budget + attempt * attempt / 50) else {
+                continue;
+            };
+            match self.bind(&attrs, &inputs) {
+                Ok(_) => return Ok((attrs, inputs)),
+                Err(mistake @ Error::Failed(_)) => return Err(mistake),
+                Err(other) => refusal = other,
+            }
+        }
+        let reason = if let Error::Refused { reason, .. } = refusal { reason } else { refusal.to_string() };
+        Err(self
+            .mistake(format_args!("its lengths cannot be met; in the last of {ATTEMPTS} tries, {reason}")))
+    }
+
+    /// A call that meets the shapes, but perhaps not the rules.
+    fn sketch(&self, draw: &mut Draw, budget: usize) -> Option<(Attrs, Vec<Spec>)> {
+        let dtype = draw.dtype();
+        let mut attrs: Attrs = self
+            .signature
+            .attrs
+            .iter()
+            .map(|(name, attr)| (name.clone(), draw_value(draw, name, &attr.takes)))
+            .collect();
+        let ranks = self.draw_ranks(draw);
+        let axes: Vec<_> = self.shapes.inputs.iter().map(|shape| shape.axes(|group| ranks[group])).collect();
+        let integers =
+            attrs.iter().filter_map(|(name, value)| Some((name.clone(), value.as_i64()?))).collect();
+        let lengths = self.draw_lengths(draw, &axes, integers, budget);
+
+        let is_loose = draw.chance(60);
+        let mut inputs = Vec::new();
+        for ((axes, shape), (_, input)) in axes.iter().zip(&self.shapes.inputs).zip(&self.signature.inputs) {
+            let len = |(expression, slack): &(Expression, Slack)| {
+                let len = usize::try_from(expression.value(&lengths)).ok()?;
+                Some(match slack {
+                    Slack::Broadcast if is_loose && draw.chance(30) => 1,
+                    Slack::Shorter if is_loose && len > 1 && draw.chance(30) => draw.range(1..=len),
+                    Slack::None | Slack::Broadcast | Slack::Shorter => len,
+                })
+            };
+            let mut lens = axes.iter().map(len).collect::<Option<Vec<_>>>()?;
+            if let Some((Axes::Group(group), Slack::Broadcast)) =
+                shape.parts.first().filter(|_| is_loose && draw.chance(30))
+            {
+                lens.drain(..draw.range(0..=ranks[group]));
+            }
+            inputs.push(Spec::new(input.dtype.unwrap_or(dtype), lens));
+        }
+        for (name, n) in self.axis_attributes() {
+            let (shape, rank) = (&self.shapes.inputs[n], inputs[n].rank() as i64);
+            let axis = match shape.groups().collect::<Vec<_>>()[..] {
+                [(first, _), _, ..] => {
+                    (shape.parts.iter().take_while(|part| matches!(part.0, Axes::One(_))).count()
+                        + ranks[first]) as i64
+                }
+                _ => draw.range(0..=(rank - 1).max(0)),
+            };
+            attrs[name] = draw.choose(name, &[axis, axis, axis - rank]).into();
+        }
+        for (name, attr) in &self.signature.attrs {
+            if attr.default_for(Some(dtype)).is_some_and(|default| attrs[name] == *default || draw.chance(3))
+                && draw.chance(50)
+            {
+                attrs.shift_remove(name);
+            }
+        }
+        Some((attrs, inputs))
+    }
+
+    fn draw_ranks(&self, draw: &mut Draw) -> BTreeMap<String, usize> {
+        let mut ranks = BTreeMap::new();
+        for shape in &self.shapes.inputs {
+            let room = MAX_RANK.saturating_sub(shape.expressions().count());
+            let weights: &[u32] = match (shape.groups().count(), shape.expressions().count()) {
+                (2.., _) => &[10, 9, 3, 1],
+                (_, 0) => &[1, 12, 14, 8, 4, 1, 1],
+                (_, 1) => &[8, 20, 8, 3, 1, 1],
+                _ => &[20, 14, 6, 1, 1],
+            };
+            for (group, _) in shape.groups() {
+                ranks.entry(group.clone()).or_insert_with(|| draw.weighted(weights).min(room));
+            }
+        }
+        ranks
+    }
+
+    /// Gives every name in the inputs' `axes` a length. They take turns, in random order, at the `budget` of
+    /// each input that they stand in.
+    fn draw_lengths(
+        &self,
+        draw: &mut Draw,
+        axes: &[Vec<(Expression, Slack)>],
+        mut lengths: Lengths,
+        budget: usize,
+    ) -> Lengths {
+        let names_in = |axes: &[(Expression, Slack)]| {
+            axes.iter().flat_map(|axis| axis.0.names().cloned()).collect::<Vec<_>>()
+        };
+        let by_input: Vec<_> = axes.iter().map(|axes| names_in(axes)).collect();
+        let mut open: Vec<_> =
+            by_input.iter().flatten().filter(|name| !lengths.contains_key(*name)).cloned().collect();
+        open.sort();
+        open.dedup();
+        let mut open = draw.shuffled(open);
+        let is_named = |name: &String| self.shapes.names.contains(name);
+        if draw.chance(70) {
+            // Kernels tile the axes that have names, and mostly just loop over the others.
+            open.sort_by_key(|name| !is_named(name));
+        }
+
+        let mut long = draw.long_axis.map(|len| {
+            let near: Vec<_> =
+                WIDTHS.into_iter().filter(|&width| width / 2 <= budget && len / 3 < width).collect();
+            if near.is_empty() || draw.chance(50) { len } else { draw.pick(&near) }
+        });
+        let is_tiled = budget >= 1000 && draw.chance(50);
+        let mut work = (budget * budget.isqrt()).min(MOST_WORK);
+        for name in &open {
+            let used = |names: &Vec<String>| {
+                names
+                    .iter()
+                    .filter_map(|own| lengths.get(own))
+                    .fold(1usize, |used, &len| used.saturating_mul(len.max(1) as usize))
+            };
+            let room =
+                by_input.iter().filter(|names| names.contains(name)).map(|names| budget / used(names)).min();
+            let most = room.unwrap_or(1).min(work).max(1);
+            let natural = match long.take() {
+                Some(len) => len,
+                None if is_tiled && is_named(name) && most > 16 => past_tiles(draw, most),
+                None => draw.length(most),
+            };
+            let len = draw.near(name, self.nearest_allowed(name, natural) as i64);
+            work /= len.max(1) as usize;
+            lengths.insert(name.clone(), len);
+        }
+        let unnamed: Vec<_> = open.iter().filter(|name| !is_named(name)).collect();
+        if !unnamed.is_empty() && draw.flag("empty", 2) {
+            lengths.insert(draw.pick(&unnamed).clone(), 0);
+        }
+        lengths
+    }
+
+    fn nearest_allowed(&self, name: &str, len: usize) -> usize {
+        let allowed = self.signature.lengths.iter().find(|own| own.0 == name).map(|own| &own.1);
+        allowed.and_then(|allowed| allowed.range(len..).next().or(allowed.last())).copied().unwrap_or(len)
+    }
+
+    /// Breaks one rule of the signature in a valid case, and names it.
+    pub fn spoil_call(&self, draw: &mut Draw, case: &mut Case) -> Option<String> {
+        let n = draw.range(0..=case.inputs.len() - 1);
+        let mut spec = case.inputs[n].spec.clone();
+        match (self.signature.axis_of(n), draw.range(0..=2)) {
+            (Some(name), 0) => {
+                let rank = spec.rank() as i64;
+                case.attrs.insert(name.clone(), json!(draw.pick(&[rank, -rank - 1, i64::MAX])));
+                return Some(name.clone());
+            }
+            (_, 1) => {
+                spec.dtype =
+                    Some(draw.pick(&[DType::F32, DType::F16])).filter(|&other| other != spec.dtype)?
+            }
+            _ => *spec.shape.last_mut()? += 2,
+        }
+        case.inputs[n] = Tensor::blank(spec.packed());
+        // Whether the others were tied to it, only the signature can say.
+        let Err(Error::Refused { rule, .. }) = self.bind(&case.attrs, &case.input_specs()) else {
+            return None;
+        };
+        Some(rule)
+    }
+}
+
+fn draw_value(draw: &mut Draw, name: &str, takes: &Takes) -> Value {
+    match takes {
+        Takes::Choices(choices) => draw.choose(name, choices),
+        Takes::Integers(range) => {
+            let (least, most) = (*range.start(), *range.end());
+            let natural = |draw: &mut Draw| match draw.weighted(&[1, 1, 4, 2]) {
+                0 => least,
+                1 => most,
+                2 => draw.range(least..=most.min(least.saturating_add(8))),
+                _ => draw.range(range.clone()),
+            };
+            draw.int(name, natural).into()
+        }
+        Takes::Reals(range) => {
+            // Few digits, so that a finding is easy to read.
+            let share = f64::from(draw.range(0..=16)) / 16.0;
+            (range.start() + share * (range.end() - range.start())).into()
+        }
+        Takes::AxisOf(_) => 0.into(),
+    }
+}
+
+/// A length of at most `most`: some whole tiles, and one element less, none more, one more or a tail.
+fn past_tiles(draw: &mut Draw, most: usize) -> usize {
+    let tile = 1 << draw.range(3..=most.ilog2().min(10));
+    let whole = tile * draw.range(1..=(most / tile).min(3));
+    let tail = draw.range(2..=tile - 1);
+    draw.pick(&[whole - 1, whole, whole + 1, whole + 1, whole + tail])
+}
