@@ -18,7 +18,7 @@ use opdiff_contract::{DType, Spec};
 pub use self::numpy::npy;
 use super::Tensor;
 use crate::limits;
-use crate::names::listed;
+use crate::text::listed;
 
 /// What is asked of a file.
 #[derive(Clone, Copy)]
