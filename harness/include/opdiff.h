@@ -95,6 +95,7 @@ OPDIFF_DECLARE(less_equal)
 OPDIFF_EXPORT extern const char opdiff_allow[];   /* the allowances that the kernels need */
 OPDIFF_EXPORT extern const char opdiff_dtypes[];  /* dtypes that must not always be unsupported */
 OPDIFF_EXPORT extern const char opdiff_version[]; /* shown in reports */
+OPDIFF_EXPORT extern const char opdiff_device[];  /* the accelerator; a baseline from another is refused */
 
 /* Optional: const int opdiff_single_use = 1; for plans that serve one run, as CANN's executors do. */
 OPDIFF_EXPORT extern const int opdiff_single_use;

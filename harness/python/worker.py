@@ -75,6 +75,9 @@ class Arrays:
     def wait(self) -> None:
         pass
 
+    def device_name(self) -> str | None:
+        return None
+
 
 class Tensors(Arrays):
     """Hands a kernel its buffers as PyTorch tensors on a device, guard zones and all."""
@@ -110,6 +113,12 @@ class Tensors(Arrays):
     def wait(self) -> None:
         if self.device.type != "cpu":
             getattr(self.torch, self.device.type).synchronize()
+
+    def device_name(self) -> str | None:
+        if self.device.type == "cpu":
+            return None
+        name_of = getattr(getattr(self.torch, self.device.type, None), "get_device_name", None)
+        return str(name_of(self.device) if name_of else self.device.type)
 
 
 def load(path: str, source: str) -> types.ModuleType:
@@ -269,7 +278,9 @@ def start(typed: list[str], others: list[str], path: str, source: str) -> tuple[
         "memory_checks": ["inputs unchanged", *([] if getattr(module, "COPIES_OUTPUTS", False) else output_checks)],
         "runs_again": True,
     }
-    return module, Tensors(device or "cpu") if library == "torch" else Arrays(), hello
+    arrays = Tensors(device or "cpu") if library == "torch" else Arrays()
+    hello["device"] = str(module.DEVICE_NAME) if hasattr(module, "DEVICE_NAME") else arrays.device_name()
+    return module, arrays, hello
 
 
 def main(typed: str, others: str, path: str, source: str, device: str) -> None:

@@ -141,7 +141,7 @@ pub mod internal {
             std::path::Path::new("/nonexistent"),
             Registry::built_in(),
         );
-        cases.into_iter().flatten().filter(|found| found.case.admit(&found.case.request()).is_ok()).count()
+        cases.flatten().filter(|found| found.case.admit(&found.case.request()).is_ok()).count()
     }
 
     /// Reads `bytes` as each kind of message of the worker protocol, and says whether they are one.

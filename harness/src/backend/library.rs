@@ -112,6 +112,7 @@ pub fn load(path: &Path) -> Result<InProcess> {
         .context("opdiff_dtypes")?;
     backend.about.ops.values_mut().for_each(|declared| declared.clone_from(&dtypes));
     backend.about.version = text("opdiff_version");
+    backend.about.device = text("opdiff_device");
     Ok(backend)
 }
 

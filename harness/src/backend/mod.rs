@@ -41,6 +41,8 @@ pub struct About {
     pub name: String,
     /// Versions of the libraries behind it.
     pub version: Option<String>,
+    /// The accelerator that it runs on.
+    pub device: Option<String>,
     /// The ways to run each call, such as SIMD levels; at least one. Timing uses the last.
     pub variants: Vec<String>,
     /// The operators it implements, each with the dtypes it declares, if any.

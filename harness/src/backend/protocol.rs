@@ -26,6 +26,7 @@ pub struct Hello {
     /// Why the worker cannot start.
     pub error: Option<String>,
     pub version: Option<String>,
+    pub device: Option<String>,
     pub ops: BTreeMap<String, Vec<String>>,
     /// Operators that it runs only when they are asked for by name.
     pub on_request: Vec<String>,

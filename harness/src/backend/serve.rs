@@ -56,6 +56,7 @@ fn hello(backend: &Result<Box<dyn Backend>>) -> Hello {
         protocol: VERSION,
         error: None,
         version: about.version,
+        device: about.device,
         ops: about
             .ops
             .into_iter()

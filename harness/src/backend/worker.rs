@@ -220,6 +220,7 @@ impl Workers {
                 .chain(hello.guard_pages.then(|| "guard pages".into()))
                 .collect(),
             version: hello.version,
+            device: hello.device,
             is_outside: true,
             lists_ops: true,
             ..About::default()

@@ -4,7 +4,8 @@
 //! either. So a measurement gives only a range for the slowdown. One that straddles the limit neither
 //! convicts nor acquits: the workload is measured again later, when the machine may be calm.
 
-use super::report::{BenchReport, Row};
+use super::List;
+use super::report::{BenchReport, Row, fastest_peer};
 
 pub const DEFAULT_SLOWDOWN: f64 = 0.2;
 /// The most measurements of one workload.
@@ -26,22 +27,72 @@ pub type Measurement = Vec<Row>;
 impl Gate {
     /// Marks a measurement with what it shows by itself.
     pub fn judge(&self, rows: &mut Measurement) {
-        let (range, limit) = match self {
+        let (old, range, limit) = match self {
             Self::None => return,
-            Self::Baseline(old, limit) => {
-                let old =
-                    old.rows.iter().find(|old| (&old.name, old.bytes) == (&rows[0].name, rows[0].bytes));
-                (old.and_then(|old| over_baseline(old, &rows[0])), limit)
+            Self::Baseline(baseline, limit) => {
+                let old = baseline.own_row(&rows[0].name).filter(|old| change(old, &rows[0]).is_none());
+                (old, old.and_then(|old| over_baseline(old, &rows[0])), limit)
             }
             Self::Peers(limit) => {
-                let fastest = rows[1..].iter().filter_map(|row| row.timed.as_ref()?.ratio).reduce(f64::min);
-                (fastest.map(|ratio| [1.0 / ratio; 2]), limit)
+                let fastest = fastest_peer(rows);
+                (fastest, fastest.and_then(Row::ratio).map(|ratio| [1.0 / ratio; 2]), limit)
             }
         };
+        let old_ns = old.and_then(|old| old.median_ns);
         let own = &mut rows[0];
+        own.old_ns = old_ns;
         own.slowdown = range.map(|[least, _]| least - 1.0);
         own.regressed = own.slowdown.is_some_and(|least| least > *limit);
         own.inconclusive = !own.regressed && range.is_some_and(|[_, most]| most - 1.0 > *limit);
+    }
+
+    /// The workloads that the gate should have compared and could not. A pass would vouch for them too.
+    pub fn gaps(&self, report: &BenchReport, list: &List) -> Vec<String> {
+        if matches!(self, Self::None) {
+            return Vec::new();
+        }
+        let (judged, unjudged): (Vec<_>, Vec<_>) =
+            report.workloads().partition(|rows| rows[0].slowdown.is_some() || rows[0].wrong);
+        let unjudged = unjudged.into_iter().filter_map(|rows| Some((&rows[0].name, self.gap(rows)?)));
+        let baseline = if let Self::Baseline(baseline, _) = self { Some(baseline) } else { None };
+        let missing = baseline
+            .into_iter()
+            .flat_map(|baseline| baseline.own_rows())
+            .filter(|old| old.median_ns.is_some() && list.wants(&old.name))
+            .filter(|old| list.entries.iter().all(|entry| entry.name != old.name))
+            .map(|old| (&old.name, "it is in the baseline, but missing from this run".into()));
+        let gaps = unjudged.chain(missing).map(|(name, why)| format!("{name} was not compared: {why}"));
+        let is_idle = judged.is_empty() && !report.interrupted;
+        gaps.chain(is_idle.then(|| "no workload had a time to be compared with".into())).collect()
+    }
+
+    /// Why a workload has no verdict, unless neither side can run it.
+    fn gap(&self, rows: &[Row]) -> Option<String> {
+        let own = &rows[0];
+        let (had_time, other) = match self {
+            Self::None => return None,
+            Self::Baseline(baseline, _) => {
+                let old = baseline.own_row(&own.name).filter(|old| old.median_ns.is_some());
+                if let Some(change) = old.and_then(|old| change(old, own)) {
+                    return Some(change);
+                }
+                (old.is_some(), "the baseline")
+            }
+            Self::Peers(_) => (rows[1..].iter().any(|row| row.median_ns.is_some()), "--against"),
+        };
+        match &own.note {
+            Some(note) => had_time.then(|| format!("{other} has a time for it, but it is now {note}")),
+            None => Some(format!("{other} has no time for it")),
+        }
+    }
+}
+
+/// How a workload differs from that of its name in the baseline. Older reports give only its bytes.
+fn change(old: &Row, new: &Row) -> Option<String> {
+    match old.call.as_ref().zip(new.call.as_ref()) {
+        Some((old, new)) => (old != new).then(|| format!("it has changed from {old:#} to {new:#}")),
+        None => (old.bytes != new.bytes)
+            .then(|| format!("it has changed from {} to {} bytes", old.bytes, new.bytes)),
     }
 }
 
@@ -66,9 +117,9 @@ pub fn verdict(measurements: &[Measurement]) -> Measurement {
             .filter_map(|rows| Some((key(&rows[0])?, rows)));
         keyed.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, rows)| rows.clone())
     };
-    // A kernel that fails is not timed again, so that measurement is the last.
+    // A kernel that fails or declines is not timed again, so that measurement is the last.
     let last = measurements.last().expect("a workload has been measured");
-    if last[0].wrong {
+    if last[0].note.is_some() {
         return last.clone();
     }
     let Some(mut calmest) = least(|own| own.slowdown.is_some(), Row::arithmetic_ns) else {
@@ -164,6 +215,9 @@ mod tests {
         let suspect = vec![Row { slowdown: Some(0.3), regressed: true, ..row(COMPUTES) }];
         let without_its_peer = vec![row(COMPUTES)];
         assert!(verdict(&[suspect.clone(), without_its_peer])[0].inconclusive);
-        assert!(verdict(&[suspect, vec![Row { wrong: true, ..Row::default() }]])[0].wrong);
+        assert!(
+            verdict(&[suspect, vec![Row { wrong: true, note: Some("wrong".into()), ..Row::default() }]])[0]
+                .wrong
+        );
     }
 }

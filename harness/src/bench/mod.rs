@@ -1,30 +1,33 @@
 //! Times backends side by side. They take turns in short rounds, so that a noisy machine treats them
 //! alike, and each round also times the yardsticks: streaming the same bytes, arithmetic and the clock.
 
+pub mod draw;
 mod gate;
+mod list;
+mod progress;
+mod render;
 mod report;
-
 mod workload;
 mod yardstick;
 
-use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result};
 pub use gate::{DEFAULT_SLOWDOWN, Gate};
+pub use list::{BUILT_IN, List};
 pub use report::BenchReport;
-
 pub use workload::Workload;
 
 use self::gate::{MOST_MEASUREMENTS, Measurement, verdict};
+use self::list::Entry;
+use self::progress::Progress;
 use self::report::{Row, Timed};
 use crate::backend::timing::{EVICT_BYTES, Timing};
 use crate::backend::{Backend, Outcome};
 use crate::case::Allowance;
-use crate::check::Checker;
+use crate::check::{Checker, Worth};
 use crate::interrupt::is_interrupted;
-use crate::operator::Case;
 use crate::statistics::{mean, median, median_interval, median_ns};
 
 /// How the time for a workload is spent.
@@ -58,15 +61,14 @@ pub struct Bench {
     pub gate: Gate,
 }
 
-/// A workload's measurements so far, and the case to make it from again.
-struct Record {
-    name: String,
-    case: Case,
+/// A workload's measurements so far.
+struct Record<'a> {
+    entry: &'a Entry,
     measurements: Vec<Measurement>,
 }
 
 /// The workloads to measure again in this pass.
-fn unsettled(records: &mut [Record], pass: u32) -> Vec<&mut Record> {
+fn unsettled<'a, 'b>(records: &'a mut [Record<'b>], pass: u32) -> Vec<&'a mut Record<'b>> {
     let own = |record: &Record| verdict(&record.measurements).swap_remove(0);
     let calmest =
         records.iter().filter_map(|record| own(record).arithmetic_ns()).fold(f64::INFINITY, f64::min);
@@ -76,21 +78,18 @@ fn unsettled(records: &mut [Record], pass: u32) -> Vec<&mut Record> {
 }
 
 impl Bench {
-    pub fn run(&self, paths: &[PathBuf], only: &[String]) -> BenchReport {
+    pub fn run(&self, list: &List) -> BenchReport {
         let mut report = BenchReport::new(self);
         let mut checkers: Vec<_> = self.backends.iter().map(|backend| Checker::new(&**backend)).collect();
         checkers.iter_mut().for_each(|checker| checker.allow.extend(&self.allow));
-        let is_wanted = |name: &str| only.is_empty() || only.iter().any(|prefix| name.starts_with(prefix));
-        let progress = indicatif::ProgressBar::new_spinner();
+        report.errors.clone_from(&list.errors);
+        let mut progress = Progress::new();
         let mut complain = |error| report.errors.extend((!is_interrupted()).then(|| format!("{error:#}")));
 
         let mut records: Vec<Record> = Vec::new();
-        for named in Workload::cases(paths, is_wanted).take_while(|_| !is_interrupted()) {
-            let record = named.and_then(|(name, case)| {
-                ensure!(records.iter().all(|record| record.name != name), "two workloads are named {name:?}");
-                progress.set_message(name.clone());
-                self.first_record(&mut checkers, name, case)
-            });
+        for (done, entry) in list.entries.iter().enumerate().take_while(|_| !is_interrupted()) {
+            progress.show("timing", (done, list.entries.len()), &entry.name);
+            let record = self.first_record(&mut checkers, list, entry).with_context(|| entry.name.clone());
             record.map_or_else(&mut complain, |record| records.push(record));
         }
 
@@ -100,36 +99,36 @@ impl Bench {
                 break;
             }
             sleep(PAUSE * pass);
-            for record in open.into_iter().take_while(|_| !is_interrupted()) {
-                progress.set_message(format!("{} again", record.name));
-                if let Err(error) = self.measure_again(&mut checkers, record) {
+            let count = open.len();
+            for (done, record) in open.into_iter().enumerate().take_while(|_| !is_interrupted()) {
+                progress.show("timing again", (done, count), &record.entry.name);
+                if let Err(error) = self.measure_again(&mut checkers, list, record) {
                     complain(error);
                     break 'passes;
                 }
             }
         }
-        progress.finish_and_clear();
-
-        let verdicts: Vec<_> = records.iter().map(|record| verdict(&record.measurements)).collect();
-        let is_judged = verdicts.iter().any(|rows| rows[0].slowdown.is_some() || rows[0].wrong);
-        if !is_judged && !matches!(self.gate, Gate::None) {
-            complain(anyhow!("no workload had a time to be compared with"));
-        }
-        report.rows = verdicts.concat();
+        report.rows = records.iter().flat_map(|record| verdict(&record.measurements)).collect();
         report.interrupted = is_interrupted();
+        report.errors.extend(self.gate.gaps(&report, list));
         report
     }
 
-    fn first_record(&self, checkers: &mut [Checker], name: String, case: Case) -> Result<Record> {
-        let mut workload = Workload::new(&name, case.clone()).with_context(|| name.clone())?;
-        let rows =
+    fn first_record<'a>(
+        &self,
+        checkers: &mut [Checker],
+        list: &List,
+        entry: &'a Entry,
+    ) -> Result<Record<'a>> {
+        let mut workload = list.load(entry)?;
+        let mut rows: Vec<_> =
             checkers.iter_mut().map(|checker| self.checked_row(checker, &workload)).collect::<Result<_>>()?;
-        Ok(Record { measurements: vec![self.measure(checkers, &mut workload, rows)?], name, case })
+        rows[0].call = Some(entry.call.clone());
+        Ok(Record { entry, measurements: vec![self.measure(checkers, &mut workload, rows)?] })
     }
 
-    fn measure_again(&self, checkers: &mut [Checker], record: &mut Record) -> Result<()> {
-        // It is laid out anew, since the place in memory has a part in the time.
-        let mut workload = Workload::new(&record.name, record.case.clone())?;
+    fn measure_again(&self, checkers: &mut [Checker], list: &List, record: &mut Record) -> Result<()> {
+        let mut workload = list.load(record.entry)?;
         let rows = record.measurements[record.measurements.len() - 1].clone();
         record.measurements.push(self.measure(checkers, &mut workload, rows)?);
         Ok(())
@@ -138,6 +137,7 @@ impl Bench {
     /// A row without a time yet; it has a note if it is to get none.
     fn checked_row(&self, checker: &mut Checker, workload: &Workload) -> Result<Row> {
         let verdict = checker.check(&workload.case, Some(checker.about.variants.len() - 1))?;
+        let unchecked = verdict.worth() == Worth::Unbounded;
         let wrong = verdict.failure.map(|failure| match failure.difference {
             Some(at) => format!(
                 "wrong: {}: at {:?}, expected {}, got {}",
@@ -151,7 +151,10 @@ impl Bench {
             threads: self.threads,
             bytes: workload.bytes(),
             wrong: wrong.is_some(),
-            note: wrong.or(verdict.unsupported.map(|reason| format!("unsupported: {reason}"))),
+            unchecked,
+            note: wrong
+                .or(verdict.unsupported.map(|reason| format!("unsupported: {reason}")))
+                .or(unchecked.then(|| "unchecked: most of its elements have no bound".into())),
             ..Row::default()
         })
     }
@@ -164,6 +167,9 @@ impl Bench {
     ) -> Result<Measurement> {
         let pace = if matches!(self.gate, Gate::Peers(_)) { BRISK } else { STEADY };
         let timing = Timing { ns: pace.turn_ns, evict_bytes: if self.cold { EVICT_BYTES } else { 0 } };
+        if rows.iter().all(|row| row.note.is_some()) {
+            return Ok(rows);
+        }
         let [mut streams, mut arithmetic, mut clock] = [const { Vec::new() }; 3];
         let mut rounds = vec![Vec::new(); rows.len()];
         let start = Instant::now();

@@ -1,23 +1,29 @@
 //! What a benchmark came to. Serialised as it stands, it is the JSON report.
 
+use std::fmt;
+
 use anyhow::{Result, ensure};
-use minijinja::context;
 use opdiff_optimized::Level;
 use serde::{Deserialize, Serialize};
 
 use super::Bench;
+use crate::case::Attrs;
+use crate::operator::{Case, Request};
 use crate::report::VERSION;
-use crate::report::render::{Render, Table, Test, markdown_head, page};
+use crate::text::listed;
 
 #[derive(Serialize, Deserialize)]
 pub struct BenchReport {
     version: u32,
     command: String,
-    hardware: Hardware,
-    threads: usize,
-    cold: bool,
+    pub hardware: Hardware,
+    pub threads: usize,
+    pub cold: bool,
+    /// Of drawn workloads.
+    #[serde(default)]
+    pub seed: Option<u64>,
     /// The one under test first.
-    backends: Vec<Contestant>,
+    pub backends: Vec<Contestant>,
     /// For each workload, a row for each backend.
     pub rows: Vec<Row>,
     pub errors: Vec<String>,
@@ -25,16 +31,28 @@ pub struct BenchReport {
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
-struct Hardware {
+pub struct Hardware {
     processor: String,
     cores: usize,
     simd: String,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Contestant {
-    name: String,
-    version: Option<String>,
+pub struct Contestant {
+    pub name: String,
+    pub version: Option<String>,
+    /// The accelerator that it runs on.
+    #[serde(default)]
+    pub device: Option<String>,
+}
+
+/// What a workload computes.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Call {
+    op: String,
+    attrs: Attrs,
+    inputs: Vec<String>,
+    outputs: Vec<String>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -43,12 +61,21 @@ pub struct Row {
     pub backend: String,
     pub threads: usize,
     pub bytes: usize,
+    /// Only in the row of the backend under test.
+    #[serde(default)]
+    pub call: Option<Call>,
     pub median_ns: Option<f64>,
     #[serde(flatten)]
     pub timed: Option<Timed>,
     /// Why there is no time.
     pub note: Option<String>,
     pub wrong: bool,
+    /// Its check proved too little for it to be timed.
+    #[serde(default)]
+    pub unchecked: bool,
+    /// The time in the baseline or of the fastest peer, if there is a gate.
+    #[serde(default)]
+    pub old_ns: Option<f64>,
     /// The least that it has slowed against the baseline or the fastest peer, if there is a gate.
     pub slowdown: Option<f64>,
     pub regressed: bool,
@@ -91,63 +118,58 @@ impl Hardware {
         }
     }
 
-    fn describe(&self) -> String {
+    pub fn describe(&self) -> String {
         format!("{}; {} cores; {}", self.processor, self.cores, self.simd)
     }
 }
 
-fn duration(ns: f64) -> String {
-    let (number, unit) = if ns < 1e6 { (ns / 1e3, "µs") } else { (ns / 1e6, "ms") };
-    format!("{number:.*} {unit}", if number < 10.0 { 2 } else { usize::from(number < 100.0) })
+impl Call {
+    pub fn of(case: &Case, request: &Request) -> Self {
+        let [inputs, outputs] =
+            [&request.inputs, &request.outputs].map(|specs| specs.iter().map(ToString::to_string).collect());
+        Self { op: case.op.name().into(), attrs: case.attrs.clone(), inputs, outputs }
+    }
 }
 
-const UNCLEAR: &str = "may have slowed; the measurements do not settle it";
-const HEADER: [&str; 7] = ["workload", "backend", "median", "interval", "GB/s", "limit", "time ratio"];
+/// The alternate form has the outputs too.
+impl fmt::Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let attrs = self.attrs.iter().map(|(name, value)| format!("{name}={value}"));
+        write!(f, "{}({})", self.op, listed(self.inputs.iter().cloned().chain(attrs)))?;
+        if f.alternate() { write!(f, " -> {}", listed(&self.outputs)) } else { Ok(()) }
+    }
+}
+
+/// Of one workload's rows.
+pub fn fastest_peer(rows: &[Row]) -> Option<&Row> {
+    let peers = rows[1..].iter().filter_map(|row| Some((row.ratio()?, row)));
+    peers.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, row)| row)
+}
 
 impl Row {
     pub fn arithmetic_ns(&self) -> Option<f64> {
         Some(self.median_ns? / self.timed.as_ref()?.over_arithmetic)
     }
 
-    fn cells(&self) -> Vec<String> {
-        let mut cells = vec![self.name.clone(), self.backend.clone()];
-        let Some((median, timed)) = self.median_ns.zip(self.timed.as_ref()) else {
-            cells.push(if self.wrong { "wrong" } else { "unsupported" }.into());
-            return cells;
-        };
-        let [low, high] = timed.interval_ns.map(|end| 100.0 * (end / median - 1.0));
-        cells.extend([
-            duration(median),
-            format!("{low:+.0}% {high:+.0}%"),
-            format!("{:.1}", timed.gb_per_s),
-            format!("{:.0}%", 100.0 * timed.share_of_limit),
-        ]);
-        cells.push(timed.ratio.map(|ratio| format!("{ratio:.2}")).unwrap_or_default());
-        cells
-    }
-
-    fn failure(&self) -> Option<String> {
-        let regression = self
-            .slowdown
-            .filter(|_| self.regressed)
-            .map(|slowdown| format!("at least {:.0}% slower, in repeated measurements", 100.0 * slowdown));
-        regression.or(self.note.clone().filter(|_| self.wrong))
+    pub fn ratio(&self) -> Option<f64> {
+        self.timed.as_ref()?.ratio
     }
 }
 
 impl BenchReport {
     pub fn new(bench: &Bench) -> Self {
-        let backends = bench
-            .backends
-            .iter()
-            .map(|backend| backend.about())
-            .map(|about| Contestant { name: about.name.clone(), version: about.version.clone() });
+        let backends = bench.backends.iter().map(|backend| backend.about()).map(|about| Contestant {
+            name: about.name.clone(),
+            version: about.version.clone(),
+            device: about.device.clone(),
+        });
         Self {
             version: VERSION,
             command: "bench".into(),
             hardware: Hardware::here(),
             threads: bench.threads,
             cold: bench.cold,
+            seed: None,
             backends: backends.collect(),
             rows: Vec::new(),
             errors: Vec::new(),
@@ -156,13 +178,23 @@ impl BenchReport {
     }
 
     /// Refuses a baseline that was measured on other terms.
-    pub fn check_comparable(&self, threads: usize, cold: bool) -> Result<()> {
+    pub fn check_comparable(&self, threads: usize, cold: bool, device: Option<&str>) -> Result<()> {
         let here = Hardware::here();
         ensure!(
             self.hardware == here,
             "hardware: measured on \"{}\", but this is \"{}\"",
             self.hardware.describe(),
             here.describe()
+        );
+        let [old, new] = [self.backends.first().and_then(|own| own.device.as_deref()), device];
+        let named =
+            |device: Option<&str>| device.map_or("no named device".into(), |name| format!("{name:?}"));
+        // A baseline that names no device may be older than the field.
+        ensure!(
+            old.is_none() || old == new,
+            "device: measured on {}, but this run is on {}",
+            named(old),
+            named(new)
         );
         ensure!(self.threads == threads, "threads: measured with {}, not {threads}", self.threads);
         ensure!(self.cold == cold, "cold: measured {} --cold", if self.cold { "with" } else { "without" });
@@ -177,119 +209,17 @@ impl BenchReport {
         Ok(())
     }
 
-    fn workloads(&self) -> impl Iterator<Item = &[Row]> {
+    /// The rows of each workload.
+    pub fn workloads(&self) -> impl Iterator<Item = &[Row]> {
         self.rows.chunk_by(|a, b| a.name == b.name)
     }
 
-    fn title(&self) -> String {
-        format!(
-            "opdiff bench{}{}",
-            if self.status() == 0 { "" } else { ": FAILED" },
-            if self.interrupted { " (interrupted)" } else { "" }
-        )
+    /// The rows of the backend under test.
+    pub fn own_rows(&self) -> impl Iterator<Item = &Row> {
+        self.workloads().map(|rows| &rows[0])
     }
 
-    fn summary(&self) -> Vec<(&'static str, String)> {
-        let caches = if self.cold { "cold" } else { "warm" };
-        let mut lines = vec![
-            ("machine", self.hardware.describe()),
-            ("terms", format!("threads: {}; {caches} caches", self.threads)),
-        ];
-        lines.extend(self.backends.iter().map(|backend| {
-            (
-                "backend",
-                format!("{}: {}", backend.name, backend.version.as_deref().unwrap_or("no version given")),
-            )
-        }));
-        let fastest_peers = self
-            .workloads()
-            .filter_map(|rows| rows[1..].iter().filter_map(|row| row.timed.as_ref()?.ratio).reduce(f64::min));
-        let ratios: Vec<_> = fastest_peers.collect();
-        if let Some(least) = ratios.iter().copied().reduce(f64::min) {
-            let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
-            lines.push((
-                "speed",
-                format!(
-                    "{mean:.2} times the fastest peer (geometric mean of {} workloads); at worst {least:.2}",
-                    ratios.len()
-                ),
-            ));
-        }
-        lines.extend(self.rows.iter().filter_map(|row| {
-            Some(("failed", format!("{} on {}: {}", row.backend, row.name, row.failure()?)))
-        }));
-        lines.extend(
-            self.rows
-                .iter()
-                .filter(|row| row.inconclusive)
-                .map(|row| ("unclear", format!("{} on {}: {UNCLEAR}", row.backend, row.name))),
-        );
-        lines
-    }
-
-    fn table(&self) -> Table {
-        let mut table = Table::new(HEADER, 2);
-        self.rows.iter().for_each(|row| table.push(row.cells()));
-        table
-    }
-}
-
-impl Render for BenchReport {
-    fn terminal(&self) -> String {
-        self.summary()
-            .iter()
-            .fold(format!("{}\n", self.table()), |all, (label, text)| all + &format!("{label:<10}{text}\n"))
-    }
-
-    fn complaints(&self) -> Vec<String> {
-        let is_idle = self.rows.iter().all(|row| row.median_ns.is_none() && !row.wrong);
-        self.errors.iter().cloned().chain(is_idle.then(|| "nothing was timed".into())).collect()
-    }
-
-    /// A wrong peer gets no time, but only the backend under test fails the run.
-    fn status(&self) -> u8 {
-        if self.complaints().is_empty() {
-            self.workloads().any(|rows| rows[0].failure().is_some()).into()
-        } else {
-            2
-        }
-    }
-
-    fn markdown(&self) -> String {
-        format!(
-            "{}\n{}",
-            markdown_head(&self.title(), &self.summary(), &self.complaints()),
-            self.table().markdown()
-        )
-    }
-
-    fn html(&self) -> Result<String> {
-        let rows = |rows: &[Row]| {
-            let fastest = rows.iter().filter_map(|row| row.median_ns).fold(f64::INFINITY, f64::min);
-            let row = |(n, row): (usize, &Row)| {
-                let bar = row.median_ns.map(|median| format!("{:.1}", 100.0 * fastest / median));
-                context! { cells => row.cells(), bar, own => n == 0, note => row.note, failed => row.failure().is_some() }
-            };
-            rows.iter().enumerate().map(row).collect::<Vec<_>>()
-        };
-        let values = context! {
-            title => self.title(),
-            passed => self.status() == 0,
-            summary => self.summary(),
-            problems => self.complaints(),
-            header => HEADER,
-            workloads => self.workloads().map(rows).collect::<Vec<_>>(),
-        };
-        page(include_str!("page.html"), values)
-    }
-
-    fn tests(&self) -> Vec<(String, Test)> {
-        let own = self.workloads().map(|rows| &rows[0]).filter(|row| row.median_ns.is_some() || row.wrong);
-        let test = |row: &Row| match row.failure() {
-            Some(text) => Test::Failed { title: text.clone(), text },
-            None if row.inconclusive => Test::Skipped(UNCLEAR.into()),
-            None => Test::Passed,
-        };
-        own.map(|row| (row.name.clone(), test(row))).collect()
+    pub fn own_row(&self, name: &str) -> Option<&Row> {
+        self.rows.iter().find(|row| row.name == name)
     }
 }

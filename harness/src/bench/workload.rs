@@ -1,21 +1,18 @@
 //! A case made ready to be timed, and the yardstick that it is timed beside.
 
-use std::path::{Path, PathBuf};
-
 use anyhow::Result;
+use opdiff_optimized::Optimized;
+use opdiff_reference::Reference;
 
+use super::list::{BUILT_IN, List};
 use super::yardstick::{self, Share};
 use crate::backend::memory::{Buffer, job};
 use crate::backend::timing::Timing;
 use crate::backend::{Job, Kernels, Outcome, Session};
-use crate::case::read::{self, Found};
 use crate::check::{check_size, lay_out};
 use crate::generate::values::fill_ordinary;
 use crate::noise::Noise;
-use crate::operator::Case;
-use crate::operator::{Registry, Request};
-use opdiff_optimized::Optimized;
-use opdiff_reference::Reference;
+use crate::operator::{Case, Request};
 
 /// A call with ordinary values, laid out in memory.
 pub struct Workload {
@@ -27,40 +24,15 @@ pub struct Workload {
 }
 
 impl Workload {
-    /// The cases under `paths`, or with none the built-in ones, whose names pass `is_wanted`; each with its name.
-    pub(super) fn cases(
-        paths: &[PathBuf],
-        is_wanted: impl Fn(&str) -> bool,
-    ) -> impl Iterator<Item = Result<(String, Case)>> {
-        let built_in = paths.is_empty().then(|| {
-            read::in_text(
-                include_str!("workloads.jsonl"),
-                true,
-                "workloads",
-                Path::new(""),
-                Registry::built_in(),
-            )
-        });
-        let named = built_in
-            .into_iter()
-            .flatten()
-            .chain(read::all(paths, Registry::built_in()))
-            .map(|found| found.map(|Found { origin, case }| (case.name.clone().unwrap_or(origin), case)));
-        named.filter(move |named| {
-            named.as_ref().map_or(true, |(name, case)| case.expect_error.is_none() && is_wanted(name))
-        })
-    }
-
     /// Each is filled only when it is reached, so one is in memory at a time.
     pub fn built_in() -> impl Iterator<Item = Result<Self>> {
-        Self::cases(&[], |_| true).map(|named| named.and_then(|(name, case)| Self::new(&name, case)))
+        let list = List::of_text(BUILT_IN, &[]);
+        (0..list.entries.len()).map(move |number| list.load(&list.entries[number]))
     }
 
     pub(super) fn new(name: &str, mut case: Case) -> Result<Self> {
         let request = case.request();
-        case.admit(&request)?;
         check_size(&request)?;
-        case.earlier.clear();
         fill_ordinary(&mut case, request.valid()?, Noise::new(0));
         Ok(Self { name: name.into(), buffers: lay_out(&case, &request), case, request })
     }

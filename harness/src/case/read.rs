@@ -26,7 +26,13 @@ pub fn all<N: Names>(paths: &[PathBuf], ops: &N) -> impl Iterator<Item = Result<
         Ok(files) => files.into_iter().map(Ok).collect(),
         Err(error) => vec![Err(error.context(path.display().to_string()))],
     });
-    files.flat_map(|file| file.and_then(|file| in_file(&file, ops)).unwrap_or_else(|error| vec![Err(error)]))
+    files.flat_map(|file| {
+        let (cases, error) = match file.and_then(|file| in_file(&file, ops)) {
+            Ok(cases) => (Some(cases), None),
+            Err(error) => (None, Some(Err(error))),
+        };
+        cases.into_iter().flatten().chain(error)
+    })
 }
 
 fn has_extension(path: &Path, wanted: &str) -> bool {
@@ -49,35 +55,41 @@ fn case_files(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn in_file<N: Names>(path: &Path, ops: &N) -> Result<Vec<Result<Found<N::Op>>>> {
+fn in_file<'a, N: Names>(
+    path: &Path,
+    ops: &'a N,
+) -> Result<impl Iterator<Item = Result<Found<N::Op>>> + use<'a, N>> {
     let name = path.display().to_string();
     let text = read_text(path).context(name.clone())?;
     let is_lines =
         has_extension(path, "jsonl") || (!has_extension(path, "json") && Json::parse(&text).is_err());
     let cases = in_text(&text, is_lines, &name, path.parent().unwrap_or(Path::new("")), ops);
-    ensure!(!cases.is_empty(), "{name}: holds no case");
+    ensure!(cases.len() > 0, "{name}: holds no case");
     Ok(cases)
 }
 
-/// The cases of one document, or of one document a line.
-pub fn in_text<N: Names>(
+/// The cases of one document, or of one document a line. A case's values are read only when it is reached.
+pub fn in_text<'a, N: Names>(
     text: &str,
     is_lines: bool,
     name: &str,
     folder: &Path,
-    ops: &N,
-) -> Vec<Result<Found<N::Op>>> {
-    let found = |origin: String, json: Result<&Json, anyhow::Error>| {
-        json.and_then(|json| case(json, folder, ops))
-            .context(origin.clone())
-            .map(|case| Found { origin, case })
-    };
+    ops: &'a N,
+) -> impl ExactSizeIterator<Item = Result<Found<N::Op>>> + use<'a, N> {
+    let folder = folder.to_owned();
+    documents(text, is_lines, name).into_iter().map(move |(origin, json)| {
+        let case = json.and_then(|json| case(&json, &folder, ops)).context(origin.clone())?;
+        Ok(Found { origin, case })
+    })
+}
+
+/// Each case's origin and JSON.
+fn documents(text: &str, is_lines: bool, name: &str) -> Vec<(String, Result<Json>)> {
     let document = |origin: String, text: &str| match Json::parse(text) {
         Ok(Json::List(items)) => {
-            items.iter().enumerate().map(|(n, item)| found(format!("{origin}[{n}]"), Ok(item))).collect()
+            items.into_iter().enumerate().map(|(n, item)| (format!("{origin}[{n}]"), Ok(item))).collect()
         }
-        Ok(json) => vec![found(origin, Ok(&json))],
-        Err(error) => vec![found(origin, Err(error))],
+        json => vec![(origin, json)],
     };
     if !is_lines {
         return document(name.into(), text);

@@ -1,6 +1,6 @@
 //! The commands and their flags. These comments are the `--help` text.
 
-use std::num::{NonZeroU16, NonZeroU64};
+use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use clap::{Args, Parser, Subcommand};
 use humantime::parse_duration;
 use opdiff_contract::{DType, Format};
 
+use super::bench::BenchArgs;
 use crate::case::{Allowance, Names};
 use crate::faults::selftest;
 use crate::generate::{Layouts, Values};
@@ -121,6 +122,7 @@ Examples:
     #[command(after_help = "\
 Examples:
   opdiff bench --against torch,onnxruntime --html speed.html
+  opdiff bench --draw 100 --against torch --save drawn.jsonl
   opdiff bench --baseline pinned.json
   opdiff bench model.jsonl --backend lib:./new.so --against lib:./old.so --max-slowdown 5%")]
     Bench(BenchArgs),
@@ -256,37 +258,6 @@ pub struct RunArgs {
 }
 
 #[derive(Args)]
-pub struct BenchArgs {
-    /// Case files or folders [default: the built-in workloads]
-    pub paths: Vec<PathBuf>,
-    #[command(flatten)]
-    pub backend: BackendArgs,
-    /// Backends to time beside it
-    #[arg(long, value_name = "B,..", value_delimiter = ',')]
-    pub against: Vec<String>,
-    /// Only workloads whose names start with one of these
-    #[arg(long, value_name = "PREFIX,..", value_delimiter = ',')]
-    pub only: Vec<String>,
-    /// The threads that every backend gets
-    #[arg(long, value_name = "N", default_value = "1")]
-    pub threads: NonZeroU16,
-    /// Empties the processor's caches before each call
-    #[arg(long)]
-    pub cold: bool,
-    /// Grants allowances for the check that comes first
-    #[arg(long, value_name = "A,..", value_delimiter = ',', value_parser = Allowance::parse)]
-    pub allow: Vec<Allowance>,
-    /// An earlier --json report from this hardware; a regression against it exits with 1, an unclear row does not
-    #[arg(long, value_name = "FILE")]
-    pub baseline: Option<PathBuf>,
-    /// The slowdown that counts as a regression against --baseline [default: 20%], or else against --against
-    #[arg(long, value_name = "PERCENT", value_parser = percentage)]
-    pub max_slowdown: Option<f64>,
-    #[command(flatten)]
-    pub reports: ReportArgs,
-}
-
-#[derive(Args)]
 pub struct SelftestArgs {
     /// How many seeds each fault is tried on
     #[arg(long, value_name = "N", default_value = "3")]
@@ -334,14 +305,6 @@ fn shard(text: &str) -> Result<Shard> {
     let shard = Shard { index: index.parse()?, count: count.parse()? };
     ensure!((1..=shard.count).contains(&shard.index), "shards count from 1/N to N/N");
     Ok(shard)
-}
-
-/// Without its sign, 0.5 could mean a half or a two-hundredth.
-fn percentage(text: &str) -> Result<f64> {
-    let percent: f64 =
-        text.strip_suffix('%').context("expected a percentage, such as 10%")?.trim().parse()?;
-    ensure!(percent.is_finite() && percent >= 0.0, "expected a percentage of 0% or more");
-    Ok(percent / 100.0)
 }
 
 fn operator(name: &str) -> Result<Operator> {

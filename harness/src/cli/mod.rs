@@ -1,6 +1,7 @@
 //! The command line.
 
 mod args;
+mod bench;
 mod inspect;
 mod open;
 mod reports;
@@ -84,7 +85,7 @@ fn execute(command: Command) -> Result<u8> {
         Command::Export { out, draw } => tensors::export(&draw, &out),
         Command::Run(args) => tensors::run(&args),
         Command::Plan { paths, profile } => inspect::plan(&paths, profile.as_deref()),
-        Command::Bench(args) => reports::bench(&args),
+        Command::Bench(args) => bench::run(&args),
         Command::Selftest(args) => faults::selftest::run(&args.options()),
         Command::Report { paths, reports } => reports.merge(&paths),
         Command::List => Ok(inspect::list()),

@@ -4,13 +4,12 @@ use std::fs::File;
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::args::{BenchArgs, ReportArgs};
-use super::open::Opening;
-use crate::bench::{self, Bench, BenchReport, Gate};
+use super::args::ReportArgs;
+use crate::bench::BenchReport;
 use crate::disk;
 use crate::terminal::{complain, say};
 
@@ -63,7 +62,7 @@ impl ReportArgs {
     }
 }
 
-fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
+pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let attempt = || {
         let json: Value = serde_json::from_reader(BufReader::new(File::open(path)?))?;
         ensure!(
@@ -74,26 +73,4 @@ fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
         serde_json::from_value(json).context("not a report of the kind needed here")
     };
     attempt().with_context(|| path.display().to_string())
-}
-
-pub fn bench(args: &BenchArgs) -> Result<u8> {
-    args.reports.check_writable()?;
-    let threads = args.threads.get().into();
-    let gate = match (&args.baseline, args.max_slowdown) {
-        (Some(path), most) => {
-            let old: BenchReport = read(path)?;
-            old.check_comparable(threads, args.cold).with_context(|| path.display().to_string())?;
-            Gate::Baseline(Box::new(old), most.unwrap_or(bench::DEFAULT_SLOWDOWN))
-        }
-        (None, Some(_)) if args.against.is_empty() => bail!("--max-slowdown needs --baseline or --against"),
-        (None, most) => most.map_or(Gate::None, Gate::Peers),
-    };
-    let opening = Opening { threads: Some(threads), ..args.backend.opening() };
-    let backends = [&args.backend.backend]
-        .into_iter()
-        .chain(&args.against)
-        .map(|name| opening.open(name))
-        .collect::<Result<_>>()?;
-    let bench = Bench { backends, threads, cold: args.cold, allow: args.allow.clone(), gate };
-    args.reports.publish(&bench.run(&args.paths, &args.only))
 }
