@@ -29,12 +29,13 @@ impl Facts {
                 facts = facts.with(&format!("{}_count", attribute.name), value.as_array().map(Vec::len));
             }
         }
-        facts.0.extend(call.attrs.facts(&call.inputs).0);
+        facts.0.extend(call.attrs.facts(&call.inputs, &call.outputs).0);
         facts
     }
 
     /// The facts that every call has.
-    pub const COMMON: [&str; 6] = ["dtype", "format", "rank", "elements", "empty", "empty_output"];
+    pub const COMMON: [&str; 7] =
+        ["dtype", "format", "rank", "elements", "empty", "empty_output", "output_packed"];
 
     /// The [`Facts::COMMON`] ones of a valid call.
     pub fn of_tensors(inputs: &[Spec], outputs: &[Spec]) -> Self {
@@ -45,6 +46,7 @@ impl Facts {
             .with("elements", inputs.iter().map(Spec::len).max())
             .with("empty", inputs.iter().any(Spec::is_empty))
             .with("empty_output", outputs[0].is_empty())
+            .with("output_packed", outputs.iter().all(Spec::is_packed))
     }
 
     /// The name of every fact that calls of `O` have.

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 VERSION = f"NumPy {np.__version__}"
-ALLOW = ["narrow-accumulator"]  # NumPy documents that a product is accumulated in its own dtype.
+# NumPy documents that products and running sums are accumulated in their own dtype.
+ALLOW = {"reduce_prod": ["narrow-accumulator"], "cumsum": ["narrow-accumulator"]}
 
 Array = NDArray[Any]
 np.seterr(all="ignore")
@@ -27,3 +28,17 @@ def reduce_prod(x: Array, axes: list[int] | None, keep_dims: bool, out: Array, *
 
 def less_equal(a: Array, b: Array, out: Array, **_: Any) -> None:
     np.less_equal(a, b, out=out)
+
+
+def matmul(a: Array, b: Array, out: Array, **_: Any) -> None:
+    np.matmul(a, b, out=out)
+
+
+def cumsum(x: Array, axis: int, out: Array, **_: Any) -> None:
+    np.cumsum(x, axis, out=out)
+
+
+def gather(x: Array, index: Array, axis: int, **_: Any) -> Array:
+    # NumPy would broadcast an index that is shorter than x on the other axes.
+    corner = tuple(slice(None if n == axis % x.ndim else length) for n, length in enumerate(index.shape))
+    return np.take_along_axis(x[corner], index, axis)

@@ -18,6 +18,7 @@ ALLOW = {
     "pool3d": ["narrow-accumulator", "nan-payload"],
     "replication_pad": ["nan-payload"],
     "reduce_prod": ["narrow-accumulator", "nan-payload"],  # torch.prod multiplies 16-bit floats in 16 bits.
+    "matmul": ["flush-subnormals"],  # The bf16 dot products of x86 read subnormals as zero.
 }
 COPIES_OUTPUTS = True  # For most calls PyTorch allocates its own, so its stray writes cannot be seen.
 

@@ -277,6 +277,7 @@ def start(typed: list[str], others: list[str], path: str, source: str) -> tuple[
         "allow_for": {op: words(own) for op, own in allow.items()} if isinstance(allow, dict) else {},
         "memory_checks": ["inputs unchanged", *([] if getattr(module, "COPIES_OUTPUTS", False) else output_checks)],
         "runs_again": True,
+        "forward_only": library == "torch",
     }
     arrays = Tensors(device or "cpu") if library == "torch" else Arrays()
     hello["device"] = str(module.DEVICE_NAME) if hasattr(module, "DEVICE_NAME") else arrays.device_name()

@@ -41,17 +41,24 @@ impl Op for AdaptiveMaxPool3d {
     const DTYPES: &'static [DType] = &[DType::F32, DType::F16, DType::BF16];
     const ATTRIBUTES: &'static [Attribute] =
         &[Attribute::required("output_size", Form::Ints), Attribute::optional("index_dtype", Form::DType)];
-    const FACTS: &'static [&'static str] =
-        &["channels", "channels_innermost", "depth", "height", "width", "divides_evenly"];
+    const FACTS: &'static [&'static str] = &[
+        "channels",
+        "channels_innermost",
+        "output_channels_innermost",
+        "depth",
+        "height",
+        "width",
+        "divides_evenly",
+    ];
 
     fn infer(&self, inputs: &[Spec]) -> Result<Vec<Spec>, Error> {
         let (volumes, size) = self.resolve(inputs)?;
         volumes.values_and_indices(self.index_dtype, size)
     }
 
-    fn facts(&self, inputs: &[Spec]) -> Facts {
+    fn facts(&self, inputs: &[Spec], outputs: &[Spec]) -> Facts {
         let Ok((volumes, size)) = self.resolve(inputs) else { return Facts::default() };
         let evenly = volumes.size().iter().zip(size).all(|(input, output)| input % output == 0);
-        volumes.facts().with("output_size", size).with("divides_evenly", evenly)
+        volumes.facts(&outputs[0]).with("output_size", size).with("divides_evenly", evenly)
     }
 }

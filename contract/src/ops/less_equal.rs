@@ -52,7 +52,7 @@ impl Op for LessEqual {
         checked_outputs(vec![Spec::new(Bool, shape)])
     }
 
-    fn facts(&self, inputs: &[Spec]) -> Facts {
+    fn facts(&self, inputs: &[Spec], _: &[Spec]) -> Facts {
         Facts::default().with("broadcasts", inputs[0].shape != inputs[1].shape)
     }
 }

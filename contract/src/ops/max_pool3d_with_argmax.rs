@@ -61,7 +61,8 @@ impl Op for MaxPool3dWithArgmax {
         Attribute::optional("ceil_mode", Form::Flag),
         Attribute::optional("index_dtype", Form::DType),
     ];
-    const FACTS: &'static [&'static str] = &["channels", "channels_innermost", "depth", "height", "width"];
+    const FACTS: &'static [&'static str] =
+        &["channels", "channels_innermost", "output_channels_innermost", "depth", "height", "width"];
 
     fn infer(&self, inputs: &[Spec]) -> Result<Vec<Spec>, Error> {
         let [input] = checked_inputs::<Self, 1>(inputs)?;
@@ -94,8 +95,10 @@ impl Op for MaxPool3dWithArgmax {
         volumes.values_and_indices(self.index_dtype, size)
     }
 
-    fn facts(&self, inputs: &[Spec]) -> Facts {
+    fn facts(&self, inputs: &[Spec], outputs: &[Spec]) -> Facts {
         let Ok(volumes) = Volumes::new(&inputs[0]) else { return Facts::default() };
-        volumes.facts().with("stride", if self.stride.is_empty() { &self.kernel } else { &self.stride })
+        volumes
+            .facts(&outputs[0])
+            .with("stride", if self.stride.is_empty() { &self.kernel } else { &self.stride })
     }
 }

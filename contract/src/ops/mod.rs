@@ -41,7 +41,7 @@ pub trait Op: sealed::Sealed + Clone + Debug + Serialize + DeserializeOwned + Se
 
     /// What a profile may ask about a valid call, beyond what it can ask of every operator.
     #[doc(hidden)]
-    fn facts(&self, _inputs: &[Spec]) -> Facts {
+    fn facts(&self, _inputs: &[Spec], _outputs: &[Spec]) -> Facts {
         Facts::default()
     }
 }

@@ -169,19 +169,27 @@ impl Op for Pool3d {
         Attribute::optional("input_quant", Form::Quant),
         Attribute::optional("output_quant", Form::Quant),
     ];
-    const FACTS: &'static [&'static str] =
-        &["channels", "channels_innermost", "depth", "height", "width", "drops_last_window", "requantizes"];
+    const FACTS: &'static [&'static str] = &[
+        "channels",
+        "channels_innermost",
+        "output_channels_innermost",
+        "depth",
+        "height",
+        "width",
+        "drops_last_window",
+        "requantizes",
+    ];
 
     fn infer(&self, inputs: &[Spec]) -> Result<Vec<Spec>, Error> {
         let (volumes, [d, h, w]) = self.resolve(inputs)?;
         checked_outputs(vec![volumes.output(inputs[0].dtype, [d.windows()?, h.windows()?, w.windows()?])])
     }
 
-    fn facts(&self, inputs: &[Spec]) -> Facts {
+    fn facts(&self, inputs: &[Spec], outputs: &[Spec]) -> Facts {
         let Ok((volumes, slides)) = self.resolve(inputs) else { return Facts::default() };
         let [input, output] = self.quants();
         volumes
-            .facts()
+            .facts(&outputs[0])
             .with("kernel", slides.each_ref().map(|slide| slide.reach))
             .with("stride", slides.each_ref().map(|slide| slide.stride))
             .with("drops_last_window", slides.iter().any(Slide::drops_last_window))

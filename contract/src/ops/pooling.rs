@@ -49,13 +49,14 @@ impl<'a> Volumes<'a> {
         checked_outputs(vec![self.output(self.spec.dtype, size), self.output(index_dtype, size)])
     }
 
-    pub fn facts(&self) -> Facts {
+    pub fn facts(&self, output: &Spec) -> Facts {
         let channel_axis =
             if self.spec.format == Format::NDHWC { self.depth_axis + 3 } else { self.depth_axis - 1 };
         let [depth, height, width] = self.size();
         Facts::default()
             .with("channels", self.spec.shape[channel_axis])
             .with("channels_innermost", self.spec.strides[channel_axis] == 1)
+            .with("output_channels_innermost", output.strides[channel_axis] == 1)
             .with("depth", depth)
             .with("height", height)
             .with("width", width)

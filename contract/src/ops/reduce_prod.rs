@@ -3,6 +3,7 @@ use serde::{Deserialize, Serialize};
 use super::{Attribute, Form, Op, checked_inputs, checked_outputs, sealed};
 use crate::DType::{BF16, Bool, C64, C128, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
 use crate::error::require;
+use crate::profile::Facts;
 use crate::{DType, Error, Spec};
 
 /// The product over some axes, taken pairwise.
@@ -32,6 +33,8 @@ impl Op for ReduceProd {
     const ATTRIBUTES: &'static [Attribute] =
         &[Attribute::optional("axes", Form::Ints), Attribute::optional("keep_dims", Form::Flag)];
 
+    const FACTS: &'static [&'static str] = &["factors"];
+
     fn infer(&self, inputs: &[Spec]) -> Result<Vec<Spec>, Error> {
         let [input] = checked_inputs::<Self, 1>(inputs)?;
         // A rank-0 input answers to the axes of a rank-1 one.
@@ -46,5 +49,9 @@ impl Op for ReduceProd {
             |(&len, reduced): (&usize, bool)| if reduced { self.keep_dims.then_some(1) } else { Some(len) };
         let shape: Vec<_> = input.shape.iter().zip(reduced).filter_map(kept).collect();
         checked_outputs(vec![Spec::new(input.dtype, shape)])
+    }
+
+    fn facts(&self, inputs: &[Spec], outputs: &[Spec]) -> Facts {
+        Facts::default().with("factors", inputs[0].len() / outputs[0].len().max(1))
     }
 }

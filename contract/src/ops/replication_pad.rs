@@ -43,7 +43,7 @@ impl Op for ReplicationPad {
         checked_outputs(vec![Spec::new(input.dtype, shape).with_format(input.format)])
     }
 
-    fn facts(&self, inputs: &[Spec]) -> Facts {
+    fn facts(&self, inputs: &[Spec], _: &[Spec]) -> Facts {
         let shape = &inputs[0].shape;
         let mut pairs = shape.iter().rev().zip(self.padding.chunks(2));
         Facts::default()

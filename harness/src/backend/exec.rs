@@ -14,6 +14,10 @@ use crate::operator::Case;
 
 use crate::interrupt::check_interrupt;
 
+/// Leaves a watcher in the program's process group, which kills the group once the harness's end of standard
+/// input closes, as it does even if the harness is killed outright.
+const ENDS_WITH_HARNESS: &str = "exec 3<&0 </dev/null >&2; { read -r _ <&3; kill -KILL 0; } & exec 3<&-";
+
 pub struct Program {
     about: About,
     command: String,
@@ -59,8 +63,13 @@ impl Session for &Program {
         folder::write(&case, scratch.path())?;
 
         let mut command = Command::new("sh");
-        command.arg("-c").arg(format!("exec >&2; {} \"$1\"", self.command)).arg("opdiff").arg(scratch.path());
-        let ending = Process::spawn(command)?.0.finish(self.timeout);
+        command
+            .arg("-c")
+            .arg(format!("{ENDS_WITH_HARNESS}; {} \"$1\"", self.command))
+            .arg("opdiff")
+            .arg(scratch.path());
+        let (mut process, _open_input, _) = Process::spawn(command)?;
+        let ending = process.finish(self.timeout);
         check_interrupt()?;
         // The shell's own codes for "not executable" and "not found".
         let could_start = !matches!(ending.status.and_then(|status| status.code()), Some(126 | 127));

@@ -16,6 +16,7 @@ use crate::case::Allowance;
 
 use crate::names;
 use crate::operator::{Registry, Request};
+use std::collections::BTreeSet;
 
 #[repr(C)]
 struct CTensor {
@@ -100,10 +101,14 @@ pub fn load(path: &Path) -> Result<InProcess> {
         kernels = kernels.allow(Allowance::parse(&word).context("opdiff_allow")?);
     }
     let mut backend = kernels.backend();
+    backend.about.other_functions = other_functions(path);
     let expected = crate::text::listed(Registry::built_in().iter().map(|op| format!("opdiff_{}", op.name())));
     ensure!(
         !backend.about.ops.is_empty(),
-        anyhow!("it exports none of {expected}; include opdiff.h, which `opdiff header` prints")
+        anyhow!(
+            "it exports none of {expected}; include opdiff.h, which `opdiff header` prints{}",
+            backend.about.warnings().iter().map(|warning| format!("; {warning}")).collect::<String>()
+        )
     );
     let dtypes = words("opdiff_dtypes")
         .iter()
@@ -114,6 +119,19 @@ pub fn load(path: &Path) -> Result<InProcess> {
     backend.about.version = text("opdiff_version");
     backend.about.device = text("opdiff_device");
     Ok(backend)
+}
+
+/// The names in a library that start as a kernel's do, but are none. A loader cannot list them, so they are
+/// picked from the file's strings.
+fn other_functions(path: &Path) -> Vec<String> {
+    let bytes = std::fs::read(path).unwrap_or_default();
+    let names =
+        bytes.split(|&byte| byte == 0).filter(|name| name.starts_with(b"opdiff_")).flat_map(str::from_utf8);
+    let is_other = |name: &&str| {
+        let op = name["opdiff_".len()..].trim_end_matches("_plan").trim_end_matches("_release");
+        Registry::built_in().iter().all(|own| own.name() != op)
+    };
+    names.filter(is_other).map(str::to_owned).collect::<BTreeSet<_>>().into_iter().take(100).collect()
 }
 
 /// A call, and the memory that its pointers lead into, none of which moves while the call lives.

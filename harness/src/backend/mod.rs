@@ -11,6 +11,8 @@ pub mod memory;
 
 mod pages;
 #[cfg(feature = "cli")]
+mod pipe;
+#[cfg(feature = "cli")]
 mod process;
 pub mod protocol;
 #[cfg(feature = "cli")]
@@ -64,6 +66,8 @@ pub struct About {
     pub is_outside: bool,
     /// Whether it sees values only, never strides.
     pub is_packed: bool,
+    /// Whether its tensors cannot have negative strides.
+    pub is_forward_only: bool,
     /// By operator, the code paths that a thorough run should reach.
     pub paths: BTreeMap<String, Vec<String>>,
 }

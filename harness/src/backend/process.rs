@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use super::pipe::Pipe;
 use crate::interrupt::is_interrupted;
 
 /// How much of a process's standard error is kept, from the end.
@@ -41,7 +42,7 @@ impl Ending {
 
 impl Process {
     /// Starts `command` in a process group of its own, so that whatever it starts can be killed with it.
-    pub fn spawn(mut command: Command) -> io::Result<(Self, ChildStdin, ChildStdout)> {
+    pub fn spawn(mut command: Command) -> io::Result<(Self, Pipe<ChildStdin>, Pipe<ChildStdout>)> {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
         #[cfg(target_os = "linux")]
         // SAFETY: these are bare system calls, which is all that may happen between fork and exec.
@@ -57,7 +58,10 @@ impl Process {
         let (deadline, tail) = (Arc::new(Mutex::new(None)), Arc::new(Mutex::new(Vec::new())));
         let (sender, started) = mpsc::channel();
         let (own_deadline, own_tail) = (Arc::clone(&deadline), Arc::clone(&tail));
+        let alive = Arc::new(());
+        let is_alive = Arc::downgrade(&alive);
         let watchdog = thread::spawn(move || {
+            let _until_this_thread_ends = alive;
             let mut child = command.spawn().map_err(|error| sender.send(Err(error))).ok()?;
             let stderr = child.stderr.take()?;
             let reader = thread::spawn(move || keep_tail(stderr, &own_tail));
@@ -85,7 +89,8 @@ impl Process {
             status
         });
         let (stdin, stdout) = started.recv().map_err(io::Error::other)??;
-        Ok((Self { deadline, tail, watchdog: Some(watchdog) }, stdin, stdout))
+        let process = Self { deadline, tail, watchdog: Some(watchdog) };
+        Ok((process, Pipe::new(stdin, is_alive.clone())?, Pipe::new(stdout, is_alive)?))
     }
 
     /// The process is killed after this long, which ends any read from it or write to it.

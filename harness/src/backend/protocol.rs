@@ -36,6 +36,7 @@ pub struct Hello {
     /// The names of its functions that are no operator's.
     pub other_functions: Vec<String>,
     pub variants: Vec<String>,
+    pub forward_only: bool,
     pub guard_pages: bool,
     /// Whether it honours [`Order::again`].
     pub runs_again: bool,

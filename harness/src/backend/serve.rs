@@ -66,6 +66,7 @@ fn hello(backend: &Result<Box<dyn Backend>>) -> Hello {
         variants: about.variants,
         guard_pages: !about.is_outside,
         runs_again: true,
+        forward_only: about.is_forward_only,
         memory_checks: about.memory_checks,
         on_request: about.on_request,
         allow_for: about

@@ -13,6 +13,7 @@ use super::protocol::{Answer, Hello, MAGIC, Order, Reply, Side, Slot, VERSION, r
 use super::{About, Backend, Job, Outcome, Region, Session};
 use crate::case::{Allowance, Kind};
 
+use super::pipe::Pipe;
 use crate::case::Names;
 use crate::interrupt::check_interrupt;
 use crate::operator::{Operator, Registry, Request};
@@ -37,8 +38,8 @@ pub struct Workers {
 }
 
 struct Connection {
-    input: BufWriter<ChildStdin>,
-    output: BufReader<ChildStdout>,
+    input: BufWriter<Pipe<ChildStdin>>,
+    output: BufReader<Pipe<ChildStdout>>,
     process: Process,
 }
 
@@ -223,6 +224,7 @@ impl Workers {
             device: hello.device,
             is_outside: true,
             lists_ops: true,
+            is_forward_only: hello.forward_only,
             ..About::default()
         };
         ensure!(
@@ -264,6 +266,8 @@ struct WorkerSession<'a> {
 impl Session for WorkerSession<'_> {
     fn run(&mut self, variant: usize, job: &mut Job) -> Result<Outcome> {
         let Workers { command, timeout, settings, runs_again, .. } = self.workers;
+        // An older worker sends no buffers back from a timed call.
+        job.timing = job.timing.filter(|_| *runs_again || !job.again);
         job.again = *runs_again && (job.again || settings[variant].1 == AGAIN);
 
         let mut worker = match self.connection.take() {

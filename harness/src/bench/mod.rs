@@ -81,7 +81,10 @@ impl Bench {
     pub fn run(&self, list: &List) -> BenchReport {
         let mut report = BenchReport::new(self);
         let mut checkers: Vec<_> = self.backends.iter().map(|backend| Checker::new(&**backend)).collect();
-        checkers.iter_mut().for_each(|checker| checker.allow.extend(&self.allow));
+        for checker in &mut checkers {
+            checker.allow.extend(&self.allow);
+            checker.timing = Some(Timing { ns: STEADY.turn_ns, evict_bytes: 0 });
+        }
         report.errors.clone_from(&list.errors);
         let mut progress = Progress::new();
         let mut complain = |error| report.errors.extend((!is_interrupted()).then(|| format!("{error:#}")));

@@ -33,6 +33,7 @@ impl Workload {
     pub(super) fn new(name: &str, mut case: Case) -> Result<Self> {
         let request = case.request();
         check_size(&request)?;
+        case.check_values(request.valid()?)?;
         fill_ordinary(&mut case, request.valid()?, Noise::new(0));
         Ok(Self { name: name.into(), buffers: lay_out(&case, &request), case, request })
     }

@@ -53,8 +53,8 @@ fn flatten<'a>(data: &'a Json, shape: &[usize], into: &mut Vec<&'a Json>) -> Res
 }
 
 fn read(item: &Json, dtype: DType) -> Result<Bits> {
-    if let Some(digits) =
-        item.text().ok().and_then(|text| text.strip_prefix("0x").or(text.strip_prefix("0X")))
+    if let Json::Text(text) = item
+        && let Some(digits) = text.strip_prefix("0x").or(text.strip_prefix("0X"))
     {
         let most = if dtype == DType::Bool { 1 } else { scalar::all_ones(dtype) };
         let bits = Bits::from_str_radix(digits, 16).ok().filter(|&bits| bits <= most);

@@ -48,6 +48,11 @@ fn check_length(bytes: u64) -> Result<()> {
 
 impl Json {
     pub fn parse(text: &str) -> Result<Self> {
+        // Each value becomes a node of a list that doubles as it grows, and is then read into a tensor.
+        let values = text.bytes().filter(|&byte| byte == b',').count();
+        limits::memory(values * 3 * size_of::<Self>()).with_context(|| {
+            format!("about {values} values are too many to read inline; put them in a `file`")
+        })?;
         Ok(json5::from_str(text)?)
     }
 

@@ -3,6 +3,7 @@
 mod allowance;
 pub mod element;
 pub mod files;
+pub mod find;
 pub mod json;
 mod kind;
 pub mod layout;

@@ -1,12 +1,12 @@
 //! Reads cases from files and folders. Every error names the file and the field.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use opdiff_contract::{Spec, Status};
 use serde_json::{Value, json};
 
+use super::find::{Syntax, case_files};
 use super::json::{Json, read_text, within};
 use super::{Allowance, Attrs, Case, Form, Names, Schema, Tensor, element, files, profile};
 use crate::{limits, names};
@@ -35,26 +35,6 @@ pub fn all<N: Names>(paths: &[PathBuf], ops: &N) -> impl Iterator<Item = Result<
     })
 }
 
-fn has_extension(path: &Path, wanted: &str) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
-}
-
-fn case_files(path: &Path) -> Result<Vec<PathBuf>> {
-    if !path.is_dir() {
-        return Ok(vec![path.into()]);
-    }
-    let mut entries = fs::read_dir(path)?.collect::<Result<Vec<_>, _>>()?;
-    entries.sort_by_key(fs::DirEntry::file_name);
-    let mut files = Vec::new();
-    for entry in entries.iter().filter(|entry| !entry.file_name().to_string_lossy().starts_with('.')) {
-        let path = entry.path();
-        if entry.file_type()?.is_dir() || has_extension(&path, "json") || has_extension(&path, "jsonl") {
-            files.extend(case_files(&path)?);
-        }
-    }
-    Ok(files)
-}
-
 fn in_file<'a, N: Names>(
     path: &Path,
     ops: &'a N,
@@ -62,7 +42,7 @@ fn in_file<'a, N: Names>(
     let name = path.display().to_string();
     let text = read_text(path).context(name.clone())?;
     let is_lines =
-        has_extension(path, "jsonl") || (!has_extension(path, "json") && Json::parse(&text).is_err());
+        Syntax::of(path).map_or_else(|| Json::parse(&text).is_err(), |syntax| syntax == Syntax::Lines);
     let cases = in_text(&text, is_lines, &name, path.parent().unwrap_or(Path::new("")), ops);
     ensure!(cases.len() > 0, "{name}: holds no case");
     Ok(cases)

@@ -5,7 +5,7 @@ use super::failure::{Difference, Miss, Shown};
 use super::window::{Element, Judgement, Window};
 use crate::case::{Allowance, unravel};
 use crate::operator::Bound;
-use crate::scalar::{self, Bits, Float};
+use crate::scalar::{self, Bits};
 
 /// The most terms of a window, and the most rows and columns of a map, that a finding shows.
 const MOST_TERMS: usize = 32;
@@ -57,23 +57,27 @@ impl Comparison<'_> {
             map: around(flat / width, spec.len() / width, MAP[0]).map(row).collect(),
             would_pass_with,
             output,
-            bound: miss(answer.bound(flat), window),
+            bound: answer.centres.get(flat).and_then(|&exact| miss(answer.bound(flat), exact, window)),
         }
     }
 }
 
 /// How the element misses its interval, if it has one.
-fn miss(bound: &Bound, window: &Window) -> Option<Miss> {
+fn miss(bound: &Bound, exact: f64, window: &Window) -> Option<Miss> {
     let (&(Bound::Between(low, high) | Bound::Vague(low, high)), dtype) = (bound, window.dtype) else {
         return None;
     };
-    let [exact, actual] = [window.expected, window.actual].map(|element| scalar::real(dtype, element.value));
-    // Rounding to the output's dtype may always cost half a step.
-    let step = match window.expected.value {
-        bits if dtype.is_float() => scalar::real(dtype, Float::of(dtype).magnitude(bits) + 1) - exact.abs(),
+    let actual = scalar::real(dtype, window.actual.value);
+    let end = if actual > exact { high } else { low };
+    // Whatever rounds to the end is inside, so the room reaches half a step past it.
+    let step = match scalar::nearest(dtype, end.abs()) {
+        bits if dtype.is_float() && end != 0.0 && (actual - end).signum() != end.signum() => {
+            end.abs() - scalar::real(dtype, bits - 1)
+        }
+        bits if dtype.is_float() => scalar::real(dtype, bits + 1) - end.abs(),
         _ => 1.0,
     };
-    let room = (if actual > exact { high - exact } else { exact - low }).max(step / 2.0);
+    let room = (end - exact + (step / 2.0).copysign(actual - exact)).abs();
     let [low, high] = [low, high].map(|end| scalar::show(dtype, scalar::nearest(dtype, end)));
     Some(Miss { low, high, times: Some((actual - exact).abs() / room).filter(|times| times.is_finite()) })
 }

@@ -8,6 +8,7 @@ mod known;
 mod strays;
 mod trial;
 mod verdict;
+mod watch;
 mod widths;
 mod window;
 
@@ -27,8 +28,10 @@ use self::compare::{Comparison, Tally};
 use self::known::Excuses;
 use self::strays::{changed_input, stray_write};
 use self::trial::Trial;
+use self::watch::Watch;
 use crate::backend::folder::Dumps;
 use crate::backend::memory::{Buffer, POISON, job};
+use crate::backend::timing::Timing;
 use crate::backend::{About, Backend, Job, Outcome, Session};
 use crate::case::{Allowance, Kind, Tensor};
 use crate::operator::{AnyCall, Case, Operator, Request, mistake};
@@ -47,6 +50,8 @@ pub struct Checker<'a> {
     pub sends_invalid: bool,
     /// Whether a recorded answer is all there is to check of an operator that the backend lacks.
     pub recorded_suffices: bool,
+    /// Set for a benchmark: what is judged is then the call that follows this much timing.
+    pub timing: Option<Timing>,
 }
 
 impl<'a> Checker<'a> {
@@ -62,6 +67,7 @@ impl<'a> Checker<'a> {
             asked_for: &[],
             sends_invalid: !about.is_outside,
             recorded_suffices: false,
+            timing: None,
         }
     }
 
@@ -138,7 +144,8 @@ impl<'a> Checker<'a> {
     }
 
     fn check_trial(&mut self, trial: &Trial, only: Option<usize>) -> Result<Verdict> {
-        let mut verdict = Verdict::default();
+        let (mut verdict, _watch) =
+            (Verdict::default(), (!self.about.is_outside).then(|| Watch::over(trial.case)));
         let variants = if trial.case.dumps.is_some() { 1 } else { self.about.variants.len() };
         for variant in only.map_or(0..variants, |only| only..only + 1) {
             let mut buffers = trial.before.clone();
@@ -160,7 +167,7 @@ impl<'a> Checker<'a> {
         let mut own = if buffers.is_empty() {
             Job { request, regions: None, timing: None, again: false }
         } else {
-            job(request, buffers)
+            Job { timing: self.timing, again: self.timing.is_some(), ..job(request, buffers) }
         };
         if let Some(folder) = &case.dumps {
             return Dumps(folder).run(0, &mut own);

@@ -55,7 +55,7 @@ pub struct BenchArgs {
 }
 
 pub fn run(args: &BenchArgs) -> Result<u8> {
-    args.reports.check_writable()?;
+    args.reports.check_paths(args.paths.iter().chain(&args.baseline))?;
     let baseline: Option<BenchReport> = args.baseline.as_deref().map(read).transpose()?;
     ensure!(
         args.max_slowdown.is_none() || baseline.is_some() || !args.against.is_empty(),

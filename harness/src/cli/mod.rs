@@ -8,7 +8,7 @@ mod reports;
 mod tensors;
 
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,15 +24,20 @@ use crate::backend::serve::serve_backend;
 use crate::case::profile;
 use crate::check::Known;
 use crate::generate::Scope;
-use crate::interrupt::INTERRUPTED;
+use crate::interrupt::{INTERRUPTED, is_interrupted};
 use crate::operator::Registry;
 use crate::run::{Fuzz, Replay, Settings};
 use crate::terminal::{complain, say};
 use crate::text::{listed, quoted};
 use crate::{disk, faults, limits};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
 
 /// How long `fuzz` runs unless told otherwise.
 const DEFAULT_TIME: Duration = Duration::from_secs(10);
+
+/// Signals this close together count as one.
+const SAME_SIGNAL: Duration = Duration::from_millis(400);
 
 /// Runs the `opdiff` command with the process's arguments.
 pub fn main() -> ExitCode {
@@ -50,19 +55,33 @@ pub fn main() -> ExitCode {
     }))
 }
 
-/// The first signal ends the run in good order, and a second one at once.
+/// The first signal ends the run in good order, and a later one at once. Two that come together are one: GNU
+/// `timeout` signals both its child and the child's group.
 fn catch_signals() -> Result<()> {
+    let is_impatient = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_default(signal, Arc::clone(&INTERRUPTED))?;
+        signal_hook::flag::register_conditional_default(signal, Arc::clone(&is_impatient))?;
         signal_hook::flag::register(signal, Arc::clone(&INTERRUPTED))?;
     }
+    thread::spawn(move || {
+        while !is_interrupted() {
+            thread::sleep(SAME_SIGNAL / 4);
+        }
+        thread::sleep(SAME_SIGNAL);
+        is_impatient.store(true, Ordering::Relaxed);
+    });
     Ok(())
 }
 
 fn execute(command: Command) -> Result<u8> {
     match command {
         Command::Fuzz { backend, draw, time, jobs, judge, reports } => {
-            reports.check_writable()?;
+            reports.check_paths(
+                judge
+                    .known
+                    .iter()
+                    .chain(&draw.profile.as_ref().map(PathBuf::from).filter(|path| path.exists())),
+            )?;
             let mut fuzz = Fuzz {
                 jobs: jobs.map(usize::from),
                 settings: judge.settings(&backend, draw.invalid)?,
@@ -78,7 +97,7 @@ fn execute(command: Command) -> Result<u8> {
             reports.publish(&report?)
         }
         Command::Replay { paths, backend, shrink, seed, invalid, judge, reports } => {
-            reports.check_writable()?;
+            reports.check_paths(paths.iter().chain(&judge.known))?;
             let replay = Replay { seed, shrink, settings: judge.settings(&backend, invalid)? };
             reports.publish(&replay.run(&paths, &*backend.open()?)?)
         }
@@ -136,6 +155,7 @@ impl DrawArgs {
                 .map(|name| profile::find(name, Path::new(""), Registry::built_in()))
                 .transpose()?,
             invalid: self.invalid,
+            ..Scope::default()
         };
         // Small enough for any JSON reader to keep whole.
         let fresh = || std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()) >> 24;

@@ -13,15 +13,19 @@ use crate::bench::BenchReport;
 use crate::disk;
 use crate::terminal::{complain, say};
 
+use crate::case::find::case_files;
 use crate::report::render::Render;
 use crate::report::{Report, VERSION};
 
 impl ReportArgs {
-    pub fn check_writable(&self) -> Result<()> {
-        [&self.json, &self.junit, &self.markdown, &self.html]
-            .into_iter()
-            .flatten()
-            .try_for_each(|path| disk::check_writable(path))
+    /// Fails now if a report cannot be written, or would take the place of another or of a file under `inputs`.
+    pub fn check_paths<'a>(&self, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
+        let inputs: Vec<_> =
+            inputs.into_iter().flat_map(|path| case_files(path).unwrap_or_default()).collect();
+        disk::check_apart(
+            [&self.json, &self.junit, &self.markdown, &self.html].into_iter().flatten(),
+            &inputs,
+        )
     }
 
     /// Prints the report, writes every file that can be written, and gives the exit status.
@@ -44,7 +48,7 @@ impl ReportArgs {
     }
 
     pub fn merge(&self, paths: &[PathBuf]) -> Result<u8> {
-        self.check_writable()?;
+        self.check_paths(paths)?;
         if let [path] = paths
             && read::<Value>(path)?["command"] == "bench"
         {

@@ -45,7 +45,7 @@ pub fn run(args: &RunArgs) -> Result<u8> {
     case.check_values(request.valid().with_context(|| format!("{} is refused", case.summary()))?)?;
     check_size(&request)?;
     let path = |n: usize| args.out.join(format!("output{n}.npy"));
-    disk::check_writable(&path(0))?;
+    disk::check_apart(&(0..request.outputs.len()).map(path).collect::<Vec<_>>(), &args.inputs)?;
 
     // Only the typed operators have an optimized kernel.
     let is_left_to_reference = args.backend.backend == "optimized" && !args.op.definition().is_typed();

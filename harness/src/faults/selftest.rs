@@ -159,10 +159,7 @@ impl Lawful {
 }
 
 pub fn run(options: &Options) -> Result<u8> {
-    [&options.json, &options.markdown]
-        .into_iter()
-        .flatten()
-        .try_for_each(|path| disk::check_writable(path))?;
+    disk::check_apart([&options.json, &options.markdown].into_iter().flatten(), &[])?;
     let (lawful, planted): (Vec<_>, Vec<_>) = super::all()
         .filter(|fault| fault.name.contains(&options.only))
         .partition(|fault| fault.lawful_under.is_some());

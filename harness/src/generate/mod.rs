@@ -21,6 +21,7 @@ use crate::operator::Case;
 use crate::operator::Draw;
 use crate::operator::edit::Edit;
 use crate::operator::{AnyCall, Arithmetic, Domain, Operator, Request, mistake};
+use std::collections::BTreeMap;
 
 /// What the generator and the shrinker stay inside.
 #[derive(Clone)]
@@ -34,6 +35,10 @@ pub struct Scope {
     pub values: Option<Values>,
     pub profile: Option<Arc<Profile>>,
     pub invalid: bool,
+    /// False for a backend that has no negative strides.
+    pub reverses: bool,
+    /// By operator, the dtypes that the backend declares. Others are only drawn now and then, in case it has more.
+    pub favoured: BTreeMap<String, Vec<DType>>,
 }
 
 impl Default for Scope {
@@ -45,6 +50,8 @@ impl Default for Scope {
             values: None,
             profile: None,
             invalid: false,
+            reverses: true,
+            favoured: BTreeMap::new(),
         }
     }
 }
@@ -55,6 +62,8 @@ type Drawn<T> = Result<Option<T>, Error>;
 /// The most elements of a drawn tensor, and the most terms of all its outputs together.
 const MOST_ELEMENTS: usize = 1 << 19;
 const MOST_TERMS: usize = 1 << 20;
+/// One case in this many may have a dtype that the backend has not declared.
+const PROBES: usize = 20;
 
 impl Scope {
     /// The dtypes of `op` that are asked for and that the profile accepts in some call.
@@ -122,6 +131,13 @@ impl Scope {
     pub fn case(&self, seed: u64, op: &Operator, index: u64) -> Result<Case> {
         let noise = Noise::new(seed).fork(fingerprint(op.name().as_bytes())).fork(index);
         let mut draw = Draw::new(noise, self.asked_dtypes(op), &self.formats);
+        let is_favoured = |dtype: &DType| self.favoured.get(op.name()).is_some_and(|own| own.contains(dtype));
+        if self.dtypes.is_empty()
+            && self.dtypes_of(op).iter().any(is_favoured)
+            && !noise.fork(0).one_in(PROBES)
+        {
+            draw.dtypes.retain(is_favoured);
+        }
         let wants_invalid = self.invalid && draw.chance(6);
         for attempt in 0..5000 {
             // Some profiles have no call just outside them that the generator can reach.
@@ -150,7 +166,7 @@ impl Scope {
         let mut case = Case { profile: self.profile.clone(), ..Case::new(op.clone(), attrs, inputs) };
         let request = case.request();
         match request.valid() {
-            Ok(_) if is_affordable(&request) => place::place(draw, &mut case, &request.outputs, self.layouts),
+            Ok(_) if is_affordable(&request) => place::place(draw, &mut case, &request.outputs, self),
             Ok(_) => return Ok(None),
             Err(mistake @ Error::Failed(_)) => return Err(mistake),
             // Steering by a profile can push a call out of the rules. Otherwise the generator and the rules
@@ -208,7 +224,7 @@ impl Scope {
             0 => {}
             1 => {
                 sibling.inputs.iter_mut().for_each(|input| input.data = None);
-                place::place(draw, &mut sibling, &case.request().outputs, self.layouts);
+                place::place(draw, &mut sibling, &case.request().outputs, self);
             }
             2 => sibling = Edit::Dtype(draw.dtype()).apply(case)?,
             _ => {

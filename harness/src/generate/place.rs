@@ -2,6 +2,7 @@
 
 use opdiff_contract::Spec;
 
+use super::Scope;
 use crate::case::Tensor;
 use crate::case::layout::Layout;
 use crate::names::named;
@@ -34,7 +35,8 @@ impl Layouts {
 }
 
 /// Places the inputs of a case, which have no values yet, and supplies its `outputs`.
-pub fn place(draw: &mut Draw, case: &mut Case, outputs: &[Spec], layouts: Layouts) {
+pub fn place(draw: &mut Draw, case: &mut Case, outputs: &[Spec], scope: &Scope) {
+    let layouts = scope.layouts;
     let mut order = None;
     for input in &mut case.inputs {
         let layout = draw_layout(draw, input.spec.rank(), layouts, true);
@@ -42,16 +44,21 @@ pub fn place(draw: &mut Draw, case: &mut Case, outputs: &[Spec], layouts: Layout
         order = Some(layout);
     }
     // Outputs often follow their input's order of axes, as PyTorch's do.
-    let following =
-        order.filter(|order| order.0.len() == outputs[0].rank() && draw.chance(50)).map(|mut order| {
-            order.0.iter_mut().for_each(|place| (place.gap, place.direction) = (0, 1));
-            order
-        });
+    let following = order.filter(|_| draw.chance(50)).map(|mut order| {
+        order.0.iter_mut().for_each(|place| (place.gap, place.direction) = (0, 1));
+        order
+    });
     let supplied = outputs.iter().map(|spec| {
-        let layout = following.clone().unwrap_or_else(|| draw_layout(draw, spec.rank(), layouts, false));
+        let layout = following
+            .clone()
+            .filter(|order| order.0.len() == spec.rank())
+            .unwrap_or_else(|| draw_layout(draw, spec.rank(), layouts, false));
         placed(draw, spec, &layout, layouts)
     });
     case.outputs = Some(supplied.collect());
+    for stride in case.tensors_mut().filter(|_| !scope.reverses).flat_map(|tensor| &mut tensor.spec.strides) {
+        *stride = stride.abs();
+    }
 }
 
 fn draw_layout(draw: &mut Draw, rank: usize, layouts: Layouts, is_input: bool) -> Layout {

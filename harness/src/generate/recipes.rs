@@ -11,6 +11,9 @@ use crate::noise::Noise;
 use crate::operator::{Case, Domain};
 use crate::scalar::{self, Bits, Class, Float};
 
+/// The most elements of a tensor whose lanes may be flat far from zero.
+const MOST_FLAT: usize = 500;
+
 /// What one input may hold.
 pub struct Rules {
     pub domain: Domain,
@@ -172,6 +175,19 @@ impl Recipe {
         }
         if bulk == SmallIntegers {
             recipe.scale = recipe.scale.max(1.0);
+        }
+        // What is left of a flat lane once its mean is taken off is all rounding. That finds faults, but passes
+        // nothing, so large tensors are not spent on it: their lanes are flat only near zero.
+        if spec.len() > MOST_FLAT {
+            let roundoff = if spec.dtype.is_float() { Float::of(spec.dtype).unit_roundoff() } else { 0.0 };
+            let is_flat = bulk == Equal || spec.axes().any(|(len, stride)| len > 1 && stride == 0);
+            let longest = spec.shape[longest];
+            let most = if is_flat || bulk == Sparse { 0.0 } else { (0.2 / roundoff).min(1e5 / longest as f64).floor() };
+            recipe.shift = recipe.shift.clamp(-most, most);
+            if is_flat {
+                recipe.scale = recipe.scale.min(32.0 / longest.next_power_of_two() as f64);
+                return recipe;
+            }
         }
         if noise.one_in(if is_plain { 8 } else { 3 }) {
             let height =

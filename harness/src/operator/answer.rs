@@ -12,6 +12,8 @@ pub struct Answer {
     pub exact: Tensor,
     /// For each element; empty if all are [`Bound::Exact`].
     pub bounds: Vec<Bound>,
+    /// The exact values before rounding, as many as there are `bounds`.
+    pub centres: Vec<f64>,
 }
 
 impl Answer {
@@ -22,7 +24,7 @@ impl Answer {
 
 impl From<Tensor> for Answer {
     fn from(exact: Tensor) -> Self {
-        Self { exact, bounds: Vec::new() }
+        Self { exact, bounds: Vec::new(), centres: Vec::new() }
     }
 }
 

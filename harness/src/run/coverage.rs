@@ -47,9 +47,12 @@ pub fn record(
     let formats = if case.op.definition().is_typed() { Format::ALL } else { &[Format::ND] };
     let crossed = |dtype: DType, format: Format, form: &str| format!("{dtype} × {format} × {form}");
     if !counts.contains_key("an empty result") {
+        let declared =
+            scope.favoured.get(case.op.name()).filter(|own| !own.is_empty() && scope.dtypes.is_empty());
         for (dtype, &format) in scope
             .dtypes_of(&case.op)
             .into_iter()
+            .filter(|dtype| declared.is_none_or(|own| own.contains(dtype)))
             .flat_map(|dtype| formats.iter().map(move |format| (dtype, format)))
         {
             let exists = |form: &&str| {
@@ -88,7 +91,7 @@ pub fn record(
         .chain(concurrent)
         .map(|(name, is_met)| (name.into(), is_met))
         .chain(call.situations());
-    for (name, is_met) in met.chain(in_layouts(request, scope.layouts)).chain(in_windows(case, call, scope)) {
+    for (name, is_met) in met.chain(in_layouts(request, scope)).chain(in_windows(case, call, scope)) {
         count(counts, &name, is_met);
     }
 }
@@ -102,13 +105,15 @@ fn possible(situations: impl IntoIterator<Item = (&'static str, bool, bool)>) ->
         .collect()
 }
 
-fn in_layouts(request: &Request, layouts: Layouts) -> Situations {
+fn in_layouts(request: &Request, scope: &Scope) -> Situations {
+    let layouts = scope.layouts;
     let (met, has_gaps): (Vec<_>, _) = (
         request.inputs.iter().flat_map(|input| Layout::of(input).oddities()).collect(),
         layouts != Layouts::Packed,
     );
     let inputs = Oddity::ALL.map(|oddity| {
-        (oddity.name(), layouts == Layouts::Any || oddity == Oddity::Gaps && has_gaps, met.contains(&oddity))
+        let is_drawn = layouts == Layouts::Any && (scope.reverses || oddity != Oddity::Reversed);
+        (oddity.name(), is_drawn || oddity == Oddity::Gaps && has_gaps, met.contains(&oddity))
     });
     possible(inputs.into_iter().chain([(
         "a strided output",

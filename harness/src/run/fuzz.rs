@@ -27,6 +27,7 @@ use crate::report::Claim;
 use crate::report::{Report, Shard};
 use crate::text::listed;
 use std::collections::BTreeMap;
+use std::io::Write;
 
 /// A fuzzing run of Rust kernels, for use in tests.
 ///
@@ -134,8 +135,8 @@ impl Fuzz {
             {
                 if let (Some(set), Some(used), true) = (set, used, set != used) {
                     let warning = format!("{name}={used} takes the place of this test's own {set}");
-                    // A test that passes shows no report.
-                    eprintln!("opdiff: {warning}");
+                    // A test that passes shows neither its report nor what it prints with `eprintln!`.
+                    let _ = writeln!(std::io::stderr(), "opdiff: {warning}");
                     report.warnings.push(warning);
                 }
             }
@@ -192,8 +193,13 @@ impl Fuzz {
         let about = backend.about();
         let ops = self.operators(about)?;
         let layouts = if about.is_packed { Layouts::Packed } else { self.scope.layouts };
-        let scope =
-            Scope { invalid: self.settings.invalid || !about.is_outside, layouts, ..self.scope.clone() };
+        let scope = Scope {
+            invalid: self.settings.invalid || !about.is_outside,
+            layouts,
+            reverses: !about.is_forward_only,
+            favoured: about.ops.clone(),
+            ..self.scope.clone()
+        };
         let (start, next, stop, seen) =
             (Instant::now(), AtomicU64::new(0), AtomicBool::new(false), Seen::default());
 

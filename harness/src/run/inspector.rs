@@ -37,8 +37,8 @@ const COARSER: [Allowance; 5] = [
     Allowance::FlushSubnormals,
     Allowance::Truncating,
     Allowance::Tf32,
-    Allowance::FastMath,
     Allowance::NarrowAccumulator,
+    Allowance::FastMath,
 ];
 
 /// The failures so far, on all threads together.
@@ -137,11 +137,12 @@ impl<'a> Inspector<'a> {
 
     fn investigate(&mut self, mut case: Case, mut failure: Failure) -> Result<Finding> {
         let origin = case.name.clone();
-        let group = self.group(&mut case, &mut failure)?;
+        let mut group = self.group(&mut case, &mut failure)?;
         let key = (case.op.name().to_owned(), group.clone(), failure.kind, failure.symptom);
         let Group { failures: earlier_ones, mut explained_by } =
             self.update(&key, |group| group.failures += 1);
-        let is_derived = !case.op.definition().is_typed() && failure.difference.is_some();
+        let is_derived = !case.op.definition().is_typed()
+            && failure.difference.as_ref().is_some_and(|wrong| wrong.would_pass_with.is_empty());
         if is_derived {
             explained_by = self.excusing(&case, &failure, explained_by, false)?;
         }
@@ -174,7 +175,17 @@ impl<'a> Inspector<'a> {
         if is_derived && (repeats == Some(true) || earlier_ones == 0) {
             explained_by = self.excusing(&case, &failure, explained_by, true)?;
         }
-        self.update(&key, |group| group.explained_by.retain(|allowance| explained_by.contains(allowance)));
+        // Shrinking may show that the NaNs were not needed after all.
+        let settled =
+            if repeats == Some(true) { self.group(&mut case, &mut failure)? } else { group.clone() };
+        if settled == group {
+            self.update(&key, |group| {
+                group.explained_by.retain(|allowance| explained_by.contains(allowance))
+            });
+        } else {
+            self.update(&key, |group| group.failures -= 1);
+            group = settled;
+        }
         case.name = None;
         let variant = failure
             .variant

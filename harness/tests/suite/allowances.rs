@@ -26,7 +26,7 @@ fn judge(
         .sh("opdiff replay case.json --backend reference --json report.json");
     match (ran.status, folder.json("report.json")["unchecked"] == 0) {
         (0, true) => "passes",
-        (0, false) => "unchecked",
+        (2, false) => "unchecked",
         (1, _) => "fails",
         _ => panic!("{}", ran.text),
     }
@@ -129,6 +129,10 @@ fn products_pass_up_to_the_bound_and_no_further() {
             ("f32", json!([0]), json!(-0.0), "passes"),
             ("f32", json!(["nan"]), json!(5), "fails"),
             ("c64", json!([["inf", 2]]), json!([7, 7]), "fails"),
+            // A product may start from 1.
+            ("c64", json!([["nan", 0]]), json!(["nan", "nan"]), "passes"),
+            ("c64", json!([["inf", 2]]), json!(["inf", "nan"]), "passes"),
+            ("c64", json!([[1, 2]]), json!([1, "nan"]), "fails"),
             ("c64", json!([["nan", 2], [1, 1]]), json!([7, "nan"]), "fails"),
             // |5i| * sqrt(5) * 2^-24 is 6.7e-7.
             ("c64", json!([[2, 1], [1, 2]]), json!([6e-7, 5]), "passes"),

@@ -4,7 +4,7 @@ use std::env;
 
 use serde_json::{Value, json};
 
-use crate::{Folder, findings};
+use crate::{CATALOGUE, Folder, findings};
 
 #[test]
 fn optimized_matches_the_reference_on_every_path() {
@@ -117,8 +117,16 @@ fn planted_faults_are_caught_and_lawful_kernels_are_not() {
         Folder::new().report("opdiff selftest --seeds 1 --cases 300000 --side-cases 400 --shrink-time 4s", 0);
     let faults = report["faults"].as_array().unwrap();
     assert!(faults.len() >= 60 && faults.iter().filter(|fault| fault["conditions"] == 3).count() >= 15);
-    let small = faults.iter().filter(|fault| fault["catches"][0]["shrunk_elements"].as_u64().unwrap() <= 64);
-    assert!(small.count() * 10 >= faults.len() * 9);
+    // A fault that needs a long axis cannot get small, and more of the catalogue's do.
+    let (derived, typed): (Vec<_>, Vec<_>) =
+        faults.iter().partition(|fault| CATALOGUE.split(',').any(|op| fault["op"] == op));
+    assert!(derived.len() >= 25 && typed.len() >= 89);
+    let lawful = report["lawful"].as_array().unwrap().iter().filter(|kernel| kernel["allowance"] == "");
+    let [all, unchecked] = ["elements", "unchecked_elements"]
+        .map(|field| lawful.clone().map(|kernel| kernel[field].as_u64().unwrap()).sum::<u64>());
+    assert!(unchecked * 50 < all, "{unchecked} of {all} elements are unchecked");
+    let small = typed.iter().filter(|fault| fault["catches"][0]["shrunk_elements"].as_u64().unwrap() <= 64);
+    assert!(small.count() * 10 >= typed.len() * 9);
     Folder::new()
         .sh("opdiff selftest --only index-in-16-bits --cases 3 --side-cases 1")
         .exits(1)

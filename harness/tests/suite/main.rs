@@ -3,13 +3,18 @@
 
 mod allowances;
 mod bench;
+mod bounds;
 mod checks;
 mod dumps;
+mod evidence;
 mod files;
 mod fuzzing;
+mod layers;
 mod library;
+mod operators;
 mod peers;
 mod reports;
+mod robustness;
 mod workers;
 
 use std::fs;
@@ -20,6 +25,8 @@ use serde_json::Value;
 
 const OPDIFF: &str = env!("CARGO_BIN_EXE_opdiff");
 const PACKAGE: &str = env!("CARGO_MANIFEST_DIR");
+
+const CATALOGUE: &str = "softmax,log_softmax,layer_norm,rms_norm,matmul,cumsum,gather";
 
 /// A scratch folder in which commands run.
 struct Folder(tempfile::TempDir);
@@ -94,7 +101,7 @@ impl Folder {
     /// Builds C source into `kernel.so`.
     fn compile(&self, source: &str) -> &Self {
         self.write("kernel.c", source)
-            .sh("opdiff header > opdiff.h && cc -shared -fPIC -O1 -I. kernel.c -o kernel.so")
+            .sh("opdiff header > opdiff.h && cc -shared -fPIC -O1 -I. kernel.c -o kernel.so -lm")
             .exits(0);
         self
     }

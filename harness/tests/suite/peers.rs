@@ -45,6 +45,26 @@ fn the_reference_agrees_with_the_libraries_but_for_their_known_faults() {
 }
 
 #[test]
+#[ignore = "needs Python"]
+fn a_python_file_is_tested_on_the_catalogue_only_where_it_means_to_be() {
+    let compare = "def less_equal(a, b, **_): return a <= b\n";
+    let helpers =
+        "from numpy import matmul\ndef gather(x, at): return x[at]\ndef reduce_product(x, **_): pass\n";
+    python(&format!("{helpers}{compare}"), "")
+        .exits(0)
+        .says("offers    less_equal\n")
+        .says("was reduce_prod meant?");
+    python(&format!("{helpers}{compare}"), "--op matmul --dtype f32").exits(0);
+    python(&format!("{helpers}OPS = ['matmul']\nDTYPES = ['f64']"), "--dtype f64")
+        .exits(0)
+        .says("offers    matmul\n");
+    python("import numpy as np\ndef cumsum(x, axis): return np.cumsum(x, axis)", "--dtype f32,f16")
+        .exits(1)
+        .says("with --allow narrow-accumulator");
+    python(&format!("def f(x: int): pass\nassert f.__annotations__['x'] is int\n{compare}"), "").exits(0);
+}
+
+#[test]
 #[ignore = "needs PyTorch"]
 fn run_writes_exactly_pytorchs_answer() {
     let script = r#"

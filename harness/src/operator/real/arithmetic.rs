@@ -5,6 +5,7 @@ use std::ops::{Add, Div, Mul, Neg, Sub};
 use super::model::{Accuracy, Model, TF32_ERROR};
 use super::sum::{Sum, is_whole};
 use super::{Ball, Due, Real};
+use std::borrow::Borrow;
 
 /// Whether `value` has no more than this many significant bits.
 fn fits(value: f64, digits: u32) -> bool {
@@ -26,6 +27,22 @@ impl Real {
                 let term = self.ball(model);
                 (Sum::term(term), term.radius)
             }
+        }
+    }
+
+    /// How much this operand, of this `size`, may magnify a partial product that is formed without it.
+    fn gain(self, size: f64) -> f64 {
+        if self.gain > 0.0 { self.gain } else { size.max(1.0) }
+    }
+
+    /// The error that comes of taking three factors or more in another order. A partial product may then
+    /// underflow before the factors above one, with their `gain`, magnify it; or those alone may overflow.
+    #[inline]
+    fn reordering_error(self, other: Self, gain: f64, model: Model) -> f64 {
+        match () {
+            () if self.gain == 0.0 && other.gain == 0.0 => 0.0,
+            () if gain > model.precision().greatest => f64::INFINITY,
+            () => gain * model.underflow(),
         }
     }
 
@@ -65,10 +82,9 @@ impl Real {
     }
 
     /// The sum over the number of terms; NaN if there are none.
-    pub fn mean(terms: impl IntoIterator<Item: std::borrow::Borrow<Self>>) -> Self {
+    pub fn mean(terms: impl IntoIterator<Item: Borrow<Self>>) -> Self {
         let mut count = 0.0;
-        let sum: Self =
-            terms.into_iter().map(|term| *std::borrow::Borrow::borrow(&term)).inspect(|_| count += 1.0).sum();
+        let sum: Self = terms.into_iter().map(|term| *term.borrow()).inspect(|_| count += 1.0).sum();
         sum / count
     }
 }
@@ -93,7 +109,7 @@ impl Add for Real {
         let (centre, radius) = (self.centre + other.centre, own_radius + more_radius);
         // An infinite term swallows the others' errors, unless they have no bound.
         let radius = if centre.is_finite() || radius == f64::INFINITY { radius } else { 0.0 };
-        Self { centre, radius, due: Due::Sum(own.joined(more)), model }
+        Self { centre, radius, due: Due::Sum(own.joined(more)), gain: 0.0, model }
     }
 }
 
@@ -123,9 +139,11 @@ impl Mul for Real {
             return Self::beyond_finite(centre, [a, b], model);
         }
         if a.size() == 0.0 || b.size() == 0.0 {
-            return Self { centre, radius: 0.0, due: Due::Settled, model };
+            return Self { centre, radius: 0.0, due: Due::Settled, gain: 0.0, model };
         }
-        let radius = a.centre.abs() * b.radius + b.size() * a.radius;
+        let gain = self.gain(a.size()) * other.gain(b.size());
+        let radius =
+            a.centre.abs() * b.radius + b.size() * a.radius + self.reordering_error(other, gain, model);
         let is_short = |factor: Ball, digits| factor.is_exact() && fits(factor.centre, digits);
         // Two factors of 26 bits have a product that an `f64` holds exactly.
         let is_whole = is_short(a, 26) && is_short(b, 26) && centre != 0.0 && is_whole(centre);
@@ -133,7 +151,7 @@ impl Mul for Real {
             u8::from(model.has_tf32() && !(is_short(factor, 11) && factor.size() >= model.underflow()))
         };
         let sum = Sum::product(centre.abs() + radius, is_whole, is_cut(a) + is_cut(b));
-        Self { centre, radius, due: Due::Sum(sum), model }
+        Self { centre, radius, due: Due::Sum(sum), gain, model }
     }
 }
 
@@ -155,7 +173,16 @@ impl Div for Real {
             let has_sign = matches!(other.due, Due::Stored | Due::Constant) && a.is_exact();
             return Self::forced(centre, b.size() == 0.0 && (has_sign || a.size() == 0.0), model);
         }
-        let inherited = (a.radius + centre.abs() * b.radius) / least;
-        Self::settled(centre, inherited + model.error(Accuracy::DIVIDE, centre.abs() + inherited), model)
+        let gain = self.gain(a.size()) * least.recip().max(1.0);
+        let inherited =
+            (a.radius + centre.abs() * b.radius) / least + self.reordering_error(other, gain, model);
+        Self {
+            gain,
+            ..Self::settled(
+                centre,
+                inherited + model.error(Accuracy::DIVIDE, centre.abs() + inherited),
+                model,
+            )
+        }
     }
 }

@@ -13,7 +13,13 @@ fn is_surely_above(a: Ball, b: Ball) -> bool {
 impl Real {
     /// A whole number that is `centre`, but that a kernel may find anywhere between `ends`.
     fn whole(centre: f64, [low, high]: [f64; 2], model: Model) -> Self {
-        Self { centre, radius: (centre - low).max(high - centre), due: Due::Between(low, high), model }
+        Self {
+            centre,
+            radius: (centre - low).max(high - centre),
+            due: Due::Between(low, high),
+            gain: 0.0,
+            model,
+        }
     }
 
     /// The greater of the two; NaN if either is, as in PyTorch.
@@ -33,6 +39,7 @@ impl Real {
                 centre: a.centre.max(b.centre),
                 radius: a.radius.max(b.radius),
                 due: Due::Settled,
+                gain: 0.0,
                 model,
             },
         }

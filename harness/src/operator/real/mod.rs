@@ -41,6 +41,8 @@ pub struct Real {
     /// Without what is `due`. It is infinite where nothing can be said.
     radius: f64,
     due: Due,
+    /// Of a product or a quotient: its factors above one, multiplied. Zero for any other value.
+    gain: f64,
     model: Model,
 }
 
@@ -97,7 +99,7 @@ impl Real {
     pub const NEG_INFINITY: Self = Self::constant(f64::NEG_INFINITY);
 
     const fn constant(centre: f64) -> Self {
-        Self { centre, radius: 0.0, due: Due::Constant, model: Model::PLAIN }
+        Self { centre, radius: 0.0, due: Due::Constant, gain: 0.0, model: Model::PLAIN }
     }
 
     /// An element of an input.
@@ -111,18 +113,30 @@ impl Real {
             _ if dtype.is_integer() => (centre - model.precision().round(centre)).abs(),
             _ => 0.0,
         };
-        Self { centre, radius, due: Due::Stored, model }
+        Self { centre, radius, due: Due::Stored, gain: 0.0, model }
     }
 
     /// A result with nothing due, unless a kernel could overflow on the way to it.
     fn settled(centre: f64, radius: f64, model: Model) -> Self {
         let fits = centre.abs() + radius <= model.precision().greatest;
-        Self { centre, radius: if fits { radius } else { f64::INFINITY }, due: Due::Settled, model }
+        Self {
+            centre,
+            radius: if fits { radius } else { f64::INFINITY },
+            due: Due::Settled,
+            gain: 0.0,
+            model,
+        }
     }
 
     /// A result that the rules for infinities and NaN decide, if `is_certain`.
     fn forced(centre: f64, is_certain: bool, model: Model) -> Self {
-        Self { centre, radius: if is_certain { 0.0 } else { f64::INFINITY }, due: Due::Settled, model }
+        Self {
+            centre,
+            radius: if is_certain { 0.0 } else { f64::INFINITY },
+            due: Due::Settled,
+            gain: 0.0,
+            model,
+        }
     }
 
     /// The value as an operand of a step under `model`.
@@ -139,8 +153,7 @@ impl Real {
 
     fn radius_after_cast(ball: Ball, dtype: DType, model: Model) -> f64 {
         let (working, narrow) = (model.precision(), Precision::of(dtype));
-        let is_unchanged = ball.is_exact() && narrow.round(working.round(ball.centre)) == ball.centre;
-        if is_unchanged || !ball.centre.is_finite() {
+        if !ball.centre.is_finite() {
             return ball.radius;
         }
         let first = if working.roundoff < narrow.roundoff {
@@ -165,7 +178,17 @@ impl Real {
     #[must_use]
     pub fn to(self, dtype: DType) -> Self {
         assert!(dtype.is_float(), "`Real::to` takes a float dtype, not {dtype}; `round` gives whole numbers");
-        Self { radius: self.radius_before_last_rounding(), due: Due::Cast(dtype), ..self }
+        if self.radius() == 0.0
+            && self.centre.is_finite()
+            && Precision::of(dtype).round(self.centre) == self.centre
+        {
+            return if let Due::Sum(_) = self.due {
+                Self::settled(self.centre, 0.0, self.model)
+            } else {
+                self
+            };
+        }
+        Self { radius: self.radius_before_last_rounding(), due: Due::Cast(dtype), gain: 0.0, ..self }
     }
 
     /// Ends a sum, so that a kernel may not regroup its terms with later ones: `(a - b).rounded() - c`

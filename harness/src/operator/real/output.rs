@@ -9,13 +9,21 @@ use crate::operator::{Answer, Bound};
 use crate::scalar::{self, Bits, Float};
 
 impl Real {
-    /// The answer for an output of `spec` that holds `values`.
-    pub(crate) fn answer(spec: Spec, values: &[Self]) -> Answer {
+    /// The mean magnitude of the finite ones of `values`.
+    pub(crate) fn typical_size<'a>(values: impl ExactSizeIterator<Item = &'a Self>) -> f64 {
+        let count = values.len().max(1) as f64;
+        values.map(|value| value.centre.abs() / count).filter(|size| size.is_finite()).sum()
+    }
+
+    /// The answer for an output of `spec` that holds `values`. If all are zero, their bounds are measured
+    /// against the `input_size` instead.
+    pub(crate) fn answer(spec: Spec, values: &[Self], input_size: f64) -> Answer {
         let dtype = spec.dtype;
-        let sizes = values.iter().map(|value| value.centre.abs()).filter(|size| size.is_finite());
-        let typical = sizes.sum::<f64>() / values.len() as f64;
+        let typical =
+            Some(Self::typical_size(values.iter())).filter(|&size| size > 0.0).unwrap_or(input_size);
         Answer {
             exact: Tensor::blank(spec).filled(|flat| values[flat].nearest(dtype)),
+            centres: values.iter().map(|value| value.centre).collect(),
             bounds: values.iter().map(|value| value.bound(dtype, typical)).collect(),
         }
     }
@@ -52,8 +60,10 @@ impl Real {
             .fold(ends, |[low, high], step| [low.min(step.round(low)), high.max(step.round(high))]);
         let [low, high] =
             if dtype.is_float() && dtype.size() == 2 { outwards_in_f32([low, high]) } else { [low, high] };
-        let is_vague =
-            MARGIN * radius > (centre.abs().max(typical) / 2.0).max(Precision::of(dtype).least_normal);
+        // What underflow adds to a bound makes none vague.
+        let negligible =
+            (8.0 * Precision::of(dtype).least_normal).max(model.underflow() / model.precision().roundoff);
+        let is_vague = ends[1] - ends[0] >= centre.abs().max(typical).max(negligible);
         if is_vague { Bound::Vague(round(low), round(high)) } else { Bound::Between(round(low), round(high)) }
     }
 }

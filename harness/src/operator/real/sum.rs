@@ -84,7 +84,7 @@ impl Sum {
         if is_exact || roundings == 0 {
             return inherited.radius;
         }
-        let leaves_last = !(model.truncates() && self.terms > 1);
+        let leaves_last = !model.truncates();
         if leaves_last && roundings == 1 && inherited.is_exact() {
             // The centre was rounded from the true value, and rounding it again gives what a kernel does.
             return 0.0;
@@ -100,7 +100,7 @@ impl Sum {
     #[inline]
     fn radius(self, inherited: Ball, own: u32, centre: u32, model: Model) -> f64 {
         let precision = model.precision();
-        let roundoff = precision.roundoff * if model.truncates() && self.terms > 1 { 2.0 } else { 1.0 };
+        let roundoff = precision.roundoff * if model.truncates() { 2.0 } else { 1.0 };
         let first_order = f64::from(own) * roundoff + f64::from(centre) * CENTRE_ROUNDOFF;
         let error = first_order / (1.0 - first_order) * self.size + f64::from(own) * model.underflow();
         let is_in_range = first_order < 1.0 && self.size + error <= precision.greatest;

@@ -153,12 +153,12 @@ impl Output {
         matches!(self.0, Values::Bits(_)) || super::is_real(self.spec(dtype).dtype)
     }
 
-    pub(super) fn answer(self, dtype: DType) -> Answer {
+    pub(super) fn answer(self, dtype: DType, input_size: f64) -> Answer {
         let spec = self.spec(dtype);
         match self.0 {
             Values::Reals(values, _) => {
                 let values = values.as_standard_layout();
-                Real::answer(spec, values.as_slice().expect("a standard layout is one slice"))
+                Real::answer(spec, values.as_slice().expect("a standard layout is one slice"), input_size)
             }
             Values::Bits(tensor) => tensor.into(),
         }

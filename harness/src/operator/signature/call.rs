@@ -7,14 +7,14 @@ use opdiff_contract::profile::Facts;
 use opdiff_contract::{DType, Error, Spec, check_outputs};
 
 use super::bind::Binding;
-use super::declared::Declared;
+use super::declared::{Declared, last_axis_fact};
 use super::input::Holds;
 use super::read::OutputShape;
 use super::shape::Slack;
 use super::{Arguments, Attributes, Output};
 use crate::case::{Allowance, Attrs, Tensor};
 use crate::operator::real::{Model, Real};
-use crate::operator::{Answer, AnyCall, Arithmetic, Domain, Situations};
+use crate::operator::{Answer, AnyCall, Arithmetic, Definition, Domain, Situations};
 use crate::text::listed;
 use crate::{panics, scalar};
 
@@ -190,16 +190,21 @@ impl AnyCall for DeclaredCall {
     }
 
     fn facts(&self) -> Facts {
-        let Attributes { dtype, values, lengths, .. } = &self.bound().attributes;
+        let Attributes { dtype, values, lengths, axes, .. } = &self.bound().attributes;
         let facts = Facts::of_tensors(&self.inputs, &self.outputs).with("dtype", dtype);
         let facts =
             self.declared.shapes.names.iter().fold(facts, |facts, name| facts.with(name, lengths[name]));
+        let facts = self.declared.axis_attributes().into_iter().fold(facts, |facts, (name, n)| {
+            facts.with(&last_axis_fact(name), axes[name] + 1 == self.inputs[n].rank())
+        });
         values.iter().fold(facts, |facts, (name, value)| facts.with(name, value))
     }
 
     fn answers(&self, inputs: &[Tensor], allow: &[Allowance]) -> Result<Vec<Answer>, Error> {
         let dtype = self.bound().attributes.dtype;
-        let outputs = self.declared.run(&self.arguments(inputs, allow))?;
+        let arguments = self.arguments(inputs, allow);
+        let (outputs, input_size) =
+            (self.declared.run(&arguments)?, Real::typical_size(arguments.inputs[0].1.iter()));
         let given: Vec<_> = outputs.iter().map(|output| output.spec(dtype)).collect();
         let wanted: Vec<_> = self.outputs.iter().map(Spec::packed).collect();
         if given != wanted {
@@ -214,7 +219,7 @@ impl AnyCall for DeclaredCall {
                 listed(wanted)
             )));
         }
-        Ok(outputs.into_iter().map(|output| output.answer(dtype)).collect())
+        Ok(outputs.into_iter().map(|output| output.answer(dtype, input_size)).collect())
     }
 
     fn arithmetic(&self) -> Arithmetic {

@@ -68,7 +68,12 @@ impl Definition for Declared {
 
     fn fact_names(&self) -> Vec<String> {
         let own = self.attributes.iter().map(|attribute| &attribute.name).chain(&self.shapes.names).cloned();
-        Facts::COMMON.map(String::from).into_iter().chain(own).collect()
+        Facts::COMMON
+            .map(String::from)
+            .into_iter()
+            .chain(own)
+            .chain(self.axis_attributes().into_iter().map(|axis| last_axis_fact(axis.0)))
+            .collect()
     }
 
     fn describe(&self) -> Vec<(String, String)> {
@@ -142,4 +147,9 @@ impl Definition for Declared {
             _ => &[],
         }
     }
+}
+
+/// The name of the fact that says whether the axis `attribute` is the last, however it is counted.
+pub fn last_axis_fact(attribute: &str) -> String {
+    format!("last_{attribute}")
 }
