@@ -184,7 +184,7 @@ pub struct Profile {
 impl Profile {
     /// The profiles that come with opdiff. The first is `any`.
     pub fn built_in() -> &'static [Self] {
-        static PROFILES: LazyLock<[Profile; 6]> = LazyLock::new(|| {
+        static PROFILES: LazyLock<[Profile; 10]> = LazyLock::new(|| {
             [
                 include_str!("../profiles/any.json"),
                 include_str!("../profiles/ascend910.json"),
@@ -192,6 +192,10 @@ impl Profile {
                 include_str!("../profiles/ascend950.json"),
                 include_str!("../profiles/ascend610lite.json"),
                 include_str!("../profiles/arm-compute.json"),
+                include_str!("../profiles/aclnn910.json"),
+                include_str!("../profiles/aclnn910b.json"),
+                include_str!("../profiles/aclnn950.json"),
+                include_str!("../profiles/aclnn610lite.json"),
             ]
             .map(|text| serde_json::from_str(text).expect("the built-in profiles are well formed"))
         });

@@ -1,6 +1,6 @@
 //! The facts of a call, and conditions on them.
 
-use opdiff_contract::DType::{F32, U8};
+use opdiff_contract::DType::{self, BF16, Bool, C64, F32, U8, U16, U32, U64};
 use opdiff_contract::ops::{
     AdaptiveMaxPool3d, LessEqual, MaxPool3dWithArgmax, Pool3d, PoolKind, Quant, ReduceProd, ReplicationPad,
 };
@@ -80,4 +80,31 @@ fn built_in_profiles_answer_to_their_aliases() {
         ["ascend950", "ascend910_93", "other"].map(name),
         [Some("ascend950"), Some("ascend910b"), None]
     );
+}
+
+fn admits<O: Op>(profile: &str, op: O, inputs: Vec<Spec>) -> bool {
+    Profile::named(profile).unwrap().admit(O::NAME, &Facts::of(&Call::infer(op, inputs).unwrap())).is_ok()
+}
+
+#[test]
+fn the_public_ascend_calls_take_other_dtypes_than_their_launchers() {
+    let chips = ["aclnn910", "aclnn910b", "aclnn950", "aclnn610lite"];
+    let products = |dtype: DType, len: usize| {
+        chips.map(|chip| admits(chip, ReduceProd::default(), vec![Spec::new(dtype, [len])]))
+    };
+    let comparisons =
+        |dtype: DType| chips.map(|chip| admits(chip, LessEqual::new(), vec![Spec::new(dtype, [2]); 2]));
+    assert_eq!([products(U16, 2), products(U32, 2), products(U64, 2), products(C64, 0)], [[false; 4]; 4]);
+    assert_eq!([products(C64, 2), products(F32, 0), products(Bool, 2), comparisons(Bool)], [[true; 4]; 4]);
+    assert_eq!([products(BF16, 2), comparisons(BF16)], [[false, true, true, false]; 2]);
+    assert_eq!(comparisons(U64), [false, false, true, false]);
+}
+
+#[test]
+fn arm_compute_needs_its_channels_innermost() {
+    let packed = Spec::new(F32, [1, 2, 2, 2, 3]).with_format(Format::NDHWC);
+    let strided = packed.clone().with_strides([24, 4, 2, 1, 8]);
+    let admitted =
+        [packed, strided].map(|input| admits("arm-compute", Pool3d::new(PoolKind::Max, [2]), vec![input]));
+    assert_eq!(admitted, [true, false]);
 }
