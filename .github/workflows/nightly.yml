@@ -6,6 +6,7 @@ on:
 permissions:
   contents: read
 env:
+  RUSTUP_TOOLCHAIN: 1.95.0
   SEED: ${{ github.run_id }}
   SHARDS: 2
   OUT: nightly
@@ -19,6 +20,7 @@ jobs:
     runs-on: ${{ matrix.runner }}
     steps:
       - uses: actions/checkout@v4
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
       - run: .ci/nightly shard ${{ matrix.shard }}
       - if: always()
         uses: actions/upload-artifact@v4
@@ -35,12 +37,25 @@ jobs:
     runs-on: ${{ matrix.runner }}
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
       - uses: actions/download-artifact@v4
         with:
           pattern: shard-*-on-${{ matrix.runner }}
           merge-multiple: true
           path: nightly
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
       - run: .ci/nightly rest
+      # Hosted runners differ from night to night, so no pinned baseline would fit them.
+      - name: Gate the speed against the last release
+        if: always()
+        run: |
+          tag=$(git describe --tags --abbrev=0) || { echo "::warning::No release yet, so speed was not gated."; exit 0; }
+          git worktree add "$RUNNER_TEMP/last" "$tag"
+          cargo build --release --locked --manifest-path "$RUNNER_TEMP/last/Cargo.toml"
+          target/release/opdiff bench --backend 'cmd:target/release/opdiff worker' \
+            --against "cmd:$RUNNER_TEMP/last/target/release/opdiff worker" --max-slowdown 20% \
+            --json nightly/gate.json --markdown nightly/gate.md
       - if: always()
         run: cat nightly/*.md >> "$GITHUB_STEP_SUMMARY"
       - if: always()
