@@ -266,7 +266,10 @@ pub fn collect_into<T: NoUninit>(room: &mut [u8], items: impl Iterator<Item = T>
     unsafe { slice::from_raw_parts(room.as_ptr().cast(), count) }
 }
 
-/// A tensor or buffer to write.
+/// A tensor or buffer to write. It gives out one run at a time:
+/// ```compile_fail,E0499
+/// fn twice(mut sink: opdiff_optimized_base::memory::Sink) { drop((sink.run(0, 1), sink.run(0, 1))) }
+/// ```
 pub struct Sink<'a>(Extent, PhantomData<&'a mut [u8]>);
 
 impl<'a> Sink<'a> {
