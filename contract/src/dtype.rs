@@ -26,6 +26,7 @@ macro_rules! dtypes {
             }
 
             /// Bytes per element.
+            #[inline]
             pub const fn size(self) -> usize {
                 match self { $(Self::$variant => $size,)* }
             }
@@ -57,21 +58,25 @@ dtypes! {
 
 impl DType {
     /// Whether this is `f64`, `f32`, `f16` or `bf16`: the real floats that operators compute with.
+    #[inline]
     pub const fn is_float(self) -> bool {
         matches!(self, Self::F64 | Self::F32 | Self::F16 | Self::BF16)
     }
 
     /// Whether this is one of the four signed integers.
+    #[inline]
     pub const fn is_signed(self) -> bool {
         matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)
     }
 
     /// Whether this is one of the eight integers.
+    #[inline]
     pub const fn is_integer(self) -> bool {
         self.is_signed() || matches!(self, Self::U8 | Self::U16 | Self::U32 | Self::U64)
     }
 
     /// The dtype of each part of a complex number; any other dtype is its own part.
+    #[inline]
     pub const fn part(self) -> Self {
         match self {
             Self::C64 => Self::F32,

@@ -1,5 +1,6 @@
 """ONNX Runtime's CPU provider as a backend. It takes packed, channels-first arrays only."""
 
+import ctypes
 import json
 import math
 import os
@@ -9,10 +10,12 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 from numpy.typing import NDArray
-from onnx import helper
+from onnx import TensorProto, helper
 
 VERSION = f"ONNX Runtime {ort.__version__}"
 ALLOW = ["rounding", "nan-payload", "ties"]  # ONNX does not say which of equal maxima wins.
+
+CONTRIB = "com.microsoft"
 
 Array = NDArray[Any]
 ERRORS = ort.capi.onnxruntime_pybind11_state
@@ -27,10 +30,13 @@ def session(kind: str, attributes: str, dtypes: tuple[np.dtype[Any], ...], outpu
         for n, dtype in enumerate(dtypes)
     ]
     results = [helper.make_empty_tensor_value_info(f"y{n}") for n in range(outputs)]
-    node = helper.make_node(kind, [x.name for x in inputs], [y.name for y in results], **json.loads(attributes))
+    domain, _, kind = kind.rpartition(".")
+    names = [x.name for x in inputs], [y.name for y in results]
+    node = helper.make_node(kind, *names, domain=domain, **json.loads(attributes))
     # From opset 22 on, ceil mode drops a last window that would start in the padding.
     graph = helper.make_graph([node], kind, inputs, results)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 22)], ir_version=10)
+    opsets = [helper.make_opsetid("", 23 if kind == "RMSNormalization" else 22), helper.make_opsetid(CONTRIB, 1)]
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
     options = ort.SessionOptions()
     options.intra_op_num_threads = int(os.environ.get("OPDIFF_THREADS", "1"))
     try:
@@ -41,24 +47,42 @@ def session(kind: str, attributes: str, dtypes: tuple[np.dtype[Any], ...], outpu
         raise ValueError(str(error)) from None
 
 
+def to_runtime(x: Array) -> Any:
+    """The runtime's Python interface takes and gives bf16 only as raw memory."""
+    if x.dtype.name != "bfloat16":
+        return ort.OrtValue.ortvalue_from_numpy(x)
+    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(x.view(np.uint16), TensorProto.BFLOAT16)
+
+
+def from_runtime(y: Any, bfloat16: np.dtype[Any]) -> Any:
+    if y.element_type() != TensorProto.BFLOAT16:
+        return y.numpy()
+    return np.frombuffer(ctypes.string_at(y.data_ptr(), 2 * math.prod(y.shape())), bfloat16).reshape(y.shape())
+
+
 def run(kind: str, inputs: list[Array], outputs: int = 1, **attributes: Any) -> list[Array]:
     dtypes = tuple(x.dtype for x in inputs)
-    # The runtime has no complex numbers, and its Python interface takes none of ml_dtypes' arrays.
-    is_known = dtypes[0].isbuiltin == 1 and dtypes[0].kind != "c"
+    is_known = dtypes[0].name == "bfloat16" or (dtypes[0].isbuiltin == 1 and dtypes[0].kind != "c")
     model = session(kind, json.dumps(attributes), dtypes, outputs) if is_known else None
     if model is None:
         raise NotImplementedError(f"no {kind} for {dtypes[0]}")
+    feeds = {f"x{n}": np.asarray(x, order="C") for n, x in enumerate(inputs)}
     try:
-        return list(model.run(None, {f"x{n}": np.asarray(x, order="C") for n, x in enumerate(inputs)}))
+        if dtypes[0].name != "bfloat16":
+            return list(model.run(None, feeds))
+        results = model.run_with_ort_values(None, {name: to_runtime(x) for name, x in feeds.items()})
+        return [from_runtime(y, dtypes[0]) for y in results]
     except (ERRORS.Fail, ERRORS.InvalidArgument) as error:
         raise ValueError(str(error)) from None
 
 
-def pool(kind: str, x: Array, format: str, index_dtype: str | None = None, **attributes: Any) -> tuple[Array, ...]:
+def pool(
+    kind: str, x: Array, format: str, index_dtype: str | None = None, *more: Array, **attributes: Any
+) -> tuple[Array, ...]:
     if x.ndim == 4 and x.shape[0] == 0:
         raise NotImplementedError("ONNX Runtime takes an empty batch, but not empty channels")
     first = np.moveaxis(x, -1, -4) if format == "NDHWC" else x
-    results = run(kind, [first if x.ndim == 5 else first[None]], 2 if index_dtype else 1, **attributes)
+    results = run(kind, [first if x.ndim == 5 else first[None], *more], 2 if index_dtype else 1, **attributes)
     if index_dtype:
         # ONNX counts indices across the whole tensor.
         batch, channels = results[1].shape[:2]
@@ -94,8 +118,10 @@ def max_pool3d_with_argmax(x: Array, index_dtype: str, format: str, **attrs: Any
 def pool3d(x: Array, kind: str, format: str, **attrs: Any) -> tuple[Array, ...]:
     if kind == "l2":
         raise NotImplementedError("LpPool takes the root of the sum")
-    if attrs["output_quant"] not in (None, attrs["input_quant"] or {"scale": 1, "zero_point": 0}):
-        raise NotImplementedError("ONNX's pooling does not requantize")
+    given = attrs["input_quant"] or {"scale": 1, "zero_point": 0}
+    wanted = attrs["output_quant"] or given
+    if kind == "max" and given != wanted:
+        raise NotImplementedError("MaxPool does not requantize")
     kernel = three(attrs["kernel"], size(x, format))
     window: dict[str, Any] = {
         "kernel_shape": kernel,
@@ -105,7 +131,12 @@ def pool3d(x: Array, kind: str, format: str, **attrs: Any) -> tuple[Array, ...]:
     }
     if kind == "max":
         return pool("MaxPool", x, format, **window)
-    return pool("AveragePool", x, format, count_include_pad=int(not attrs["exclude_padding"]), **window)
+    window["count_include_pad"] = int(not attrs["exclude_padding"])
+    if x.dtype.kind not in "iu":
+        return pool("AveragePool", x, format, **window)
+    types = {"scale": np.float32, "zero_point": x.dtype}
+    quants = [np.array(quant[part], own) for quant in (given, wanted) for part, own in types.items()]
+    return pool(f"{CONTRIB}.QLinearAveragePool", x, format, None, *quants, **window)
 
 
 def replication_pad(x: Array, padding: list[int], **_: Any) -> Array:
@@ -125,3 +156,37 @@ def reduce_prod(x: Array, axes: list[int] | None, keep_dims: bool, **_: Any) -> 
 
 def less_equal(a: Array, b: Array, **_: Any) -> Array:
     return run("LessOrEqual", [a, b])[0]
+
+
+def softmax(x: Array, axis: int, **_: Any) -> Array:
+    return run("Softmax", [x], axis=axis)[0]
+
+
+def log_softmax(x: Array, axis: int, **_: Any) -> Array:
+    return run("LogSoftmax", [x], axis=axis)[0]
+
+
+def layer_norm(x: Array, weight: Array, bias: Array, eps: float, **_: Any) -> Array:
+    return run("LayerNormalization", [x, weight, bias], epsilon=in_f32(x, eps))[0]
+
+
+def rms_norm(x: Array, weight: Array, eps: float, **_: Any) -> Array:
+    return run("RMSNormalization", [x, weight], epsilon=in_f32(x, eps))[0]
+
+
+def in_f32(x: Array, eps: float) -> float:
+    if x.dtype == np.float64:
+        raise NotImplementedError("ONNX takes a norm's epsilon, and by default its moments, in f32")
+    return eps
+
+
+def matmul(a: Array, b: Array, **_: Any) -> Array:
+    return run("MatMul", [a, b])[0]
+
+
+def cumsum(x: Array, axis: int, **_: Any) -> Array:
+    return run("CumSum", [x, np.array(axis)])[0]
+
+
+def gather(x: Array, index: Array, axis: int, **_: Any) -> Array:
+    return run("GatherElements", [x, index], axis=axis)[0]

@@ -6,43 +6,46 @@ use opdiff_contract::half::{bf16, f16};
 /// An element's bits, in the low end. A complex number has its real part lowest.
 pub type Bits = u128;
 
+/// Evaluates `$body` with the size of an element as a constant, since a copy of constant length is one move.
+macro_rules! by_size {
+    ($size:expr, |$constant:ident| $body:expr) => {
+        by_size!($size, $constant, $body, 1 2 4 8 16)
+    };
+    ($size:expr, $constant:ident, $body:expr, $($each:literal)*) => {
+        match $size {
+            $($each => {
+                const $constant: usize = $each;
+                $body
+            })*
+            other => unreachable!("no dtype has {other} bytes"),
+        }
+    };
+}
+pub(crate) use by_size;
+
+#[inline]
 pub fn get(bytes: &[u8], dtype: DType, flat: usize) -> Bits {
-    fn of<const N: usize>(bytes: &[u8], flat: usize) -> Bits {
-        let mut wide = [0; 16];
-        wide[..N].copy_from_slice(&bytes.as_chunks::<N>().0[flat]);
-        Bits::from_le_bytes(wide)
-    }
-    // A copy of constant length is a single load.
-    match dtype.size() {
-        1 => of::<1>(bytes, flat),
-        2 => of::<2>(bytes, flat),
-        4 => of::<4>(bytes, flat),
-        8 => of::<8>(bytes, flat),
-        _ => of::<16>(bytes, flat),
-    }
+    let mut wide = [0; 16];
+    by_size!(dtype.size(), |SIZE| wide[..SIZE].copy_from_slice(&bytes.as_chunks::<SIZE>().0[flat]));
+    Bits::from_le_bytes(wide)
 }
 
+#[inline]
 pub fn set(bytes: &mut [u8], dtype: DType, flat: usize, bits: Bits) {
-    fn of<const N: usize>(bytes: &mut [u8], flat: usize, bits: Bits) {
-        bytes.as_chunks_mut::<N>().0[flat].copy_from_slice(&bits.to_le_bytes()[..N]);
-    }
-    match dtype.size() {
-        1 => of::<1>(bytes, flat, bits),
-        2 => of::<2>(bytes, flat, bits),
-        4 => of::<4>(bytes, flat, bits),
-        8 => of::<8>(bytes, flat, bits),
-        _ => of::<16>(bytes, flat, bits),
-    }
+    by_size!(dtype.size(), |SIZE| bytes.as_chunks_mut::<SIZE>().0[flat].copy_from_slice(&bits.to_le_bytes()[..SIZE]));
 }
 
+#[inline]
 pub fn width(dtype: DType) -> u32 {
     8 * dtype.size() as u32
 }
 
+#[inline]
 pub fn all_ones(dtype: DType) -> Bits {
     Bits::MAX >> (128 - width(dtype))
 }
 
+#[inline]
 pub fn top_bit(dtype: DType) -> Bits {
     1 << (width(dtype) - 1)
 }
@@ -59,6 +62,7 @@ pub fn from_parts(dtype: DType, mut part: impl FnMut(u32) -> Bits) -> Bits {
     (0..width(dtype) / each).fold(0, |bits, n| bits | part(n) << (n * each))
 }
 
+#[inline]
 pub fn integer(dtype: DType, bits: Bits) -> i128 {
     let unused = 128 - width(dtype);
     if dtype.is_signed() { (bits << unused) as i128 >> unused } else { bits as i128 }
@@ -74,6 +78,7 @@ pub fn integer_range(dtype: DType) -> [i128; 2] {
 }
 
 /// The value of a real element.
+#[inline]
 pub fn real(dtype: DType, bits: Bits) -> f64 {
     match dtype {
         DType::F64 => f64::from_bits(bits as u64),
@@ -86,6 +91,7 @@ pub fn real(dtype: DType, bits: Bits) -> f64 {
 
 /// The element nearest to `value`; a NaN is the canonical one. 16-bit floats are rounded by way of `f32`,
 /// since half's direct conversion differs between processors.
+#[inline]
 pub fn nearest(dtype: DType, value: f64) -> Bits {
     match dtype.part() {
         part if value.is_nan() && part.is_float() => Float::of(part).quiet_nan(),
@@ -108,6 +114,7 @@ pub struct Float {
 }
 
 impl Float {
+    #[inline]
     pub fn of(dtype: DType) -> Self {
         let fraction_bits = match dtype {
             DType::F64 => 52,
@@ -118,10 +125,12 @@ impl Float {
         Self { dtype, fraction_bits }
     }
 
+    #[inline]
     pub fn least_normal(self) -> Bits {
         1 << self.fraction_bits
     }
 
+    #[inline]
     pub fn infinity(self) -> Bits {
         top_bit(self.dtype) - self.least_normal()
     }
@@ -130,6 +139,7 @@ impl Float {
         self.infinity() + self.least_normal() / 2
     }
 
+    #[inline]
     pub fn magnitude(self, bits: Bits) -> Bits {
         bits % top_bit(self.dtype)
     }
@@ -173,6 +183,7 @@ pub enum Class {
 
 impl Class {
     /// The class of a real element, or of one part of a complex one.
+    #[inline]
     pub fn of(dtype: DType, bits: Bits) -> Self {
         if !dtype.is_float() {
             return if bits == 0 { Self::Zero } else { Self::Ordinary };
@@ -188,6 +199,7 @@ impl Class {
     }
 
     /// Whether the element, or either part of it, is of this class.
+    #[inline]
     pub fn is_in(self, dtype: DType, bits: Bits) -> bool {
         parts(dtype, bits).any(|part| Self::of(dtype.part(), part) == self)
     }

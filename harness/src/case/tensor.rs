@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use opdiff_contract::{DType, Spec};
 
-use crate::scalar::{self, Bits};
+use crate::scalar::{self, Bits, by_size};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tensor {
@@ -60,29 +60,32 @@ impl Tensor {
 
     /// Places the values in `memory`, which starts at the tensor's lowest address.
     pub fn scatter(&self, memory: &mut [u8]) {
-        let mut rest = self.bytes();
-        for_each_run(&self.spec, |at, len| {
-            let (run, later) = rest.split_at(len);
-            memory[at..at + len].copy_from_slice(run);
-            rest = later;
-        });
+        match self.dtype().size() {
+            _ if self.spec.is_packed() => memory[..self.bytes().len()].copy_from_slice(self.bytes()),
+            size => by_size!(size, |SIZE| {
+                let (memory, mut values) = (memory.as_chunks_mut::<SIZE>().0, self.bytes().as_chunks::<SIZE>().0.iter());
+                for_each_element(&self.spec, |at| memory[at] = *values.next().expect("a value for each element"));
+            }),
+        }
     }
 
     /// The reverse of [`Tensor::scatter`].
     pub fn gather(spec: Spec, memory: &[u8]) -> Self {
-        let mut data = Vec::with_capacity(spec.len() * spec.dtype.size());
-        for_each_run(&spec, |at, len| data.extend_from_slice(&memory[at..at + len]));
+        let data = match spec.dtype.size() {
+            size if spec.is_packed() => memory[..spec.len() * size].to_vec(),
+            size => by_size!(size, |SIZE| {
+                let (memory, mut values) = (memory.as_chunks::<SIZE>().0, Vec::with_capacity(spec.len()));
+                for_each_element(&spec, |at| values.push(memory[at]));
+                values.into_flattened()
+            }),
+        };
         Self::new(spec, data)
     }
 }
 
-/// Visits a tensor's bytes in row-major order, as (start, length) from its lowest address.
-fn for_each_run(spec: &Spec, mut visit: impl FnMut(usize, usize)) {
-    let size = spec.dtype.size();
-    if spec.is_packed() {
-        return visit(0, spec.len() * size);
-    }
-    for_each_offset(&spec.shape, &spec.strides, -spec.extent().start, &mut |at| visit(at * size, size));
+/// Visits a tensor's elements in row-major order, by their offsets from its lowest address.
+fn for_each_element(spec: &Spec, mut visit: impl FnMut(usize)) {
+    for_each_offset(&spec.shape, &spec.strides, -spec.extent().start, &mut visit);
 }
 
 /// Visits the offset of each element of a box in row-major order, the first being `start`.

@@ -36,6 +36,7 @@ use crate::backend::{About, Backend, Job, Outcome, Session};
 use crate::case::{Allowance, Kind, Tensor};
 use crate::operator::{AnyCall, Case, Operator, Request, mistake};
 use crate::text::listed;
+use std::borrow::Cow;
 
 pub struct Checker<'a> {
     pub about: &'a About,
@@ -90,20 +91,13 @@ impl<'a> Checker<'a> {
             return Ok(Verdict { failure: Some(Failure::new(Kind::Rules, message)), ..Verdict::default() });
         }
         let call = request.valid().ok().filter(|_| admitted.is_ok());
-        let recorded = call
-            .zip(case.expect.as_deref())
-            .map(|(call, recorded)| judge_recorded(case, call, recorded))
-            .transpose()?;
-        let is_asked_for = self.asked_for.iter().any(|op| op.is(&case.op));
+        let recorded = call.zip(case.expect.as_deref()).map(|(call, recorded)| judge_recorded(case, call, recorded)).transpose()?;
+let is_asked_for = self.asked_for.iter().any(|op| op.is(&case.op));
         let mut verdict = match call {
-            _ if case.dumps.is_none() && !self.about.has_heard_of(&case.op, is_asked_for) => {
-                match &recorded {
-                    Some(recorded) if self.recorded_suffices => {
-                        Verdict { tally: recorded.as_ref().ok().copied(), ..Verdict::default() }
-                    }
-                    _ => Verdict::unsupported(format!("no kernel for {}", case.op.name())),
-                }
-            }
+            _ if case.dumps.is_none() && !self.about.has_heard_of(&case.op, is_asked_for) => match recorded {
+                Some(recorded) if self.recorded_suffices => return Ok(recorded),
+                _ => Verdict::unsupported(format!("no kernel for {}", case.op.name())),
+            },
             Some(call) => self.check_valid(case, request, call, only)?,
             // A profile describes a target. Kernels in this process are not that target.
             None if request.valid().is_ok() && !self.about.is_outside && case.dumps.is_none() => {
@@ -115,8 +109,8 @@ impl<'a> Checker<'a> {
             None => Verdict::unsupported("invalid calls are sent only with --invalid".into()),
         };
         match recorded {
-            Some(Ok(tally)) if verdict.tally.is_some() => verdict.count(tally),
-            Some(Err(failure)) => (verdict.recorded, verdict.unsupported) = (Some(*failure), None),
+            Some(Verdict { recorded: Some(failure), .. }) => (verdict.recorded, verdict.unsupported) = (Some(failure), None),
+Some(Verdict { tally: Some(tally), .. }) if verdict.tally.is_some() => verdict.count(tally),
             _ => {}
         }
         Ok(verdict)
@@ -223,10 +217,10 @@ impl<'a> Checker<'a> {
             }
             (Outcome::Done { path, .. }, Some(answer)) => {
                 verdict.paths.extend(path.map(|path| (variant, path)));
-                let actual = gather(request, buffers);
+                let is_same = buffers[inputs..].iter().zip(&answer.laid_out).all(|(actual, right)| actual.first_difference(right).is_none());
+                let actual = if is_same { Cow::from(&answer.placed) } else { gather(request, buffers).into() };
                 let mut strays = changed_input(&buffers[..inputs], &trial.before)
-                    .into_iter()
-                    .chain(stray_write(&buffers[inputs..], &answer.placed, &actual));
+                    .into_iter().chain((!is_same).then(|| stray_write(&buffers[inputs..], &answer.placed, &actual)).flatten());
                 if let Some(stray) = strays.find(|stray| !excuses.cover(stray, None)) {
                     return Err(Box::new(stray));
                 }
@@ -252,7 +246,7 @@ fn judge_recorded(
     case: &Case,
     call: &dyn AnyCall,
     recorded: &[Tensor],
-) -> Result<Result<Tally, Box<Failure>>> {
+) -> Result<Verdict> {
     let describe =
         |specs: Vec<&Spec>| listed(specs.into_iter().map(|spec| Spec::new(spec.dtype, spec.shape.clone())));
     let (given, right) = (
@@ -261,16 +255,18 @@ fn judge_recorded(
     );
     if given != right {
         let message = format!("the case expects {given}, but the reference gives {right}");
-        return Ok(Err(Box::new(Failure::new(Kind::Recorded, message))));
+        return Ok(Verdict { recorded: Some(Failure::new(Kind::Recorded, message)), ..Verdict::default() });
     }
     let answers = call.answers(&case.inputs, &case.allow).map_err(mistake)?;
-    Ok(Comparison::new(case, call, &answers, recorded, None, &case.allow).run(|_, _| false).map_err(
-        |failure| {
-            let message =
-                format!("the recorded answer (as actual) differs from the reference's: {}", failure.message);
-            Box::new(Failure { kind: Kind::Recorded, message, ..*failure })
-        },
-    ))
+    let mut verdict = Verdict { widths: Widths::of(&answers), ..Verdict::default() };
+    match Comparison::new(case, call, &answers, recorded, None, &case.allow).run(|_, _| false) {
+        Ok(tally) => verdict.count(tally),
+        Err(failure) => {
+            let message = format!("the recorded answer (as actual) differs from the reference's: {}", failure.message);
+            verdict.recorded = Some(Failure { kind: Kind::Recorded, message, ..*failure });
+        }
+    }
+    Ok(verdict)
 }
 
 /// How the rules' verdict differs from what the case says of itself.

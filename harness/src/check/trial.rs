@@ -63,6 +63,8 @@ pub struct RightAnswer<'a> {
     pub outputs: Vec<Answer>,
     /// The outputs where the case puts them, with the nearest values to the exact ones.
     pub placed: Vec<Tensor>,
+ /// The memory of a kernel that gives just those.
+ pub laid_out: Vec<Buffer>,
     /// The bits that are flipped in each byte of it before the run.
     pub poison: u8,
 }

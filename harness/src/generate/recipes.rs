@@ -182,7 +182,11 @@ impl Recipe {
             let roundoff = if spec.dtype.is_float() { Float::of(spec.dtype).unit_roundoff() } else { 0.0 };
             let is_flat = bulk == Equal || spec.axes().any(|(len, stride)| len > 1 && stride == 0);
             let longest = spec.shape[longest];
-            let most = if is_flat || bulk == Sparse { 0.0 } else { (0.2 / roundoff).min(1e5 / longest as f64).floor() };
+            let most = if is_flat || bulk == Sparse {
+                0.0
+            } else {
+                (0.2 / roundoff).min(1e5 / longest as f64).floor()
+            };
             recipe.shift = recipe.shift.clamp(-most, most);
             if is_flat {
                 recipe.scale = recipe.scale.min(32.0 / longest.next_power_of_two() as f64);

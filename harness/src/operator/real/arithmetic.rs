@@ -31,7 +31,8 @@ impl Real {
     }
 
     /// How much this operand, of this `size`, may magnify a partial product that is formed without it.
-    fn gain(self, size: f64) -> f64 {
+    #[inline]
+fn gain(self, size: f64) -> f64 {
         if self.gain > 0.0 { self.gain } else { size.max(1.0) }
     }
 
@@ -46,7 +47,8 @@ impl Real {
         }
     }
 
-    fn is_one(self) -> bool {
+    #[inline]
+fn is_one(self) -> bool {
         matches!(self.due, Due::Constant) && self.centre == 1.0
     }
 
