@@ -120,15 +120,17 @@ fn assert_passes(kernels: &Kernels) {
 
 /// Checks `kernels` on a case file, or on a folder of them. Cases of other operators count as unsupported.
 pub fn replay(path: impl AsRef<Path>, kernels: &Kernels) -> Result<Report, RunError> {
-    let replay = run::Replay { seed: 0, shrink: false, settings: run::Settings::default() };
+    let replay =
+        run::Replay { seed: 0, shrink: false, recorded_suffices: false, settings: run::Settings::default() };
     replay.run(&[path.as_ref().into()], &kernels.backend()).map_err(RunError)
 }
 
 /// What this package's own binary, benchmarks and fuzz targets need. It may change in any release.
-#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod internal {
+    #[cfg(feature = "cli")]
     pub use crate::bench::Workload;
+    #[cfg(feature = "cli")]
     pub use crate::cli::main;
     use crate::operator::Registry;
 
@@ -142,6 +144,12 @@ pub mod internal {
             Registry::built_in(),
         );
         cases.flatten().filter(|found| found.case.admit(&found.case.request()).is_ok()).count()
+    }
+
+    /// Reads the file at `path` as a tensor, and says whether it is one.
+    pub fn read_tensor(path: &std::path::Path) -> bool {
+        crate::limits::set_tensor_bytes(1 << 24);
+        crate::case::files::read_input(path, None, None).is_ok()
     }
 
     /// Reads `bytes` as each kind of message of the worker protocol, and says whether they are one.

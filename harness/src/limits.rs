@@ -15,7 +15,6 @@ pub const HEADER: usize = 64 << 10;
 pub const DEFAULT_TENSOR_BYTES: usize = 8 << 30;
 static TENSOR_BYTES: AtomicUsize = AtomicUsize::new(DEFAULT_TENSOR_BYTES);
 
-#[cfg(feature = "cli")]
 pub fn set_tensor_bytes(bytes: usize) {
     TENSOR_BYTES.store(bytes, Ordering::Relaxed);
 }

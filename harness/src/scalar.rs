@@ -32,7 +32,8 @@ pub fn get(bytes: &[u8], dtype: DType, flat: usize) -> Bits {
 
 #[inline]
 pub fn set(bytes: &mut [u8], dtype: DType, flat: usize, bits: Bits) {
-    by_size!(dtype.size(), |SIZE| bytes.as_chunks_mut::<SIZE>().0[flat].copy_from_slice(&bits.to_le_bytes()[..SIZE]));
+    by_size!(dtype.size(), |SIZE| bytes.as_chunks_mut::<SIZE>().0[flat]
+        .copy_from_slice(&bits.to_le_bytes()[..SIZE]));
 }
 
 #[inline]

@@ -1,6 +1,5 @@
 //! The definitions themselves as a backend.
 
-
 use opdiff_contract::{Error, Operands, Plan, View, ViewMut};
 use opdiff_reference::Reference;
 
@@ -31,7 +30,12 @@ impl Plan for Nearest {
 }
 
 fn read(view: &View) -> Result<Tensor, Error> {
-    let bytes = by_size!(view.spec().dtype.size(), |SIZE| view.bits::<[u8; SIZE]>()?.iter().flatten().copied().collect());
+    let bytes = by_size!(view.spec().dtype.size(), |SIZE| view
+        .bits::<[u8; SIZE]>()?
+        .iter()
+        .flatten()
+        .copied()
+        .collect());
     Ok(Tensor::new(view.spec().packed(), bytes))
 }
 

@@ -41,7 +41,7 @@ pub struct Case<O> {
     /// What the caller supplies, without values; `None` for inferred and packed.
     pub outputs: Option<Vec<Tensor>>,
     pub profile: Option<Arc<Profile>>,
-    /// An answer recorded elsewhere, and how it may lawfully differ from the reference's.
+    /// An answer recorded elsewhere, in which an output without values is one that was not recorded; and how it may lawfully differ from the reference's.
     pub expect: Option<Vec<Tensor>>,
     pub allow: Vec<Allowance>,
     pub expect_error: Option<Status>,

@@ -112,7 +112,15 @@ pub fn case<N: Names>(json: &Json, folder: &Path, ops: &N) -> Result<Case<N::Op>
         profile: fields.optional("profile", |json| {
             json.text().map_or_else(|_| profile::read(json, ops), |name| profile::find(name, folder, ops))
         })?,
-        expect: tensors("expect", Values::Required)?,
+        expect: fields.optional("expect", |list| {
+            list.each(|json| {
+                if *json == Json::Null {
+                    Ok(Tensor::unrecorded())
+                } else {
+                    tensor(json, folder, Values::Required)
+                }
+            })
+        })?,
         allow: fields
             .optional("allow", |list| list.each(|name| Allowance::parse(name.text()?)))?
             .unwrap_or_default(),
@@ -133,7 +141,10 @@ pub fn case<N: Names>(json: &Json, folder: &Path, ops: &N) -> Result<Case<N::Op>
         case.breaks.is_none() || case.expect_error.is_some(),
         "breaks: only a case with `expect_error` breaks a rule"
     );
-    ensure!(case.expect.as_ref().is_none_or(|expect| !expect.is_empty()), "expect: the list is empty");
+    ensure!(
+        case.expect.as_ref().is_none_or(|expect| expect.iter().any(|output| output.data.is_some())),
+        "expect: the list is empty"
+    );
     let has_values = case.inputs.iter().all(|input| input.data.is_some() || input.spec.is_empty());
     ensure!(
         case.expect.is_none() || has_values,

@@ -20,6 +20,11 @@ impl Tensor {
         Self { spec, offset: 0, data: None }
     }
 
+    /// What stands for an output that a recorded answer leaves out.
+    pub fn unrecorded() -> Self {
+        Self::blank(Spec::new(DType::U8, []))
+    }
+
     pub fn new(spec: Spec, data: Vec<u8>) -> Self {
         Self { spec, offset: 0, data: Some(Arc::new(data)) }
     }
@@ -63,8 +68,11 @@ impl Tensor {
         match self.dtype().size() {
             _ if self.spec.is_packed() => memory[..self.bytes().len()].copy_from_slice(self.bytes()),
             size => by_size!(size, |SIZE| {
-                let (memory, mut values) = (memory.as_chunks_mut::<SIZE>().0, self.bytes().as_chunks::<SIZE>().0.iter());
-                for_each_element(&self.spec, |at| memory[at] = *values.next().expect("a value for each element"));
+                let (memory, mut values) =
+                    (memory.as_chunks_mut::<SIZE>().0, self.bytes().as_chunks::<SIZE>().0.iter());
+                for_each_element(&self.spec, |at| {
+                    memory[at] = *values.next().expect("a value for each element")
+                });
             }),
         }
     }

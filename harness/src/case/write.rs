@@ -38,6 +38,9 @@ pub fn with_files(case: &Case<impl Schema>, file: &mut dyn FnMut(&Tensor) -> Opt
         "breaks": case.breaks,
         "concurrent": case.concurrent.then_some(true),
     });
+    for (n, _) in case.expect.iter().flatten().enumerate().filter(|(_, output)| output.data.is_none()) {
+        json["expect"][n] = Value::Null;
+    }
     if !case.earlier.is_empty() {
         json["earlier"] = case.earlier.iter().map(|earlier| with_files(earlier, file)).collect();
     }

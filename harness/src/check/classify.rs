@@ -38,7 +38,7 @@ impl Comparison<'_> {
         };
         // A maximum and its index are one result; the outputs of any other operator fail one by one.
         let output =
-            (window.arithmetic == Arithmetic::Derived && self.actual.len() > 1).then_some(place.output);
+            (window.arithmetic == Arithmetic::Derived && self.expected.len() > 1).then_some(place.output);
         let message = match output {
             Some(output) if failure.kind != Kind::Unwritten => {
                 format!("{} in output {output}", failure.message)

@@ -69,7 +69,8 @@ impl<'a> Comparison<'a> {
         mut is_known: impl FnMut(&Failure, Option<Vec<Bits>>) -> bool,
     ) -> Result<Tally, Box<Failure>> {
         let mut tally = Tally::default();
-        for (output, answer) in self.expected.iter().enumerate() {
+        for (output, answer) in self.expected.iter().enumerate().filter(|&(output, _)| self.is_given(output))
+        {
             let len = answer.exact.spec.len();
             if answer.bounds.is_empty() && answer.exact.bytes() == self.actual[output].bytes() {
                 tally.passed += len as u64;
@@ -114,6 +115,11 @@ impl<'a> Comparison<'a> {
         }
     }
 
+    /// A recorded answer may leave outputs out.
+    fn is_given(&self, output: usize) -> bool {
+        self.actual.get(output).is_some_and(|actual| actual.data.is_some())
+    }
+
     pub(super) fn dtype(&self, place: Place) -> DType {
         self.actual[place.output].dtype()
     }
@@ -136,8 +142,7 @@ impl<'a> Comparison<'a> {
         if self.call.arithmetic() != Arithmetic::Maximum {
             return Element { value: output(place.output).get(place.flat), index: None };
         }
-        let index =
-            (self.actual.len() > 1).then(|| scalar::integer(output(1).dtype(), output(1).get(place.flat)));
+        let index = self.is_given(1).then(|| scalar::integer(output(1).dtype(), output(1).get(place.flat)));
         Element { value: output(0).get(place.flat), index }
     }
 
@@ -154,7 +159,8 @@ impl<'a> Comparison<'a> {
                 .collect(),
             divisor: formula.divisor,
             expected: self.element(place, |n| &self.expected[n].exact),
-            actual: self.element(place, |n| &self.actual[n]),
+            actual: self
+                .element(place, |n| if self.is_given(n) { &self.actual[n] } else { &self.expected[n].exact }),
         }
     }
 

@@ -91,13 +91,22 @@ impl<'a> Checker<'a> {
             return Ok(Verdict { failure: Some(Failure::new(Kind::Rules, message)), ..Verdict::default() });
         }
         let call = request.valid().ok().filter(|_| admitted.is_ok());
-        let recorded = call.zip(case.expect.as_deref()).map(|(call, recorded)| judge_recorded(case, call, recorded)).transpose()?;
-let is_asked_for = self.asked_for.iter().any(|op| op.is(&case.op));
+        let recorded = call
+            .zip(case.expect.as_deref())
+            .map(|(call, recorded)| judge_recorded(case, call, recorded))
+            .transpose()?;
+        let is_asked_for = self.asked_for.iter().any(|op| op.is(&case.op));
         let mut verdict = match call {
-            _ if case.dumps.is_none() && !self.about.has_heard_of(&case.op, is_asked_for) => match recorded {
-                Some(recorded) if self.recorded_suffices => return Ok(recorded),
-                _ => Verdict::unsupported(format!("no kernel for {}", case.op.name())),
-            },
+            _ if self.recorded_suffices
+                && case.dumps.is_none()
+                && !self.about.offers(&case.op)
+                && recorded.is_some() =>
+            {
+                return Ok(recorded.unwrap_or_default());
+            }
+            _ if case.dumps.is_none() && !self.about.has_heard_of(&case.op, is_asked_for) => {
+                Verdict::unsupported(format!("no kernel for {}", case.op.name()))
+            }
             Some(call) => self.check_valid(case, request, call, only)?,
             // A profile describes a target. Kernels in this process are not that target.
             None if request.valid().is_ok() && !self.about.is_outside && case.dumps.is_none() => {
@@ -109,8 +118,10 @@ let is_asked_for = self.asked_for.iter().any(|op| op.is(&case.op));
             None => Verdict::unsupported("invalid calls are sent only with --invalid".into()),
         };
         match recorded {
-            Some(Verdict { recorded: Some(failure), .. }) => (verdict.recorded, verdict.unsupported) = (Some(failure), None),
-Some(Verdict { tally: Some(tally), .. }) if verdict.tally.is_some() => verdict.count(tally),
+            Some(Verdict { recorded: Some(failure), .. }) => {
+                (verdict.recorded, verdict.unsupported) = (Some(failure), None)
+            }
+            Some(Verdict { tally: Some(tally), .. }) if verdict.tally.is_some() => verdict.count(tally),
             _ => {}
         }
         Ok(verdict)
@@ -217,10 +228,15 @@ Some(Verdict { tally: Some(tally), .. }) if verdict.tally.is_some() => verdict.c
             }
             (Outcome::Done { path, .. }, Some(answer)) => {
                 verdict.paths.extend(path.map(|path| (variant, path)));
-                let is_same = buffers[inputs..].iter().zip(&answer.laid_out).all(|(actual, right)| actual.first_difference(right).is_none());
-                let actual = if is_same { Cow::from(&answer.placed) } else { gather(request, buffers).into() };
-                let mut strays = changed_input(&buffers[..inputs], &trial.before)
-                    .into_iter().chain((!is_same).then(|| stray_write(&buffers[inputs..], &answer.placed, &actual)).flatten());
+                let is_same = buffers[inputs..]
+                    .iter()
+                    .zip(&answer.laid_out)
+                    .all(|(actual, right)| actual.first_difference(right).is_none());
+                let actual =
+                    if is_same { Cow::from(&answer.placed) } else { gather(request, buffers).into() };
+                let mut strays = changed_input(&buffers[..inputs], &trial.before).into_iter().chain(
+                    (!is_same).then(|| stray_write(&buffers[inputs..], &answer.placed, &actual)).flatten(),
+                );
                 if let Some(stray) = strays.find(|stray| !excuses.cover(stray, None)) {
                     return Err(Box::new(stray));
                 }
@@ -242,18 +258,15 @@ Some(Verdict { tally: Some(tally), .. }) if verdict.tally.is_some() => verdict.c
 }
 
 /// Holds an answer that was recorded elsewhere against the reference's.
-fn judge_recorded(
-    case: &Case,
-    call: &dyn AnyCall,
-    recorded: &[Tensor],
-) -> Result<Verdict> {
-    let describe =
-        |specs: Vec<&Spec>| listed(specs.into_iter().map(|spec| Spec::new(spec.dtype, spec.shape.clone())));
-    let (given, right) = (
-        describe(recorded.iter().map(|tensor| &tensor.spec).collect()),
-        describe(call.outputs().iter().collect()),
-    );
-    if given != right {
+fn judge_recorded(case: &Case, call: &dyn AnyCall, recorded: &[Tensor]) -> Result<Verdict> {
+    let plain = |spec: &Spec| Spec::new(spec.dtype, spec.shape.clone());
+    let given = recorded.iter().enumerate().filter(|(_, tensor)| tensor.data.is_some());
+    if given
+        .clone()
+        .any(|(n, tensor)| call.outputs().get(n).is_none_or(|right| plain(right) != plain(&tensor.spec)))
+    {
+        let (given, right) =
+            (listed(given.map(|(_, tensor)| plain(&tensor.spec))), listed(call.outputs().iter().map(plain)));
         let message = format!("the case expects {given}, but the reference gives {right}");
         return Ok(Verdict { recorded: Some(Failure::new(Kind::Recorded, message)), ..Verdict::default() });
     }
@@ -262,7 +275,8 @@ fn judge_recorded(
     match Comparison::new(case, call, &answers, recorded, None, &case.allow).run(|_, _| false) {
         Ok(tally) => verdict.count(tally),
         Err(failure) => {
-            let message = format!("the recorded answer (as actual) differs from the reference's: {}", failure.message);
+            let message =
+                format!("the recorded answer (as actual) differs from the reference's: {}", failure.message);
             verdict.recorded = Some(Failure { kind: Kind::Recorded, message, ..*failure });
         }
     }

@@ -63,8 +63,8 @@ pub struct RightAnswer<'a> {
     pub outputs: Vec<Answer>,
     /// The outputs where the case puts them, with the nearest values to the exact ones.
     pub placed: Vec<Tensor>,
- /// The memory of a kernel that gives just those.
- pub laid_out: Vec<Buffer>,
+    /// The memory of a kernel that gives just those.
+    pub laid_out: Vec<Buffer>,
     /// The bits that are flipped in each byte of it before the run.
     pub poison: u8,
 }
@@ -94,6 +94,7 @@ impl<'a> Trial<'a> {
             let buffers = lay_out(case, &request);
             earlier.push((request, buffers));
         }
+        let laid_out = placed.iter().map(Buffer::output).collect();
         let poisoned = placed.iter().map(|right| Buffer::poisoned(right, poison));
         let before = case.inputs.iter().map(Buffer::input).chain(poisoned).collect();
         Ok(Self {
@@ -101,7 +102,7 @@ impl<'a> Trial<'a> {
             request,
             before,
             earlier,
-            answer: Some(RightAnswer { poison, call, outputs: answers, placed }),
+            answer: Some(RightAnswer { poison, call, outputs: answers, placed, laid_out }),
         })
     }
 

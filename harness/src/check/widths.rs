@@ -18,7 +18,11 @@ impl Widths {
             let dtype = answer.exact.dtype();
             for bound in &answer.bounds {
                 let (&Bound::Between(low, high) | &Bound::Vague(low, high)) = bound else { continue };
-                let ulps = if low == high { 0 } else { Float::of(dtype).ulps(scalar::nearest(dtype, low), scalar::nearest(dtype, high)) };
+                let ulps = if low == high {
+                    0
+                } else {
+                    Float::of(dtype).ulps(scalar::nearest(dtype, low), scalar::nearest(dtype, high))
+                };
                 widths.count(if ulps == 0 { 0 } else { ulps.next_power_of_two().ilog2() as usize + 1 }, 1);
             }
         }

@@ -108,6 +108,12 @@ Examples:
         after_help = "Example:\n  opdiff run adaptive_max_pool3d x.npy --set 'output_size=[5,12,12]' --out results"
     )]
     Run(RunArgs),
+    /// Says whether the outputs that a device gave for some inputs are right
+    #[command(after_help = "\
+Examples:
+  opdiff judge softmax dump.npz#x --output dump.npz#y --set axis=1
+  opdiff judge rms_norm x.pt w.pt --output y.pt --backend lib:./mine.so --save findings")]
+    Judge(DumpArgs),
     /// Shows each case's output shapes, route, path and workspace, or its refusal; runs nothing
     #[command(after_help = "Example:\n  opdiff plan model.jsonl --profile ascend910b")]
     Plan {
@@ -233,8 +239,9 @@ pub struct ReportArgs {
     pub html: Option<PathBuf>,
 }
 
+/// One call on tensors from files.
 #[derive(Args)]
-pub struct RunArgs {
+pub struct CallArgs {
     /// The operator
     #[arg(value_parser = operator)]
     pub op: Operator,
@@ -250,6 +257,31 @@ pub struct RunArgs {
     /// The inputs' dtype, where .npy has no name for it
     #[arg(long, value_parser = names::dtype)]
     pub dtype: Option<DType>,
+}
+
+#[derive(Args)]
+pub struct DumpArgs {
+    #[command(flatten)]
+    pub call: CallArgs,
+    /// The file of each output in turn, or - for one that was not dumped
+    #[arg(long, value_name = "FILE,..", value_delimiter = ',', required = true, allow_hyphen_values = true)]
+    pub output: Vec<PathBuf>,
+    /// Runs the call on this backend too, and shrinks it if it fails there
+    #[arg(long)]
+    pub backend: Option<String>,
+    /// The longest that the backend may take over one call
+    #[arg(long, default_value = "10s", value_parser = parse_duration)]
+    pub timeout: Duration,
+    #[command(flatten)]
+    pub judge: JudgeArgs,
+    #[command(flatten)]
+    pub reports: ReportArgs,
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    #[command(flatten)]
+    pub call: CallArgs,
     #[command(flatten)]
     pub backend: BackendArgs,
     /// The folder for the outputs

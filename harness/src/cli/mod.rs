@@ -98,11 +98,17 @@ fn execute(command: Command) -> Result<u8> {
         }
         Command::Replay { paths, backend, shrink, seed, invalid, judge, reports } => {
             reports.check_paths(paths.iter().chain(&judge.known))?;
-            let replay = Replay { seed, shrink, settings: judge.settings(&backend, invalid)? };
+            let replay = Replay {
+                seed,
+                shrink,
+                recorded_suffices: backend.backend == "optimized",
+                settings: judge.settings(&backend, invalid)?,
+            };
             reports.publish(&replay.run(&paths, &*backend.open()?)?)
         }
         Command::Export { out, draw } => tensors::export(&draw, &out),
         Command::Run(args) => tensors::run(&args),
+        Command::Judge(args) => tensors::judge(&args),
         Command::Plan { paths, profile } => inspect::plan(&paths, profile.as_deref()),
         Command::Bench(args) => bench::run(&args),
         Command::Selftest(args) => faults::selftest::run(&args.options()),

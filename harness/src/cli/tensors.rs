@@ -1,13 +1,16 @@
-//! The commands that write tensors: `run` and `export`.
+//! The commands that take or write tensor files: `run`, `judge` and `export`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::args::{DrawArgs, RunArgs};
+use super::args::{BackendArgs, CallArgs, DrawArgs, DumpArgs, RunArgs};
+use crate::backend::Kernels;
 use crate::backend::memory::job;
 use crate::backend::{About, Outcome, folder};
+use crate::case::Tensor;
 use crate::case::json::Json;
+use crate::case::read::Found;
 use crate::case::{files, read};
 use crate::check::{check_size, gather, lay_out};
 use crate::disk;
@@ -15,9 +18,13 @@ use crate::generate::Layouts;
 use crate::generate::Scope;
 use crate::interrupt::check_interrupt;
 use crate::operator::Case;
+use crate::run::Replay;
 use crate::terminal::{complain, say};
+use crate::text::listed;
+use opdiff_contract::Spec;
 
-pub fn run(args: &RunArgs) -> Result<u8> {
+/// A call that is valid, and not too large.
+fn read_call(args: &CallArgs) -> Result<Case> {
     let setting = |text: &String| {
         let (name, value) = text.split_once('=').with_context(|| format!("{text:?} should be NAME=JSON"))?;
         // The shell takes the quotes off a word, and a list is often typed without its brackets.
@@ -44,21 +51,48 @@ pub fn run(args: &RunArgs) -> Result<u8> {
     let request = case.request();
     case.check_values(request.valid().with_context(|| format!("{} is refused", case.summary()))?)?;
     check_size(&request)?;
+    Ok(case)
+}
+
+pub fn judge(args: &DumpArgs) -> Result<u8> {
+    args.reports.check_paths(args.call.inputs.iter().chain(&args.output).chain(&args.judge.known))?;
+    let case = read_call(&args.call)?;
+    let (specs, count) = (case.request().outputs, args.output.len());
+    ensure!(count <= specs.len(), "--output: {count} files, but {} gives {}", case.op.name(), listed(&specs));
+    let read = |(path, spec): (&PathBuf, &Spec)| match path.to_str() {
+        Some("-") => Ok(Tensor::unrecorded()),
+        _ => files::read(path, Some(spec.dtype), Some(&spec.shape)),
+    };
+    let expect = args.output.iter().zip(&specs).map(read).collect::<Result<Vec<_>>>()?;
+    ensure!(expect.iter().any(|output| output.data.is_some()), "--output: name at least one file");
+    let case = Case { expect: Some(expect), allow: args.judge.allow.clone(), ..case };
+
+    let named = BackendArgs { backend: args.backend.clone().unwrap_or_default(), timeout: args.timeout };
+    let backend = if args.backend.is_some() { named.open()? } else { Box::new(Kernels::new().backend()) };
+    let settings = args.judge.settings(&named, false)?;
+    let replay = Replay { seed: 0, shrink: true, recorded_suffices: args.backend.is_none(), settings };
+    let found = Found { origin: listed(args.output.iter().map(|path| path.display())), case };
+    args.reports.publish(&replay.run_cases([Ok(found)].into_iter(), &*backend)?)
+}
+
+pub fn run(args: &RunArgs) -> Result<u8> {
+    let case = read_call(&args.call)?;
+    let request = case.request();
     let path = |n: usize| args.out.join(format!("output{n}.npy"));
-    disk::check_apart(&(0..request.outputs.len()).map(path).collect::<Vec<_>>(), &args.inputs)?;
+    disk::check_apart(&(0..request.outputs.len()).map(path).collect::<Vec<_>>(), &args.call.inputs)?;
 
     // Only the typed operators have an optimized kernel.
-    let is_left_to_reference = args.backend.backend == "optimized" && !args.op.definition().is_typed();
+    let is_left_to_reference = args.backend.backend == "optimized" && !case.op.definition().is_typed();
     let backend = args.backend.opening().open(if is_left_to_reference {
         "reference"
     } else {
         &args.backend.backend
     })?;
     ensure!(
-        backend.about().has_heard_of(&args.op, true),
+        backend.about().has_heard_of(&case.op, true),
         "{} has no kernel for {}",
         args.backend.backend,
-        args.op.name()
+        case.op.name()
     );
     let mut buffers = lay_out(&case, &request);
     let outcome =

@@ -53,7 +53,7 @@ impl Bound {
             Self::Exact => Some(false),
             Self::Nan => Some(scalar::parts(dtype, bits).all(|part| Class::Nan.is_in(dtype.part(), part))),
             Self::Between(low, high) if (low..=high).contains(&scalar::real(dtype, bits)) => Some(true),
-Self::Between(low, high) | Self::Vague(low, high) => {
+            Self::Between(low, high) | Self::Vague(low, high) => {
                 let ends = [low, high].map(|end| scalar::nearest(dtype, end));
                 let within = |[low, high]: [Bits; 2]| {
                     (scalar::real(dtype, low)..=scalar::real(dtype, high))

@@ -11,25 +11,36 @@ use crate::backend::Backend;
 use crate::case::read::{self, Found};
 use crate::generate::Scope;
 use crate::interrupt::is_interrupted;
+use crate::operator::Operator;
 use crate::report::{Claim, Report};
 
 pub struct Replay {
     /// For inputs without values.
     pub seed: u64,
     pub shrink: bool,
+    /// Whether no backend was asked for, so that a recorded answer may be all that is checked of a case.
+    pub recorded_suffices: bool,
     pub settings: Settings,
 }
 
 impl Replay {
     /// A bad file is one of the report's errors, and the rest still run.
     pub fn run(&self, paths: &[PathBuf], backend: &dyn Backend) -> Result<Report> {
+        self.run_cases(read::all(paths, &backend.about().operators), backend)
+    }
+
+    pub fn run_cases(
+        &self,
+        cases: impl Iterator<Item = Result<Found<Operator>>>,
+        backend: &dyn Backend,
+    ) -> Result<Report> {
         let (start, scope, seen) = (Instant::now(), Scope::default(), Seen::default());
         let mut inspector = Inspector::new(backend, &self.settings, &scope, &seen, self.shrink);
         let is_usual = ["", "optimized"].contains(&backend.about().name.as_str());
-        inspector.checker.recorded_suffices = backend.about().name == "optimized";
+        inspector.checker.recorded_suffices = self.recorded_suffices;
         inspector.revisit_known().or_else(unless_interrupted)?;
         let (mut has_dumps, mut has_runs) = (false, false);
-        for found in read::all(paths, &backend.about().operators).take_while(|_| !is_interrupted()) {
+        for found in cases.take_while(|_| !is_interrupted()) {
             let checked = found.and_then(|Found { origin, mut case }| {
                 case.name = Some(case.name.map_or(origin.clone(), |name| format!("{origin} ({name})")));
                 ensure!(
@@ -62,7 +73,7 @@ impl Replay {
         });
         report.claims = claims.collect();
         conclude(&mut report, &self.settings);
-        if has_dumps && !has_runs {
+        if has_dumps && !has_runs || self.recorded_suffices && about.ops.is_empty() {
             report = Report {
                 backend: "dumped outputs".into(),
                 backend_version: None,

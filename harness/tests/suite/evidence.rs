@@ -206,6 +206,36 @@ fn a_wrong_recorded_answer_does_not_hide_the_backend() {
 }
 
 #[test]
+fn a_dump_is_judged_on_the_outputs_that_it_holds() {
+    let folder = Folder::new();
+    let header = format!("{:<117}\n", "{'descr':'<f4','fortran_order':False,'shape':(1,1,1,3)}");
+    let x = [1f32, 5.0, 5.0].map(f32::to_le_bytes).concat();
+    folder.write("x.npy", [b"\x93NUMPY\x01\x00\x76\x00", header.as_bytes(), &x].concat());
+    folder
+        .write("five", 5f32.to_le_bytes())
+        .write("one", 1i64.to_le_bytes())
+        .write("two", 2i64.to_le_bytes());
+    let judge = |flags: &str| {
+        folder.sh(&format!("opdiff judge adaptive_max_pool3d x.npy --set output_size=1 {flags}"))
+    };
+    for (flags, status) in [
+        ("five,one", 0),
+        ("five", 0),
+        ("-,one", 0),
+        ("five,two", 1),
+        ("-,two --allow ties", 0),
+        ("-", 2),
+        ("one", 2),
+        ("five,one,one", 2),
+    ] {
+        judge(&format!("--output={flags}")).exits(status);
+    }
+    judge("--output=-,two --save saved").exits(1).says("last of equal maxima");
+    folder.sh("opdiff replay saved").exits(1).says("[recorded]");
+    judge("--output five --backend fault:last-tie").exits(1).says("[index]").says("f32[1, 1, 1, 2]");
+}
+
+#[test]
 fn a_summary_names_the_operators_and_near_misses() {
     let folder = Folder::new();
     folder.compile(&format!("{EXAMPLE}\nint opdiff_reduce_product(void) {{ return 0; }}"));

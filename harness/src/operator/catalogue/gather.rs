@@ -8,7 +8,8 @@ pub fn operator() -> Operator {
         .input("x", "*outer n *inner")
         .input("index", Input::new("<=*outer m <=*inner").index_below("n"))
         .attr("axis", Attr::axis_of("x").default(-1))
-        .output_like("index").reference(|call| {
+        .output_like("index")
+        .reference(|call| {
             let (x, index, axis) = (call.input("x"), call.indices("index"), call.axis("axis"));
             ArrayD::from_shape_fn(index.shape(), |mut at| {
                 at[axis] = index[&at];

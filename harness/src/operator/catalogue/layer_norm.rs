@@ -7,7 +7,7 @@ pub fn operator() -> Operator {
         .input("x", "... d")
         .input("weight", "d")
         .input("bias", "d")
-        .attr("eps", Attr::from([1e-5, 1e-6,  1e-3]).default(1e-5))
+        .attr("eps", Attr::from([1e-5, 1e-6, 1e-3]).default(1e-5))
         .output_like("x")
         .reference(|call| {
             let mut y = call.input("x").clone();

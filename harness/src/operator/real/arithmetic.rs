@@ -32,7 +32,7 @@ impl Real {
 
     /// How much this operand, of this `size`, may magnify a partial product that is formed without it.
     #[inline]
-fn gain(self, size: f64) -> f64 {
+    fn gain(self, size: f64) -> f64 {
         if self.gain > 0.0 { self.gain } else { size.max(1.0) }
     }
 
@@ -48,7 +48,7 @@ fn gain(self, size: f64) -> f64 {
     }
 
     #[inline]
-fn is_one(self) -> bool {
+    fn is_one(self) -> bool {
         matches!(self.due, Due::Constant) && self.centre == 1.0
     }
 
