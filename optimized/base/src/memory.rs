@@ -130,7 +130,7 @@ pub fn opaque(mut offset: isize) -> isize {
 }
 
 /// Copies `from` to `to`, whole cache lines past the caches. Other threads see them once this one has
-/// called [`finish_streaming`], as it does after every share of a job.
+/// passed the fence that ends every share of a job.
 #[inline(always)]
 pub fn stream<S: Simd>(simd: S, from: &[u8], to: &mut [u8]) {
     let (head, to) = to.split_at_mut((to.as_ptr().addr().wrapping_neg() % LINE).min(to.len()));
