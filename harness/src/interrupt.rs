@@ -14,3 +14,8 @@ pub fn check_interrupt() -> anyhow::Result<()> {
     anyhow::ensure!(!is_interrupted(), "interrupted");
     Ok(())
 }
+
+/// An interrupt cuts a step short, but what was found before it is kept.
+pub fn unless_interrupted<T: Default>(error: anyhow::Error) -> anyhow::Result<T> {
+    if is_interrupted() { Ok(T::default()) } else { Err(error) }
+}

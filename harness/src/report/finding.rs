@@ -38,9 +38,9 @@ pub struct Finding {
     /// The values of a small call whose elements have no window, as `name = [values]`.
     #[serde(default)]
     pub(crate) inputs: Vec<String>,
-    /// Where bounds are derived: each allowance that would, alone, let every case of the group pass.
+    /// Where bounds are derived: each allowance under which no case of the group would fail.
     #[serde(default)]
-    pub(crate) explained_by: Option<Vec<Allowance>>,
+    pub(crate) explained_by: Option<Vec<Explanation>>,
     /// Whether it failed again on a fresh backend; `None` if that was not tried.
     pub(crate) repeats: Option<bool>,
     pub(crate) repeat: Option<String>,
@@ -48,6 +48,24 @@ pub struct Finding {
     /// Becomes `case` once this is known to be the smallest of its group.
     #[serde(skip)]
     pub(crate) source: Option<Case>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Explanation {
+    pub allowance: Allowance,
+    /// Whether some case really passes under it, and is not just left without a bound.
+    pub is_shown: bool,
+}
+
+impl Explanation {
+    /// Those that hold for two sets of failures.
+    pub fn of_both(own: &[Self], more: &[Self]) -> Vec<Self> {
+        let joined = |own: &Self| {
+            let more = more.iter().find(|more| more.allowance == own.allowance)?;
+            Some(Self { is_shown: own.is_shown || more.is_shown, ..*own })
+        };
+        own.iter().filter_map(joined).collect()
+    }
 }
 
 impl Finding {
@@ -112,17 +130,16 @@ impl Finding {
             std::mem::swap(self, &mut other);
         }
         add_counts(&mut self.counts, other.counts);
-        if let Some((own, more)) = self.explained_by.clone().zip(other.explained_by) {
-            self.explain_by(own.into_iter().filter(|allowance| more.contains(allowance)).collect());
+        if let (Some(own), Some(more)) = (&self.explained_by, &other.explained_by) {
+            self.explain_by(Explanation::of_both(own, more));
         }
     }
 
-    /// Suggests the first of `allowances`.
-    pub(crate) fn explain_by(&mut self, allowances: Vec<Allowance>) {
-        self.difference
-            .iter_mut()
-            .for_each(|wrong| wrong.would_pass_with = allowances.iter().copied().take(1).collect());
-        self.explained_by = Some(allowances);
+    /// Suggests the first of `explanations` that has been shown.
+    pub(crate) fn explain_by(&mut self, explanations: Vec<Explanation>) {
+        let first = explanations.iter().find(|explanation| explanation.is_shown).map(|first| first.allowance);
+        self.difference.iter_mut().for_each(|wrong| wrong.would_pass_with = first.into_iter().collect());
+        self.explained_by = Some(explanations);
     }
 
     pub(super) fn key(&self) -> (&str, &str, Kind, Option<Symptom>) {

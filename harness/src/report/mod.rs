@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub use self::evidence::{Cell, Claim};
-pub use self::finding::Finding;
+pub use self::finding::{Explanation, Finding};
 use crate::backend::About;
 use crate::case::Allowance;
 use crate::check::{Verdict, Widths};

@@ -9,7 +9,8 @@ use anyhow::{Context, Result, ensure};
 use opdiff_contract::{DType, Format};
 
 use super::Settings;
-use super::inspector::{Inspector, Seen, conclude, unless_interrupted};
+use super::groups::Seen;
+use super::inspector::{Inspector, conclude};
 use crate::backend::Kernels;
 use crate::backend::{About, Backend};
 use crate::case::Allowance;
@@ -19,7 +20,7 @@ use crate::check::Known;
 use crate::error::RunError;
 use crate::generate::Scope;
 use crate::generate::{Layouts, Values};
-use crate::interrupt::is_interrupted;
+use crate::interrupt::{is_interrupted, unless_interrupted};
 use crate::operator::Case;
 use crate::operator::Operator;
 use crate::operator::{Registry, mistake};

@@ -1,29 +1,21 @@
 //! Checks cases on one thread, and turns failures into findings: confirmed, shrunk and diagnosed.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::Mutex;
+use std::collections::VecDeque;
 use std::time::Instant;
 
 use anyhow::Result;
 
+use super::groups::{Group, GroupKey, Seen, explanations, group_name};
 use super::{Settings, coverage};
 use crate::backend::Backend;
-use crate::case::Allowance;
-use crate::case::Kind;
-use crate::case::write;
-use crate::check::Worth;
-use crate::check::{Checker, Failure, Symptom, check_size};
+use crate::case::{Kind, write};
+use crate::check::{Checker, Failure, Worth, check_size};
 use crate::generate::{self, Scope};
-use crate::interrupt::is_interrupted;
-use crate::operator::Arithmetic;
+use crate::interrupt::{is_interrupted, unless_interrupted};
 use crate::operator::Case;
-use crate::operator::edit::Edit;
-use crate::report::NON_FINITE;
-use crate::report::{Finding, KnownCount, Report};
-use crate::scalar::Class;
+use crate::report::{Explanation, Finding, KnownCount, Report};
 use crate::shrink::Shrinker;
 use crate::text::quoted;
-use std::sync::PoisonError;
 
 /// How many failures of one group are shrunk in search of the smallest; the rest are only counted.
 const SHRUNK_EACH: u64 = 3;
@@ -31,26 +23,6 @@ const SHRUNK_EACH: u64 = 3;
 const HISTORY: usize = 12;
 /// How often a failure that has not come back is given another chance.
 const RETRIES: usize = 8;
-
-/// The allowances that widen a derived bound, the mildest first.
-const COARSER: [Allowance; 5] = [
-    Allowance::FlushSubnormals,
-    Allowance::Truncating,
-    Allowance::Tf32,
-    Allowance::NarrowAccumulator,
-    Allowance::FastMath,
-];
-
-/// The failures so far, on all threads together.
-pub type Seen = Mutex<BTreeMap<GroupKey, Group>>;
-type GroupKey = (String, String, Kind, Option<Symptom>);
-
-#[derive(Clone)]
-pub struct Group {
-    failures: u64,
-    /// Those of [`COARSER`] that would have let each failure so far pass.
-    explained_by: Vec<Allowance>,
-}
 
 pub struct Inspector<'a> {
     pub checker: Checker<'a>,
@@ -138,13 +110,12 @@ impl<'a> Inspector<'a> {
     fn investigate(&mut self, mut case: Case, mut failure: Failure) -> Result<Finding> {
         let origin = case.name.clone();
         let mut group = self.group(&mut case, &mut failure)?;
-        let key = (case.op.name().to_owned(), group.clone(), failure.kind, failure.symptom);
         let Group { failures: earlier_ones, mut explained_by } =
-            self.update(&key, |group| group.failures += 1);
+            self.seen.update(&group, |group| group.failures += 1);
         let is_derived = !case.op.definition().is_typed()
             && failure.difference.as_ref().is_some_and(|wrong| wrong.would_pass_with.is_empty());
         if is_derived {
-            explained_by = self.excusing(&case, &failure, explained_by, false)?;
+            explained_by = explanations(&mut self.checker, &case, &failure, explained_by)?;
         }
         let is_slow = failure.kind == Kind::Hang || !self.checker.session.resets_quickly();
         let (mut diagnosis, mut repeats) = (Vec::new(), None);
@@ -172,94 +143,39 @@ impl<'a> Inspector<'a> {
                 (case, failure) = (shrinker.case, shrinker.failure);
             }
         }
-        if is_derived && (repeats == Some(true) || earlier_ones == 0) {
-            explained_by = self.excusing(&case, &failure, explained_by, true)?;
-        }
-        // Shrinking may show that the NaNs were not needed after all.
-        let settled =
-            if repeats == Some(true) { self.group(&mut case, &mut failure)? } else { group.clone() };
-        if settled == group {
-            self.update(&key, |group| {
-                group.explained_by.retain(|allowance| explained_by.contains(allowance))
-            });
-        } else {
-            self.update(&key, |group| group.failures -= 1);
+        if repeats == Some(true) {
+            if is_derived {
+                explained_by = explanations(&mut self.checker, &case, &failure, explained_by)?;
+            }
+            // Shrinking may show that the NaNs were not needed after all.
+            let settled = self.group(&mut case, &mut failure)?;
+            self.seen.update(&group, |own| own.failures -= u64::from(settled != group));
             group = settled;
         }
+        self.seen.update(&group, |group| {
+            group.explained_by = Explanation::of_both(&group.explained_by, &explained_by)
+        });
         case.name = None;
         let variant = failure
             .variant
             .map(|variant| self.checker.about.variants[variant].clone())
             .filter(|name| !name.is_empty() && case.dumps.is_none());
-        let mut finding = Finding::new(case, failure, group, origin, variant, diagnosis, repeats);
+        let mut finding = Finding::new(case, failure, group.name, origin, variant, diagnosis, repeats);
         if is_derived {
             finding.explain_by(explained_by);
         }
         Ok(finding)
     }
 
-    /// Changes a group, and gives it as it was.
-    fn update(&self, key: &GroupKey, change: impl FnOnce(&mut Group)) -> Group {
-        let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
-        let group =
-            seen.entry(key.clone()).or_insert_with(|| Group { failures: 0, explained_by: COARSER.into() });
-        let before = group.clone();
-        change(group);
-        before
-    }
-
-    /// What sets the failure's group apart from others of its kind. If it fails alike without its NaNs and
-    /// infinities, the case loses them.
-    fn group(&mut self, case: &mut Case, failure: &mut Failure) -> Result<String> {
-        let request = case.request();
-        let call = match request.valid() {
-            // Without shrinking, each case of a file is a finding of its own.
-            _ if !self.shrinks || failure.variant.is_none() && case.expect.is_some() => {
-                return Ok(case.name.clone().unwrap_or_default());
-            }
-            Ok(call) if case.expect_error.is_none() => call,
-            _ => return Ok(case.breaks.clone().unwrap_or_default()),
+    fn group(&mut self, case: &mut Case, failure: &mut Failure) -> Result<GroupKey> {
+        // Without shrinking, each case of a file is a finding of its own.
+        let stands_alone = !self.shrinks || failure.variant.is_none() && case.expect.is_some();
+        let name = if stands_alone {
+            case.name.clone().unwrap_or_default()
+        } else {
+            group_name(&mut self.checker, case, failure)?
         };
-        if call.arithmetic() != Arithmetic::Derived {
-            return Ok(format!("{:?}", call.arithmetic()).to_lowercase());
-        }
-        let output = format!("output {}", failure.output.unwrap_or(0));
-        let tame = Edit::Both(Box::new(Edit::Tame(Class::Nan)), Box::new(Edit::Tame(Class::Infinity)));
-        let Some(tamed) =
-            tame.apply(case).filter(|tamed| tamed.inputs != case.inputs && case.dumps.is_none())
-        else {
-            return Ok(output);
-        };
-        let tamed = Case { expect: None, ..tamed };
-        match self.checker.check(&tamed, failure.variant)?.failure {
-            Some(again) if again.output == failure.output => {
-                (*case, *failure) = (tamed, again);
-                Ok(output)
-            }
-            _ => Ok(format!("{output}, {NON_FINITE}")),
-        }
-    }
-
-    /// Those of the `candidates` under which the case no longer fails; and is still checked, if it `must_tell`.
-    fn excusing(
-        &mut self,
-        case: &Case,
-        failure: &Failure,
-        candidates: Vec<Allowance>,
-        must_tell: bool,
-    ) -> Result<Vec<Allowance>> {
-        let (mut excusing, granted) = (Vec::new(), self.checker.allow.clone());
-        for allowance in candidates {
-            let case = Case { allow: [&case.allow[..], &[allowance]].concat(), ..case.clone() };
-            self.checker.allow.push(allowance);
-            let verdict = self.checker.check(&case, failure.variant);
-            self.checker.allow.clone_from(&granted);
-            let Some(verdict) = verdict.map(Some).or_else(unless_interrupted)? else { break };
-            let still = if failure.variant.is_some() { &verdict.failure } else { &verdict.recorded };
-            excusing
-                .extend((still.is_none() && !(must_tell && verdict.unchecked() > 0)).then_some(allowance));
-        }
-        Ok(excusing)
+        Ok(GroupKey { op: case.op.name().into(), name, kind: failure.kind, symptom: failure.symptom })
     }
 
     /// The case in a form that fails on a fresh backend: alone, or after the calls that came before it.
@@ -281,11 +197,6 @@ impl<'a> Inspector<'a> {
         }
         Ok(None)
     }
-}
-
-/// An interrupt cuts a step short, but what was found before it is kept.
-pub fn unless_interrupted<T: Default>(error: anyhow::Error) -> Result<T> {
-    if is_interrupted() { Ok(T::default()) } else { Err(error) }
 }
 
 /// Makes a case from a file ready to check: within the limits, and with values.

@@ -2,6 +2,7 @@
 
 mod coverage;
 mod fuzz;
+mod groups;
 mod inspector;
 mod replay;
 

@@ -6,11 +6,12 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 
 use super::Settings;
-use super::inspector::{Inspector, Seen, conclude, prepare, unless_interrupted};
+use super::groups::Seen;
+use super::inspector::{Inspector, conclude, prepare};
 use crate::backend::Backend;
 use crate::case::read::{self, Found};
 use crate::generate::Scope;
-use crate::interrupt::is_interrupted;
+use crate::interrupt::{is_interrupted, unless_interrupted};
 use crate::operator::Operator;
 use crate::report::{Claim, Report};
 

@@ -9,6 +9,7 @@ mod dumps;
 mod evidence;
 mod files;
 mod fuzzing;
+mod guides;
 mod layers;
 mod library;
 mod operators;
