@@ -8,7 +8,6 @@ use fearless_simd::prelude::*;
 
 use crate::memory::{Source, copy_bytes};
 use crate::prefetch::{AHEAD, prefetch};
-use crate::simd::inlined;
 
 /// The bytes of a vector.
 pub const fn bytes<S: Simd>() -> usize {
@@ -93,7 +92,7 @@ pub fn permute<S: Simd>(simd: S, a: S::u32s, b: S::u32s, picks: S::u32s) -> S::u
             }
             Level::Sse2(_) => {
                 let both = [a[0], a[1], a[2], a[3], b[0], b[1], b[2], b[3]];
-                return S::u32s::from_fn(simd, inlined!(|lane| both[picks[lane] as usize % 8]));
+                return S::u32s::from_fn(simd, crate::inlined!(|lane| both[picks[lane] as usize % 8]));
             }
             _ => {}
         }
