@@ -12,6 +12,9 @@ pub const CASE_TEXT: u64 = 256 << 20;
 /// The bytes of the header of a `.npy` file or of a worker's message.
 pub const HEADER: usize = 64 << 10;
 
+/// The steps of a reference over `Real`: those of a 1024 × 1024 × 2048 matrix product, which takes a minute or two.
+pub const REFERENCE_STEPS: u64 = 1 << 31;
+
 pub const DEFAULT_TENSOR_BYTES: usize = 8 << 30;
 static TENSOR_BYTES: AtomicUsize = AtomicUsize::new(DEFAULT_TENSOR_BYTES);
 

@@ -1,6 +1,6 @@
 //! Reads names as people write them, and suggests the right one when they are wrong.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use opdiff_contract::{DType, Format};
 
 /// The choice called `given`, in any letter case. `what` says what is being named.
@@ -16,11 +16,16 @@ pub fn pick<T, N: AsRef<str>>(
         }
         names.push(name.as_ref().to_owned());
     }
+    Err(unknown(what, given, &names))
+}
+
+fn unknown(what: &str, given: &str, names: &[String]) -> anyhow::Error {
+    let wanted = given.trim().to_lowercase();
     let likeness = |name: &String| strsim::jaro_winkler(&name.to_lowercase(), &wanted);
     match names.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-        Some(name) if likeness(name) > 0.8 => bail!("unknown {what} {given:?}; did you mean {name:?}?"),
-        Some(_) => bail!("unknown {what} {given:?}; expected one of {}", names.join(", ")),
-        None => bail!("unknown {what} {given:?}; there are none here"),
+        Some(name) if likeness(name) > 0.8 => anyhow!("unknown {what} {given:?}; did you mean {name:?}?"),
+        Some(_) => anyhow!("unknown {what} {given:?}; expected one of {}", names.join(", ")),
+        None => anyhow!("unknown {what} {given:?}; there are none here"),
     }
 }
 

@@ -48,6 +48,11 @@ impl Tensor {
     /// The same tensor with element number `flat` set to `value(flat)`. Elements that share an address
     /// all take the last of their values.
     pub fn filled(&self, mut value: impl FnMut(usize) -> Bits) -> Self {
+        self.filled_by(&mut value)
+    }
+
+    /// Not generic, so that it is compiled once.
+    fn filled_by(&self, value: &mut dyn FnMut(usize) -> Bits) -> Self {
         let mut data = vec![0; self.spec.len() * self.dtype().size()];
         (0..self.spec.len()).for_each(|flat| scalar::set(&mut data, self.dtype(), flat, value(flat)));
         Self { data: Some(Arc::new(data)), ..self.clone() }.consistent()

@@ -39,6 +39,8 @@ pub struct Tally {
     pub unchecked: u64,
     /// Those that are wrong in a known way.
     pub excused: u64,
+    /// Whether most elements of some output are unchecked.
+    pub has_blind_output: bool,
 }
 
 impl<'a> Comparison<'a> {
@@ -76,6 +78,7 @@ impl<'a> Comparison<'a> {
                 tally.passed += len as u64;
                 continue;
             }
+            let before = tally;
             for place in (0..len).map(|flat| Place { output, flat }) {
                 match self.judge(place) {
                     Judgement::Lawful => tally.passed += 1,
@@ -93,6 +96,7 @@ impl<'a> Comparison<'a> {
                     }
                 }
             }
+            tally.has_blind_output |= tally.unchecked - before.unchecked > tally.passed - before.passed;
         }
         Ok(tally)
     }

@@ -39,6 +39,13 @@ impl Failure {
     pub fn is_like(&self, other: &Self) -> bool {
         (self.kind, self.symptom, self.output) == (other.kind, other.symptom, other.output)
     }
+
+    /// Whether this is a fault outright, where `other` might have been another order of evaluation.
+    pub fn is_graver_than(&self, other: &Self) -> bool {
+        other.symptom == Some(Symptom::Rounding)
+            && (self.kind, self.output) == (other.kind, other.output)
+            && self.difference.as_ref().is_some_and(|wrong| wrong.would_pass_with.is_empty())
+    }
 }
 
 /// An element for people to read.

@@ -6,7 +6,7 @@ use opdiff_contract::Spec;
 use crate::backend::memory::Buffer;
 use crate::case::{Allowance, Tensor};
 use crate::limits;
-use crate::operator::{Answer, AnyCall, Arithmetic, Case, Real, Request, mistake};
+use crate::operator::{Answer, AnyCall, Case, Real, Request, mistake};
 
 /// The inputs amid their surroundings, then outputs that hold no answer yet.
 pub fn lay_out(case: &Case, request: &Request) -> Vec<Buffer> {
@@ -38,8 +38,14 @@ pub fn check_size(request: &Request) -> Result<()> {
     // A reference over `Real` holds its inputs and outputs as such, and a copy or two while it works.
     let elements =
         request.inputs.iter().chain(&request.outputs).map(Spec::len).fold(0, usize::saturating_add);
-    let is_derived = request.valid().is_ok_and(|call| call.arithmetic() == Arithmetic::Derived);
-    limits::memory(plain.saturating_add(elements.saturating_mul(if is_derived {
+    let work = request.valid().ok().and_then(AnyCall::work);
+    ensure!(
+        work <= Some(limits::REFERENCE_STEPS),
+        "its reference would take about {} steps, over the limit of {}; check a part of the call",
+        work.unwrap_or(0),
+        limits::REFERENCE_STEPS
+    );
+    limits::memory(plain.saturating_add(elements.saturating_mul(if work.is_some() {
         2 * size_of::<Real>()
     } else {
         0

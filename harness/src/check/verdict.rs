@@ -24,13 +24,13 @@ pub struct Verdict {
 /// What a case says about a kernel's results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Worth {
-    /// It failed, or most of its elements were held to bits or bounds that could have failed them.
+    /// It failed, or most elements of each output were held to bits or bounds that could have failed them.
     Evidence,
     /// It has no elements, or is a refusal.
     Empty,
-    /// Most of its elements have no bound.
+    /// Most elements of some output have no bound.
     Unbounded,
-    /// It went wrong in a known way, and none of it was right.
+    /// It went wrong in a known way.
     Excused,
     Unsupported,
 }
@@ -62,9 +62,9 @@ impl Verdict {
         match self.tally.unwrap_or_default() {
             _ if self.has_failed() => Worth::Evidence,
             _ if self.unsupported.is_some() => Worth::Unsupported,
-            Tally { passed, unchecked, .. } if unchecked > passed => Worth::Unbounded,
-            Tally { passed: 1.., .. } => Worth::Evidence,
             Tally { excused: 1.., .. } => Worth::Excused,
+            Tally { has_blind_output: true, .. } => Worth::Unbounded,
+            Tally { passed: 1.., .. } => Worth::Evidence,
             Tally { .. } => Worth::Empty,
         }
     }

@@ -101,7 +101,14 @@ impl AlteredRun<'_, '_> {
 
     /// Goes over the output elements again, if `condition`.
     pub fn redo(&mut self, condition: bool, mut change: impl FnMut(&mut Element)) {
-        let (Ok(call), true) = (self.request.valid(), condition) else { return };
+        if condition {
+            self.redo_all(&mut change);
+        }
+    }
+
+    /// Not generic, so that it is compiled once.
+    fn redo_all(&mut self, change: &mut dyn FnMut(&mut Element)) {
+        let Ok(call) = self.request.valid() else { return };
         let mut results = Vec::new();
         for flat in 0..self.outputs[0].spec.len() {
             let at = unravel(flat, &self.outputs[0].spec.shape);

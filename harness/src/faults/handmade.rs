@@ -148,7 +148,7 @@ pub struct Work<'a> {
 
 impl Work<'_> {
     /// Maps each lane of the first input, along the call's axis or else the last, to a lane of the output.
-    pub fn lanes(&mut self, axis: Option<&str>, kernel: impl Fn(&[Number]) -> Vec<Number>) {
+    pub fn lanes(&mut self, axis: Option<&str>, kernel: &dyn Fn(&[Number]) -> Vec<Number>) {
         let axis = Axis(axis.map_or(self.output.ndim() - 1, |name| self.call.axis(name)));
         if !self.output.is_empty() {
             Zip::from(self.output.lanes_mut(axis)).and(self.inputs[0].lanes(axis)).for_each(

@@ -15,6 +15,13 @@ fn two_passes(row: &[Number]) -> [Number; 2] {
     [mean, mean_by(row, |x| (x - mean) * (x - mean), pairwise)]
 }
 
+/// The variance as the mean of the squares less the square of the mean.
+fn one_pass(row: &[Number]) -> [Number; 2] {
+    let mean = mean_by(row, |x| x, pairwise);
+    let variance = mean_by(row, |x| x * x, pairwise) - mean * mean;
+    [mean, if variance.value < 0.0 { variance.like(0.0) } else { variance }]
+}
+
 /// The mean and the sum of squared distances from it, in one pass.
 fn welford(row: &[Number]) -> [Number; 2] {
     row.iter().zip(1..).fold([row[0].like(0.0); 2], |[mean, squares], (&x, count)| {
@@ -48,7 +55,7 @@ fn layer_norm(
     centred: fn([Number; 3]) -> Number,
 ) {
     let (weight, bias, eps) = (work.inputs[1].clone(), work.inputs[2].clone(), work.call.float("eps"));
-    work.lanes(None, |row| {
+    work.lanes(None, &|row| {
         let [mean, variance] = moments(row);
         let scale = scale(variance, eps);
         row.iter()
@@ -74,7 +81,7 @@ fn rms_norm(
     apply: impl Fn([Number; 3]) -> Number,
 ) {
     let (weight, eps) = (work.inputs[1].clone(), work.call.float("eps"));
-    work.lanes(None, |row| {
+    work.lanes(None, &|row| {
         let scale = scale(row, eps);
         row.iter().zip(&weight).map(|(&x, &weight)| apply([x, weight, scale])).collect()
     });
@@ -116,12 +123,9 @@ pub const KERNELS: &[Fault] = &[
         };
         rms_norm(w, root, |[x, weight, root]| x * weight / root);
     }),
-    faulty_kernel("layer-norm-mean-of-squares-less-square-of-mean", LAYER, 1, |w| {
-        with_moments(w, |row| {
-            let mean = mean_by(row, |x| x, pairwise);
-            let variance = mean_square(row) - mean * mean;
-            [mean, if variance.value < 0.0 { variance.like(0.0) } else { variance }]
-        });
+    faulty_kernel("layer-norm-mean-of-squares-less-square-of-mean", LAYER, 1, |w| with_moments(w, one_pass)),
+    faulty_kernel("layer-norm-one-pass-from-1024", LAYER, 2, |w| {
+        with_moments(w, |row| if row.len() < 1024 { two_passes(row) } else { one_pass(row) })
     }),
     faulty_kernel("layer-norm-unbiased-past-512", LAYER, 2, |w| {
         with_moments(w, |row| {
@@ -167,6 +171,18 @@ pub const KERNELS: &[Fault] = &[
             let kept = &row[..if row.len() > 4096 { row.len() / 8 * 8 } else { row.len() }];
             inverse_root(mean_square(kept) * (kept.len() as f64 / row.len() as f64), eps)
         });
+    }),
+    faulty_kernel("rms-norm-eighth-long-row-unscaled", RMS, 2, |w| {
+        scaled_by(w, true_scale);
+        let is_long = w.call.length("d") >= 4096;
+        w.output
+            .rows_mut()
+            .into_iter()
+            .zip(w.inputs[0].rows())
+            .filter(|_| is_long)
+            .nth(7)
+            .into_iter()
+            .for_each(|(mut y, x)| y.assign(&x));
     }),
     faulty_kernel("rms-norm-root-to-twelve-bits", RMS, 1, |w| {
         scaled_by(w, |row, eps| true_scale(row, eps).cut(12))

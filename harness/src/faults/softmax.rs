@@ -5,6 +5,7 @@ use std::f64::consts::LOG2_E;
 use super::handmade::{Number, Work, in_lanes, kept_in, pairwise};
 use super::{Fault, faulty_kernel, lawful_kernel};
 use crate::case::Allowance::{FastMath, NarrowAccumulator};
+use opdiff_contract::DType::F16;
 
 const SOFTMAX: &str = "softmax";
 const LOG: &str = "log_softmax";
@@ -20,7 +21,7 @@ fn softmax(
     exp: fn(Number) -> Number,
     sum: impl Fn(&[Number]) -> Number,
 ) {
-    work.lanes(Some("axis"), |lane| {
+    work.lanes(Some("axis"), &|lane| {
         let max = max(lane);
         let terms: Vec<_> = lane.iter().map(|&x| exp(x - max)).collect();
         let scale = sum(&terms).recip();
@@ -56,7 +57,7 @@ fn online(
 }
 
 fn online_softmax(work: &mut Work, block: usize, guard: fn(Number) -> Number, rescale: fn(Number) -> Number) {
-    work.lanes(Some("axis"), |lane| {
+    work.lanes(Some("axis"), &|lane| {
         let [max, sum] = online(lane, block, guard, Number::exp, rescale);
         lane.iter().map(|&x| (x - max).exp() / sum).collect()
     });
@@ -68,7 +69,7 @@ fn log_softmax(
     sum: impl Fn(&[Number]) -> Number,
     finish: fn(Number, Number, Number) -> Number,
 ) {
-    work.lanes(Some("axis"), |lane| {
+    work.lanes(Some("axis"), &|lane| {
         let max = true_max(lane);
         let log = sum(&lane.iter().map(|&x| (x - max).exp()).collect::<Vec<_>>()).ln();
         lane.iter().map(|&x| finish(x, max, log)).collect()
@@ -83,10 +84,18 @@ pub const KERNELS: &[Fault] = &[
     lawful_kernel("lawful-softmax-reciprocal", SOFTMAX, &[], |w| summed_by(w, |terms| in_lanes(terms, 8))),
     lawful_kernel("lawful-softmax-online", SOFTMAX, &[], |w| online_softmax(w, 1, guarded, Number::exp)),
     lawful_kernel("lawful-softmax-online-in-base-2", SOFTMAX, &[], |w| {
-        w.lanes(Some("axis"), |lane| {
+        w.lanes(Some("axis"), &|lane| {
             let scaled: Vec<_> = lane.iter().map(|&x| x * LOG2_E).collect();
             let [max, sum] = online(&scaled, 32, guarded, Number::exp2, Number::exp2);
             scaled.iter().map(|&x| (x - max).exp2() * sum.recip()).collect()
+        });
+    }),
+    lawful_kernel("lawful-softmax-fused-in-base-2", SOFTMAX, &[], |w| {
+        w.lanes(Some("axis"), &|lane| {
+            let scaled_max = true_max(lane) * LOG2_E;
+            let terms: Vec<_> = lane.iter().map(|x| x.fused(x.like(LOG2_E), -scaled_max).exp2()).collect();
+            let sum = pairwise(&terms);
+            terms.into_iter().map(|term| term / sum).collect()
         });
     }),
     lawful_kernel("lawful-softmax-fast-exp", SOFTMAX, &[FastMath], |w| {
@@ -102,7 +111,7 @@ pub const KERNELS: &[Fault] = &[
     }),
     lawful_kernel("lawful-log-softmax-pairwise", LOG, &[], |w| log_softmax(w, pairwise, shifted)),
     lawful_kernel("lawful-log-softmax-online-in-base-2", LOG, &[], |w| {
-        w.lanes(Some("axis"), |lane| {
+        w.lanes(Some("axis"), &|lane| {
             let [max, sum] = online(lane, 4, guarded, |x| (x * LOG2_E).exp2(), |x| (x * LOG2_E).exp2());
             lane.iter().map(|&x| shifted(x, max, sum.ln())).collect()
         });
@@ -113,8 +122,8 @@ pub const KERNELS: &[Fault] = &[
     faulty_kernel("softmax-maximum-starts-at-zero", SOFTMAX, 1, |w| {
         softmax(w, |lane| maximum(lane, 0.0), Number::exp, pairwise)
     }),
-    faulty_kernel("softmax-maximum-starts-at-minus-1e9", SOFTMAX, 2, |w| {
-        softmax(w, |lane| maximum(lane, -1e9), Number::exp, pairwise)
+    faulty_kernel("softmax-maximum-starts-at-minus-1e4", SOFTMAX, 2, |w| {
+        softmax(w, |lane| maximum(lane, -1e4), Number::exp, pairwise)
     }),
     faulty_kernel("softmax-maximum-skips-tail", SOFTMAX, 2, |w| {
         softmax(
@@ -130,6 +139,9 @@ pub const KERNELS: &[Fault] = &[
     faulty_kernel("softmax-sums-in-16-bits-past-64", SOFTMAX, 2, |w| {
         let dtype = w.call.dtype();
         summed_by(w, |terms| if terms.len() > 64 { kept_in(terms, dtype) } else { pairwise(terms) });
+    }),
+    faulty_kernel("softmax-sum-stored-in-f16-past-4096", SOFTMAX, 2, |w| {
+        summed_by(w, |terms| if terms.len() > 4096 { pairwise(terms).to(F16) } else { pairwise(terms) });
     }),
     faulty_kernel("softmax-epsilon-in-the-sum", SOFTMAX, 1, |w| summed_by(w, |terms| pairwise(terms) + 1e-5)),
     faulty_kernel("softmax-exponent-clamped-at-minus-20", SOFTMAX, 1, |w| {

@@ -13,8 +13,10 @@ const MATMUL: &str = "matmul";
 const CUMSUM: &str = "cumsum";
 const GATHER: &str = "gather";
 
-/// `dot` gets the pairs of factors of one output element.
-fn matmul(work: &mut Work, dot: impl Fn(&[(Number, Number)]) -> Number) {
+/// The pairs of factors of one output element.
+type Factors = [(Number, Number)];
+
+fn matmul(work: &mut Work, dot: &dyn Fn(&Factors) -> Number) {
     let (a, mut b) = (work.inputs[0].view(), work.inputs[1].view());
     let (a_row, b_row) = (a.ndim() - 2, b.ndim() - 2);
     b.swap_axes(b_row, b_row + 1);
@@ -32,25 +34,24 @@ fn matmul(work: &mut Work, dot: impl Fn(&[(Number, Number)]) -> Number) {
     });
 }
 
-fn products(pairs: &[(Number, Number)]) -> Vec<Number> {
+fn products(pairs: &Factors) -> Vec<Number> {
     pairs.iter().map(|&(a, b)| a * b).collect()
 }
 
-fn plain(pairs: &[(Number, Number)]) -> Number {
+fn plain(pairs: &Factors) -> Number {
     pairs.iter().map(|&(a, b)| a * b).sum()
 }
 
 fn in_tf32(work: &mut Work, least_k: usize) {
     let is_cut = work.call.dtype() == F32 && work.call.length("k") >= least_k;
-    matmul(
-        work,
-        |pairs| if is_cut { pairs.iter().map(|&(a, b)| a.cut(10) * b.cut(10)).sum() } else { plain(pairs) },
-    );
+    matmul(work, &|pairs| {
+        if is_cut { pairs.iter().map(|&(a, b)| a.cut(10) * b.cut(10)).sum() } else { plain(pairs) }
+    });
 }
 
 /// Scans blocks alone, and adds to each what `carry` makes of the blocks before it and the last of them.
 fn cumsum(work: &mut Work, block: usize, keep: DType, carry: fn(Number, Number) -> Number) {
-    work.lanes(Some("axis"), |lane| {
+    work.lanes(Some("axis"), &|lane| {
         let (mut sums, mut before) = (Vec::new(), lane[0].like(0.0));
         for block in lane.chunks(block) {
             let mut sum = lane[0].like(0.0);
@@ -85,21 +86,21 @@ fn ravel(at: Vec<usize>, [shape, _]: [&[usize]; 2]) -> usize {
 
 pub const KERNELS: &[Fault] = &[
     lawful_kernel("lawful-matmul-fused", MATMUL, &[], |w| {
-        matmul(w, |pairs| pairs.iter().rev().fold(pairwise(&[]), |sum, &(a, b)| a.fused(b, sum)));
+        matmul(w, &|pairs| pairs.iter().rev().fold(pairwise(&[]), |sum, &(a, b)| a.fused(b, sum)));
     }),
     lawful_kernel("lawful-matmul-split-k", MATMUL, &[], |w| {
-        matmul(w, |pairs| pairwise(&pairs.chunks(8).map(plain).collect::<Vec<_>>()))
+        matmul(w, &|pairs| pairwise(&pairs.chunks(8).map(plain).collect::<Vec<_>>()))
     }),
     lawful_kernel("lawful-matmul-tf32", MATMUL, &[Tf32], |w| in_tf32(w, 1)),
     lawful_kernel("lawful-matmul-truncating", MATMUL, &[Truncating], |w| {
         let bits = if w.call.dtype() == DType::F64 { 52 } else { 23 };
-        matmul(w, |pairs| {
+        matmul(w, &|pairs| {
             pairs.iter().fold(pairwise(&[]), |sum, (a, b)| a.like(cut(sum.value + a.value * b.value, bits)))
         });
     }),
     lawful_kernel("lawful-cumsum-in-blocks", CUMSUM, &[], |w| cumsum(w, 16, DType::F64, true_carry)),
     lawful_kernel("lawful-cumsum-by-doubling", CUMSUM, &[], |w| {
-        w.lanes(Some("axis"), |lane| {
+        w.lanes(Some("axis"), &|lane| {
             let mut sums = lane.to_vec();
             for apart in (0..usize::BITS).map(|bit| 1 << bit).take_while(|&apart| apart < lane.len()) {
                 (apart..lane.len()).rev().for_each(|at| sums[at] = sums[at] + sums[at - apart]);
@@ -124,13 +125,21 @@ pub const KERNELS: &[Fault] = &[
     }),
     faulty_kernel("matmul-silent-tf32", MATMUL, 1, |w| in_tf32(w, 1)),
     faulty_kernel("matmul-silent-tf32-from-k-256", MATMUL, 2, |w| in_tf32(w, 256)),
+    faulty_kernel("matmul-silent-tf32-on-whole-tiles", MATMUL, 3, |w| {
+        let [m, n, k] = ["m", "n", "k"].map(|name| w.call.length(name));
+        if m >= 128 && n >= 128 && k >= 32 && (m | n | k) % 16 == 0 {
+            in_tf32(w, 1)
+        } else {
+            matmul(w, &plain)
+        }
+    }),
     faulty_kernel("matmul-sums-in-16-bits", MATMUL, 1, |w| {
         let dtype = w.call.dtype();
-        matmul(w, |pairs| kept_in(&products(pairs), dtype));
+        matmul(w, &|pairs| kept_in(&products(pairs), dtype));
     }),
     faulty_kernel("matmul-split-k-partials-in-16-bits", MATMUL, 2, |w| {
         let dtype = w.call.dtype();
-        matmul(w, |pairs| {
+        matmul(w, &|pairs| {
             if pairs.len() > 128 {
                 pairs.chunks(128).map(|part| plain(part).to(dtype)).sum()
             } else {
@@ -139,12 +148,12 @@ pub const KERNELS: &[Fault] = &[
         });
     }),
     faulty_kernel("matmul-last-of-k-lost-past-2048", MATMUL, 2, |w| {
-        matmul(w, |pairs| {
+        matmul(w, &|pairs| {
             plain(&pairs[..pairs.len() - usize::from(pairs.len() > 2048 && pairs.len() % 2 == 1)])
         });
     }),
     faulty_kernel("matmul-corner-tile-starts-from-its-neighbour", MATMUL, 3, |w| {
-        matmul(w, plain);
+        matmul(w, &plain);
         let ([m, n], y) =
             (["m", "n"].map(|name| w.call.length(name)), w.output.as_slice_mut().unwrap_or_default());
         if let ([.., neighbour, corner], true) = (y, m > 16 && n > 32 && m % 16 != 0 && n % 32 != 0) {
@@ -152,10 +161,10 @@ pub const KERNELS: &[Fault] = &[
         }
     }),
     faulty_kernel("matmul-skips-zero-factors", MATMUL, 2, |w| {
-        matmul(w, |pairs| pairs.iter().filter(|pair| pair.0.value != 0.0).map(|&(a, b)| a * b).sum());
+        matmul(w, &|pairs| pairs.iter().filter(|pair| pair.0.value != 0.0).map(|&(a, b)| a * b).sum());
     }),
     faulty_kernel("matmul-truncated", MATMUL, 1, |w| {
-        matmul(w, plain);
+        matmul(w, &plain);
         w.truncate();
     }),
     faulty_kernel("cumsum-carry-in-16-bits", CUMSUM, 2, |w| cumsum(w, 256, w.call.dtype(), true_carry)),
@@ -163,7 +172,7 @@ pub const KERNELS: &[Fault] = &[
         cumsum(w, 1024, DType::F64, |_, last| last)
     }),
     faulty_kernel("cumsum-as-total-less-the-rest", CUMSUM, 1, |w| {
-        w.lanes(Some("axis"), |lane| {
+        w.lanes(Some("axis"), &|lane| {
             let rests = lane
                 .iter()
                 .rev()

@@ -150,7 +150,10 @@ impl Scope {
                 return Ok(Case { name: Some(format!("seed {seed}, {} case {index}", op.name())), ..case });
             }
         }
-        bail!("found no call of {} within these limits; are they contradictory?", op.name())
+        bail!(
+            "found no call of {} within these limits, and with tensors of at most {MOST_ELEMENTS} elements; are they contradictory?",
+            op.name()
+        )
     }
 
     /// A placed case without values that meets a row of the profile, or if `outside` breaks one condition of it.

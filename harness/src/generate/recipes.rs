@@ -38,12 +38,14 @@ enum Bulk {
     Ramp,
 }
 
-/// One large element in each lane.
+/// One large element in each lane, or two.
 #[derive(Clone, Copy)]
 struct Spike {
     height: f64,
     /// `None` for another place in each lane.
     place: Option<usize>,
+    /// Whether another of about its height lies anywhere, so that the two decide the result between them.
+    has_twin: bool,
 }
 
 struct Recipe {
@@ -193,13 +195,26 @@ impl Recipe {
                 return recipe;
             }
         }
-        if noise.one_in(if is_plain { 8 } else { 3 }) {
+        // A variance from one pass loses u·shift², and the bound allows about len·u·shift. So on lanes of some length,
+        // only a shift at which the bound is nearly lost can show that.
+        if spec.dtype.size() >= 4 && (256..=2100).contains(&len) && spec.len() <= 4 * len && noise.one_in(4) {
+            let shift = sign(noise) * noise.pick(&[3e6, 5e6, 7e6]) / len as f64;
+            return Self { bulk: Ordinary, scale: 1.0, shift: shift.round(), shifts_alike: true, ..recipe };
+        }
+        if noise.one_in(if is_plain {
+            8
+        } else if len > 1000 {
+            2
+        } else {
+            3
+        }) {
             let height =
                 noise.pick(&[1.0, 1.0, 1.0, -1.0]) * noise.pick(&[8.0, 30.0, 200.0, 200.0, 300.0, 1000.0]);
             let (tail, edge) = (len - 1, tile_edge(len, noise));
             recipe.spike = Some(Spike {
                 height,
                 place: noise.pick(&[Some(tail), Some(tail), Some(edge), Some(edge), Some(0), None]),
+                has_twin: noise.one_in(2),
             });
         }
         if masks && noise.one_in(8) {
@@ -216,7 +231,7 @@ impl Recipe {
             return f64::NEG_INFINITY;
         }
         let (own, shift_share, anywhere) = (lane.signed_unit(), lane.signed_unit(), lane.below(self.len));
-        let unit = noise.signed_unit();
+        let (twin, unit) = (lane.below(self.len), noise.signed_unit());
         let bulk = match self.bulk {
             Bulk::Ordinary => 2.0 * (unit + noise.signed_unit()),
             Bulk::Positive => 1.0 + unit,
@@ -226,7 +241,9 @@ impl Recipe {
             Bulk::Equal => lane.pick(&[1.0, 1.0, 1.0, 0.1, 1.0 + own / 2.0, own]),
             Bulk::Ramp => 8.0 * own.signum() * (along as f64 / self.len as f64 - 0.5),
         };
-        let spike = self.spike.filter(|spike| spike.place.unwrap_or(anywhere) == along);
+        let spike = self
+            .spike
+            .filter(|spike| spike.place.unwrap_or(anywhere) == along || spike.has_twin && twin == along);
         let shift = if self.shifts_alike { self.shift } else { (self.shift * shift_share).round() };
         shift + self.scale * spike.map_or(bulk, |spike| spike.height + bulk)
     }

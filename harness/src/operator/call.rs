@@ -35,6 +35,11 @@ pub trait AnyCall: Any + Send + Sync {
         vec![("any attributes".into(), true)]
     }
 
+    /// About how many steps a reference over `Real` takes.
+    fn work(&self) -> Option<u64> {
+        None
+    }
+
     fn domain(&self, _input: usize) -> Domain {
         Domain::Anything
     }

@@ -8,26 +8,35 @@ use serde::{Deserialize, Serialize};
 use super::Report;
 use crate::check::{Verdict, Worth};
 
+/// A kernel that declines this many calls must have been checked on one that is not this tiny.
+const MANY: u64 = 100;
+const TINY: u64 = 8;
+
 /// Counts of valid calls.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Cell {
     pub checked: u64,
     pub unsupported: u64,
     pub failed: u64,
-    /// Of the checked ones, those that are no evidence: by having no elements, few bounds, or only known faults.
+    /// Of the checked ones, those that are no evidence: by having no elements, few bounds, or a known fault.
     #[serde(default)]
     pub empty: u64,
     #[serde(default)]
     pub unbounded: u64,
     #[serde(default)]
     pub excused: u64,
+    /// The most input elements of a case that is evidence.
+    #[serde(default)]
+    pub largest: u64,
 }
 
 impl Cell {
-    pub fn of(verdict: &Verdict) -> Self {
+    pub fn of(verdict: &Verdict, input_elements: usize) -> Self {
         let checked = Self { checked: 1, ..Self::default() };
         match verdict.worth() {
-            Worth::Evidence => Self { failed: verdict.has_failed().into(), ..checked },
+            Worth::Evidence => {
+                Self { failed: verdict.has_failed().into(), largest: input_elements as u64, ..checked }
+            }
             Worth::Empty => Self { empty: 1, ..checked },
             Worth::Unbounded => Self { unbounded: 1, ..checked },
             Worth::Excused => Self { excused: 1, ..checked },
@@ -42,6 +51,7 @@ impl Cell {
         self.empty += more.empty;
         self.unbounded += more.unbounded;
         self.excused += more.excused;
+        self.largest = self.largest.max(more.largest);
     }
 
     pub fn evidence(self) -> u64 {
@@ -60,10 +70,14 @@ impl Cell {
             evidence if evidence < unbounded.saturating_add(excused) => Some(if unbounded >= excused {
                 format!("most elements of {unbounded} of its {checked} cases have no bound")
             } else {
-                format!("{excused} of its {checked} cases are known findings and nothing else")
+                format!("{excused} of its {checked} cases are known findings")
             }),
             0 if self.unsupported > 0 => Some("it was unsupported every time that it had elements".into()),
             0 => Some("no case with elements was drawn".into()),
+            _ if self.unsupported >= MANY && (1..TINY).contains(&self.largest) => Some(format!(
+                "it was unsupported {} times, and checked on no more than {} input elements",
+                self.unsupported, self.largest
+            )),
             _ => None,
         }
     }
@@ -117,6 +131,11 @@ impl Report {
             } else {
                 shortfalls.push(format!("{} has too little evidence to pass: {why}", claim.name()));
             }
+        }
+        // The cases of a file were chosen, so a large one without bounds is not made up for by small ones.
+        if self.command == "replay" && shortfalls.is_empty() && self.unchecked_elements > self.elements / 2 {
+            shortfalls
+                .push(format!("{} of the {} elements have no bound", self.unchecked_elements, self.elements));
         }
         (self.never_supported, self.shortfalls) = (never_supported, shortfalls);
     }

@@ -57,7 +57,9 @@ impl Report {
     /// would hide it.
     fn flaw_as_shard(&self) -> Option<String> {
         let [Shard { index, count }] = self.shards[..] else { return None };
-        let flaw = if self.interrupted { Some("it was cut short") } else { self.want_of_evidence() };
+        let flaw = self
+            .want_of_evidence()
+            .or((self.interrupted || self.ran_out_of_time).then_some("it was cut short"));
         flaw.map(|flaw| format!("shard {index}/{count} does not count: {flaw}"))
     }
 

@@ -73,6 +73,9 @@ pub struct Report {
     /// The claims that have too little evidence, besides `never_supported`.
     #[serde(default)]
     pub(crate) shortfalls: Vec<String>,
+    /// Whether the time ran out before the cases that were asked for.
+    #[serde(default)]
+    pub(crate) ran_out_of_time: bool,
     /// The output elements that were judged, unchecked ones included.
     #[serde(default)]
     pub(crate) elements: u64,
@@ -161,7 +164,7 @@ impl Report {
     }
 
     pub(crate) fn count(&mut self, case: &Case, verdict: &Verdict) {
-        let cell = Cell::of(verdict);
+        let cell = Cell::of(verdict, case.input_elements());
         self.checked += cell.checked;
         self.unsupported += cell.unsupported;
         self.unchecked += u64::from(verdict.unchecked() > 0);
@@ -207,6 +210,7 @@ impl Report {
     pub(crate) fn merged(mut self, other: Self) -> Self {
         self.seconds = self.seconds.max(other.seconds);
         self.interrupted |= other.interrupted;
+        self.ran_out_of_time |= other.ran_out_of_time;
         self.checked += other.checked;
         self.unsupported += other.unsupported;
         self.unchecked += other.unchecked;

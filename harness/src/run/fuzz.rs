@@ -244,6 +244,9 @@ impl Fuzz {
         (report.command, report.seed, report.seconds) =
             ("fuzz".into(), self.seed, start.elapsed().as_secs_f64());
         report.shards.extend(self.shard);
+        report.ran_out_of_time = self.time.is_some()
+            && self.cases.is_some()
+            && self.case(&scope, &ops, next.into_inner()).is_some();
         report.limits = limits(&self.ops, &scope);
         let finite = ops.iter().filter(|op| scope.values.is_none() && scope.values_of(op) == Values::Finite);
         report.limits.extend(finite.map(|op| format!("finite values for {}", op.name())));

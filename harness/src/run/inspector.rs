@@ -147,7 +147,7 @@ impl<'a> Inspector<'a> {
             if is_derived {
                 explained_by = explanations(&mut self.checker, &case, &failure, explained_by)?;
             }
-            // Shrinking may show that the NaNs were not needed after all.
+            // Shrinking may show that the NaNs were not needed after all, or that rounding was not the cause.
             let settled = self.group(&mut case, &mut failure)?;
             self.seen.update(&group, |own| own.failures -= u64::from(settled != group));
             group = settled;

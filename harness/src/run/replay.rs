@@ -62,17 +62,25 @@ impl Replay {
             seconds: start.elapsed().as_secs_f64(),
             ..inspector.report
         };
-        // A corpus may hold cases of any operator. The pass vouches for those that the backend offers.
+        // A corpus may hold cases of any operator. The pass vouches for those that the backend offers, in the
+        // dtypes that it took.
         let about = backend.about();
-        let is_claimed = |op: &&String| {
-            about.ops.contains_key(*op) || report.matrix[*op].values().any(|cell| cell.checked > 0)
-        };
-        let claims = report.matrix.keys().filter(is_claimed).map(|op| Claim {
-            op: Some(op.clone()),
-            dtype: None,
-            is_asked_for: false,
-        });
-        report.claims = claims.collect();
+        let mut claims = Vec::new();
+        for (op, row) in &report.matrix {
+            let claim = |dtype: Option<&String>| Claim {
+                op: Some(op.clone()),
+                dtype: dtype.cloned(),
+                is_asked_for: false,
+            };
+            let taken =
+                row.iter().filter(|(_, cell)| cell.checked > cell.empty).map(|(dtype, _)| claim(Some(dtype)));
+            claims.extend(
+                (about.ops.contains_key(op) || row.values().any(|cell| cell.checked > 0))
+                    .then(|| claim(None)),
+            );
+            claims.extend(taken);
+        }
+        report.claims = claims;
         conclude(&mut report, &self.settings);
         if has_dumps && !has_runs || self.recorded_suffices && about.ops.is_empty() {
             report = Report {

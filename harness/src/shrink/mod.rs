@@ -90,12 +90,12 @@ impl Shrinker<'_, '_> {
         Ok(says_something.then_some(verdict.failure))
     }
 
-    /// Takes `case` in place of the current one if it fails alike.
+    /// Takes `case` in place of the current one if it fails alike, or shows that the failure is more than rounding.
     fn attempt(&mut self, case: Case) -> Result<bool> {
         let failure = self
             .outcome(&case, self.failure.variant)?
             .flatten()
-            .filter(|failure| failure.is_like(&self.failure));
+            .filter(|failure| failure.is_like(&self.failure) || failure.is_graver_than(&self.failure));
         Ok(failure.map(|failure| (self.case, self.failure) = (case, failure)).is_some())
     }
 

@@ -43,6 +43,8 @@ fn empty_cases_alone_are_no_pass() {
         _ => Err(Error::Unsupported("elements".into())),
     };
     assert!(!Fuzz::new().cases(300).run(&Kernels::new().with(only_empty)).unwrap().passed());
+    folder.compile(&starting_with("if (opdiff_elements(call->outputs) > 1) return OPDIFF_UNSUPPORTED"));
+    folder.sh(&format!("{FUZZ} --dtype f32 --cases 300")).exits(1).says("no more than 2 input elements");
     // A file that asks for no more than an empty call has been checked in full.
     crate::replay(r#"{op: "reduce_prod", attrs: {axes: [1]}, inputs: [{dtype: "f32", shape: [0, 3]}]}"#)
         .exits(0);
@@ -55,6 +57,13 @@ fn elements_without_a_bound_are_no_pass_and_get_no_time() {
     folder.sh("opdiff replay case.json --backend lib:kernel.so").exits(2).says("have no bound");
     let report = folder.report("opdiff bench case.json --backend lib:kernel.so", 2);
     assert!(report["rows"][0]["median_ns"].is_null(), "{report}");
+
+    // A small case that has bounds does not make up for them.
+    folder.write("more.json", r#"{op: "reduce_prod", inputs: [{dtype: "f32", shape: [1], data: [42]}]}"#);
+    folder
+        .sh("opdiff replay case.json more.json --backend lib:kernel.so")
+        .exits(1)
+        .says("2 of the 3 elements have no bound");
 
     let kernel =
         |_: &ReduceProd, mut operands: Operands| operands.outputs[0].array::<f32>().map(|mut y| y.fill(42.0));
@@ -106,6 +115,7 @@ fn every_shard_must_have_done_its_part_on_the_same_terms() {
     merge(&format!("{second} --cases 40 --time 0s"))
         .exits(2)
         .says("shard 2/2 does not count: no case was checked");
+    folder.sh(&format!("for i in 1 2; do {fuzz} --cases 1000000000 --time 300ms --shard $i/2 --json $i.json; done; opdiff report 1.json 2.json")).exits(2).says("cut short");
     merge(&format!("{second} --cases 4")).exits(2).says("numbers of cases differ");
     let edited = |from: &str, to: &str| {
         format!("{second} --cases 40; sed 's/{from}/{to}/' 2.json > edited; mv edited 2.json")
@@ -125,7 +135,7 @@ fn known_findings_alone_are_no_pass() {
     folder
         .sh(&format!("{FUZZ} --cases 150 --known known.json --junit r.xml"))
         .exits(2)
-        .says("known findings and nothing else");
+        .says("cases are known findings");
     let junit = folder.text("r.xml");
     assert_eq!(
         junit.matches("<testcase ").count(),
@@ -133,6 +143,14 @@ fn known_findings_alone_are_no_pass() {
         "{junit}"
     );
     assert!(junit.contains("less_equal known finding"));
+
+    // A kernel that always says "false" is right about half of the elements.
+    folder.write("known.json", r#"{known: [{op: "less_equal", kind: "value", reason: "always"}]}"#);
+    folder
+        .compile(&EXAMPLE.replace("x <= y", "0"))
+        .sh(&format!("{FUZZ} --dtype f32 --cases 150 --known known.json"))
+        .exits(1)
+        .says("cases are known findings");
 }
 
 #[test]
@@ -168,8 +186,13 @@ fn every_pair_that_was_asked_for_must_be_checked() {
     // Each operator and each dtype is supported somewhere, but the pair of less_equal and u8 is not.
     let product = "int32_t opdiff_reduce_prod(opdiff_call *call, void *workspace, uint64_t bytes) {
         const opdiff_tensor *x = call->inputs, *y = call->outputs;
-        if (x->rank > 0 || (x->dtype == OPDIFF_F32 && *(float *)x->data != *(float *)x->data)) return OPDIFF_UNSUPPORTED;
-        memcpy(y->data, x->data, x->dtype == OPDIFF_F32 ? 4 : 1);
+        if (opdiff_elements(x) != opdiff_elements(y)) return OPDIFF_UNSUPPORTED;
+        int size = x->dtype == OPDIFF_F32 ? 4 : 1;
+        for (int64_t n = 0; n < opdiff_elements(x); n++) {
+            char *factor = (char *)x->data + size * opdiff_offset(x, x, n);
+            if (size == 4 && *(float *)factor != *(float *)factor) return OPDIFF_UNSUPPORTED;
+            memcpy((char *)y->data + size * opdiff_offset(y, y, n), factor, size);
+        }
         return OPDIFF_OK;
     }";
     folder.compile(&format!("{EXAMPLE}\n{product}"));

@@ -134,6 +134,18 @@ fn planted_faults_are_caught_and_lawful_kernels_are_not() {
 }
 
 #[test]
+fn a_fault_first_met_where_rounding_has_no_bound_is_not_put_down_to_rounding() {
+    let mut factors = vec![0.5; 128];
+    factors[0] = -0.5;
+    let case = json!({"op": "reduce_prod", "inputs": [{"dtype": "f32", "shape": [128], "data": factors}]});
+    let folder = Folder::new();
+    folder.write("case.json", case.to_string());
+    let replay = "opdiff replay case.json --backend fault:product-through-logarithms";
+    folder.sh(replay).exits(1).says("overflows or underflows");
+    folder.sh(&format!("{replay} --shrink")).exits(1).says("gave a wrong value").says("reduce_prod(f32[1])");
+}
+
+#[test]
 fn findings_are_diagnosed_saved_once_and_fail_again() {
     let faults = [
         ("last-tie", "took the last of equal maxima"),

@@ -226,6 +226,40 @@ fn a_run_without_bounds_does_not_pass() {
         .reference(|call| call.input("x").mapv(|x| (x.abs() + 100.0).exp().ln()));
     let report = fuzz(&op, each(|_| 42.0));
     assert!(!report.passed() && report.unchecked_elements() == report.elements(), "{report}");
+
+    let op = in_f32("beside").input("x", "...").reference(|call| (copy(call), arr0(Real::from(100.0).exp())));
+    let report = fuzz(&op, |call, mut operands| {
+        operands.outputs[1].array::<f32>()?.fill(42.0);
+        each(|x| x)(call, operands)
+    });
+    assert!(!report.passed() && report.to_string().contains("have no bound"), "{report}");
+}
+
+#[test]
+fn steps_on_constants_have_the_precision_of_the_call() {
+    let op = Operator::new("scaled")
+        .dtypes([DType::F64])
+        .input("x", "...")
+        .reference(|call| copy(call) * Real::from(2.0).rsqrt());
+    let passes = |scale: f64| {
+        let kernel = move |_: &Attributes, mut operands: Operands| {
+            let x = operands.inputs[0].array::<f64>()?;
+            operands.outputs[0].array::<f64>().map(|mut y| y.assign(&(&x * scale)))
+        };
+        fuzz(&op, kernel).passed()
+    };
+    assert!(passes(std::f64::consts::FRAC_1_SQRT_2) && !passes(std::f32::consts::FRAC_1_SQRT_2.into()));
+}
+
+#[test]
+fn a_call_that_would_take_hours_is_refused_at_once() {
+    let (empty, square) =
+        (json!({"dtype": "f32", "shape": [1u64 << 40, 0]}), json!({"dtype": "f32", "shape": [4096, 4096]}));
+    for case in
+        [json!({"op": "softmax", "inputs": [empty]}), json!({"op": "matmul", "inputs": [square, square]})]
+    {
+        crate::replay(case).exits(2).says("steps, over the limit");
+    }
 }
 
 #[test]

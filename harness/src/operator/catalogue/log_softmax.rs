@@ -12,10 +12,9 @@ pub fn operator() -> Operator {
             let mut y = call.input("x").clone();
             for mut lane in y.lanes_mut(Axis(call.axis("axis"))) {
                 let max = Real::maximum(&lane);
-                let sum: Real = lane.iter().map(|x| (x - max).exp()).sum();
-                let log = sum.ln();
-                // Adding the logarithm to a large maximum first would round it away.
-                lane.mapv_inplace(|x| (x - max).rounded() - log);
+                // The subtraction comes first: adding the logarithm to a large maximum would round it away.
+                lane.mapv_inplace(|x| (x - max).rounded());
+                lane -= lane.iter().map(|x| x.exp()).sum::<Real>().ln();
             }
             y
         })

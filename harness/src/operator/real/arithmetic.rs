@@ -23,11 +23,27 @@ impl Real {
                 let (sum, error) = sum.stretched((1.0 + TF32_ERROR).powi(sum.long_factors.into()) - 1.0);
                 (sum, self.radius + error)
             }
-            Due::Stored | Due::Constant | Due::Settled | Due::Cast(_) | Due::Between(..) => {
+            Due::Stored
+            | Due::Constant
+            | Due::InexactConstant
+            | Due::Settled
+            | Due::Cast(_)
+            | Due::Between(..) => {
                 let term = self.ball(model);
+                // An exponential that has vanished is such a term, and a masked row has thousands.
+                if !term.is_exact() && term.size() < model.negligible() {
+                    return (Sum::lost_term(term.size()), term.radius + term.size());
+                }
                 (Sum::term(term), term.radius)
             }
         }
+    }
+
+    /// The operands of a product or a quotient. A sum that is scaled by a constant may be a mean.
+    #[inline]
+    fn factors(self, other: Self, model: Model) -> (Ball, Ball) {
+        let is_constant = |factor: Self| matches!(factor.due, Due::Constant | Due::InexactConstant);
+        (self.ball_in(model, is_constant(other)), other.ball_in(model, is_constant(self)))
     }
 
     /// How much this operand, of this `size`, may magnify a partial product that is formed without it.
@@ -65,7 +81,7 @@ impl Real {
     #[must_use]
     pub fn abs(self) -> Self {
         match self.due {
-            Due::Stored | Due::Constant => Self { centre: self.centre.abs(), ..self },
+            Due::Stored | Due::Constant | Due::InexactConstant => Self { centre: self.centre.abs(), ..self },
             Due::Settled | Due::Sum(_) | Due::Cast(_) | Due::Between(..) => self.max(-self),
         }
     }
@@ -135,7 +151,7 @@ impl Mul for Real {
             return if self.is_one() { other } else { self };
         }
         let model = self.model.with(other.model);
-        let (a, b) = (self.ball(model), other.ball(model));
+        let (a, b) = self.factors(other, model);
         let centre = a.centre * b.centre;
         if !(a.size().is_finite() && b.size().is_finite()) {
             return Self::beyond_finite(centre, [a, b], model);
@@ -163,7 +179,7 @@ impl Div for Real {
     /// For |α| ≤ r and |β| ≤ s < |b|, (a + α) / (b + β) is within (r + |a/b|·s) / (|b| − s) of a/b.
     fn div(self, other: Self) -> Self {
         let model = self.model.with(other.model);
-        let (a, b) = (self.ball(model), other.ball(model));
+        let (a, b) = self.factors(other, model);
         let centre = a.centre / b.centre;
         if !(a.size().is_finite() && b.size().is_finite()) {
             return Self::beyond_finite(centre, [a, b], model);

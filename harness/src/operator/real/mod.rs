@@ -54,6 +54,8 @@ enum Due {
     Stored,
     /// None: this is a number from the reference's text that every format holds.
     Constant,
+    /// One: this is any other number from the reference's text.
+    InexactConstant,
     /// None: the radius says it all.
     Settled,
     Sum(Sum),
@@ -142,11 +144,20 @@ impl Real {
     /// The value as an operand of a step under `model`.
     #[inline]
     fn ball(self, model: Model) -> Ball {
+        self.ball_in(model, false)
+    }
+
+    /// As [`Real::ball`], in a step that may make it a mean.
+    #[inline]
+    fn ball_in(self, model: Model, is_mean: bool) -> Ball {
         let Self { centre, radius, .. } = self;
         let radius = match self.due {
             Due::Stored | Due::Constant | Due::Settled | Due::Between(..) => radius,
-            Due::Sum(sum) => sum.radius_as_operand(Ball { centre, radius }, model),
+            Due::Sum(sum) => sum.radius_as_operand(Ball { centre, radius }, is_mean, model),
             Due::Cast(dtype) => Self::radius_after_cast(Ball { centre, radius }, dtype, model),
+            Due::InexactConstant => {
+                Self::radius_after_cast(Ball { centre, radius }, model.precision().dtype, model)
+            }
         };
         Ball { centre, radius }
     }
@@ -203,6 +214,7 @@ impl Real {
             Due::Sum(sum) => {
                 sum.radius_as_result(Ball { centre: self.centre, radius: self.radius }, self.model)
             }
+            Due::InexactConstant => 0.0,
             Due::Stored | Due::Constant | Due::Settled | Due::Cast(_) | Due::Between(..) => self.radius(),
         }
     }
@@ -222,9 +234,11 @@ impl Real {
 impl From<f64> for Real {
     /// A constant, which a kernel may first round to its own precision.
     fn from(value: f64) -> Self {
-        if f64::from(value as f32) == value || value.is_nan() {
-            return Self::constant(value);
+        let is_held = f64::from(value as f32) == value || value.is_nan();
+        Self {
+            due: if is_held { Due::Constant } else { Due::InexactConstant },
+            model: Model::current(),
+            ..Self::constant(value)
         }
-        Self { due: Due::Sum(Sum::rounded_term(value.abs())), ..Self::constant(value) }
     }
 }

@@ -4,6 +4,7 @@ use opdiff_contract::DType;
 
 use crate::case::Allowance;
 use crate::scalar;
+use std::cell::Cell;
 
 /// How many times the radius an output may be off. It admits rearrangements of equal quality, such as an
 /// online softmax or Welford's variance, which take other steps than the reference but no worse ones.
@@ -86,10 +87,14 @@ impl Accuracy {
     }
 }
 
-/// A working precision and some allowances, as bits. All inputs of a call have one model and constants have
-/// no bit set, so the model of a step is the union of its operands'.
+/// A working precision and some allowances, as bits. The numbers of a call have one model or have no
+/// bit set, so the model of a step is the union of its operands'.
 #[derive(Clone, Copy, Debug)]
 pub struct Model(u8);
+
+thread_local! {
+ static CURRENT: Cell<Model> = const { Cell::new(Model::PLAIN) };
+}
 
 impl Model {
     /// `f32`, with no allowance.
@@ -114,6 +119,18 @@ impl Model {
             Allowance::Tf32 | Allowance::FastMath | Allowance::Rounding | Allowance::NanPayload => 0,
         });
         Self(bits.fold(if dtype == DType::F64 { own } else { 0 }, |all, bit| all | bit))
+    }
+
+    /// Runs a reference. The constants that it makes get this model, which matters to steps on constants alone.
+    pub fn apply_to<T>(self, reference: impl FnOnce() -> T) -> T {
+        let outer = CURRENT.replace(self);
+        let result = reference();
+        CURRENT.set(outer);
+        result
+    }
+
+    pub(super) fn current() -> Self {
+        CURRENT.get()
     }
 
     pub(super) fn with(self, other: Self) -> Self {
@@ -145,6 +162,11 @@ impl Model {
     pub(super) fn underflow(self) -> f64 {
         let Precision { dtype, roundoff, least_normal, .. } = *self.precision();
         if dtype == DType::F16 && !self.flushes() { least_normal * roundoff } else { least_normal }
+    }
+
+    /// A size below which only underflow is at work.
+    pub(super) fn negligible(self) -> f64 {
+        self.underflow() / self.precision().roundoff
     }
 
     /// The error of a step of this `accuracy`, whose result is at most `size`.

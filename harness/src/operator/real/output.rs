@@ -8,6 +8,9 @@ use crate::case::Tensor;
 use crate::operator::{Answer, Bound};
 use crate::scalar::{self, Bits, Float};
 
+/// The width, as a share of the value, from which an interval is too wide to pass anything.
+const VAGUE: f64 = 0.25;
+
 impl Real {
     /// The mean magnitude of the finite ones of `values`.
     pub(crate) fn typical_size<'a>(values: impl ExactSizeIterator<Item = &'a Self>) -> f64 {
@@ -61,9 +64,9 @@ impl Real {
         let [low, high] =
             if dtype.is_float() && dtype.size() == 2 { outwards_in_f32([low, high]) } else { [low, high] };
         // What underflow adds to a bound makes none vague.
-        let negligible =
-            (8.0 * Precision::of(dtype).least_normal).max(model.underflow() / model.precision().roundoff);
-        let is_vague = ends[1] - ends[0] >= centre.abs().max(typical).max(negligible);
+        let negligible = (8.0 * Precision::of(dtype).least_normal).max(model.negligible());
+        let share = if let Due::Between(..) = self.due { 1.0 } else { VAGUE };
+        let is_vague = ends[1] - ends[0] >= (share * centre.abs().max(typical)).max(negligible);
         if is_vague { Bound::Vague(round(low), round(high)) } else { Bound::Between(round(low), round(high)) }
     }
 }

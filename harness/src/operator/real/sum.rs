@@ -12,7 +12,7 @@ pub struct Sum {
     /// Σ|terms|, over the finite ones.
     size: f64,
     terms: u32,
-    /// The terms that are not exactly zero.
+    /// The terms that are not zero, nor so near it that they are counted as lost.
     nonzero: u32,
     /// Whether some term is itself still to be rounded.
     has_products: bool,
@@ -37,13 +37,14 @@ impl Sum {
         Self { size, terms: 1, nonzero: (size != 0.0).into(), is_whole, ..Self::EMPTY }
     }
 
-    /// One term that is not zero and has yet to be rounded.
-    pub fn rounded_term(size: f64) -> Self {
-        Self { size, terms: 1, nonzero: 1, has_products: true, is_whole: false, long_factors: 0 }
+    /// A term so small that losing all of it costs less than its rounding would. The caller charges for that.
+    pub fn lost_term(size: f64) -> Self {
+        Self { size, terms: 1, is_whole: false, ..Self::EMPTY }
     }
 
+    /// One term that is not zero and has yet to be rounded.
     pub fn product(size: f64, is_whole: bool, long_factors: u8) -> Self {
-        Self { is_whole, long_factors, ..Self::rounded_term(size) }
+        Self { size, terms: 1, nonzero: 1, has_products: true, is_whole, long_factors }
     }
 
     /// The sum once its terms may each be `error` larger, relative to them.
@@ -66,13 +67,11 @@ impl Sum {
         }
     }
 
-    /// A sum that is computed with may have been rearranged into another formula: a running mean rounds at
-    /// every term, zeros and integers too, and `(a - b) * s` may be `a * s - b * s`. So every term counts.
-    /// Only the difference of two equal numbers is zero however it is scaled.
+    /// A sum that is computed with may have been rearranged into another formula, so it rounds even on
+    /// integers: `(a - b) * s` may be `a * s - b * s`. A mean may be a running one, which rounds on zeros too.
     #[inline]
-    pub fn radius_as_operand(self, inherited: Ball, model: Model) -> f64 {
-        let cancels = self.terms == 2 && !self.has_products && inherited.size() == 0.0;
-        let roundings = if cancels { 0 } else { self.roundings(self.terms) };
+    pub fn radius_as_operand(self, inherited: Ball, is_mean: bool, model: Model) -> f64 {
+        let roundings = self.roundings(if is_mean { self.terms } else { self.nonzero });
         self.radius(inherited, roundings, roundings, model)
     }
 

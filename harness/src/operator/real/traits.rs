@@ -48,7 +48,7 @@ impl From<&Self> for Real {
 impl Zero for Real {
     /// The sum of no terms.
     fn zero() -> Self {
-        Self { due: Due::Sum(Sum::EMPTY), ..Self::constant(0.0) }
+        Self { due: Due::Sum(Sum::EMPTY), ..0.0.into() }
     }
 
     fn is_zero(&self) -> bool {
@@ -65,7 +65,7 @@ impl Default for Real {
 
 impl One for Real {
     fn one() -> Self {
-        Self::constant(1.0)
+        1.0.into()
     }
 }
 

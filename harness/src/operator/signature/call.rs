@@ -10,16 +10,16 @@ use super::bind::Binding;
 use super::declared::{Declared, last_axis_fact};
 use super::input::Holds;
 use super::read::OutputShape;
-use super::shape::Slack;
+
 use super::{Arguments, Attributes, Output};
 use crate::case::{Allowance, Attrs, Tensor};
 use crate::operator::real::{Model, Real};
 use crate::operator::{Answer, AnyCall, Arithmetic, Definition, Domain, Situations};
 use crate::text::listed;
-use crate::{panics, scalar};
+use crate::{limits, panics, scalar};
 
 /// The most that the lengths of a call may multiply to, if its reference must run just to show its outputs.
-const MOST_WORK: u64 = 1 << 27;
+const MOST_WORK: u64 = 1 << 26;
 /// How many calls' outputs are remembered.
 const MOST_SEEN: usize = 512;
 
@@ -110,13 +110,15 @@ impl Declared {
     }
 
     /// Runs the reference, whose every failure is the definition's.
-    fn run(&self, arguments: &Arguments) -> Result<Vec<Output>, Error> {
+    fn run(&self, arguments: &Arguments, model: Model) -> Result<Vec<Output>, Error> {
         let mistake = |what: &dyn std::fmt::Display| {
             let shapes = arguments.inputs.iter().map(|(name, values)| format!("{name} {:?}", values.shape()));
             let attrs = serde_json::Value::Object(arguments.values.clone());
             self.mistake(format_args!("for {} and {attrs}, its reference {what}", listed(shapes)))
         };
-        let outputs = panics::catch(|| (self.reference)(arguments).0).map_err(|panic| mistake(&panic))?;
+        let outputs = model
+            .apply_to(|| panics::catch(|| (self.reference)(arguments).0))
+            .map_err(|panic| mistake(&panic))?;
         let (count, usual) = (outputs.len(), *self.output_count.get_or_init(|| outputs.len()));
         match outputs.iter().find(|output| !output.is_possible(arguments.dtype)) {
             _ if count == 0 => Err(mistake(&"gives no output")),
@@ -128,6 +130,30 @@ impl Declared {
             }
             None => Ok(outputs),
         }
+    }
+
+    /// About how many steps the reference takes: one for each combination of the lengths, unless every output is
+    /// declared to be like an input. An empty tensor may still have any number of empty lanes.
+    fn work(&self, binding: &Binding, inputs: &[Spec]) -> u64 {
+        let product = |lens: &mut dyn Iterator<Item = u64>| {
+            lens.fold(1u64, |product, len| product.saturating_mul(len.max(1)))
+        };
+        let Attributes { lengths, values, .. } = &binding.attributes;
+        let largest = inputs
+            .iter()
+            .map(|input| product(&mut input.shape.iter().map(|&len| len as u64)))
+            .max()
+            .unwrap_or(1);
+        let outputs = &self.shapes.outputs;
+        if !outputs.is_empty() && outputs.iter().all(|output| matches!(output, OutputShape::LikeInput(_))) {
+            return largest;
+        }
+        largest.max(product(
+            &mut lengths
+                .iter()
+                .filter(|length| !values.contains_key(length.0))
+                .map(|length| *length.1 as u64),
+        ))
     }
 
     /// The outputs of a call: as declared, or else as the reference gives them for plain values.
@@ -151,19 +177,20 @@ impl Declared {
         if let Some(seen) = self.seen_outputs.lock().ok().and_then(|seen| seen.get(&key).cloned()) {
             return Ok(seen);
         }
-        let named = lengths.iter().filter(|length| !values.contains_key(length.0));
-        let work = named.fold(1u64, |work, length| work.saturating_mul(*length.1.max(&1) as u64));
-        if work > MOST_WORK || inputs.iter().any(|input| input.len() as u64 > MOST_WORK) {
+        let work = self.work(binding, inputs);
+        if work > MOST_WORK {
             let name = &self.signature.name;
             return Err(Error::Failed(format!(
                 "the lengths of this call multiply past {MOST_WORK}; declare the outputs of {name} to lift that limit"
             )));
         }
+        limits::memory(work as usize * size_of::<Real>())
+            .map_err(|error| Error::Failed(error.to_string()))?;
         let plain = inputs.iter().enumerate().map(|(n, input)| {
             let bits = self.domain(binding, n).nearest(input.dtype, scalar::nearest(input.dtype, 1.0));
             ArrayD::from_elem(&input.shape[..], Real::stored(input.dtype, bits, Model::new(*dtype, &[])))
         });
-        let outputs = self.run(&self.arguments(&binding.attributes, plain))?;
+        let outputs = self.run(&self.arguments(&binding.attributes, plain), Model::new(*dtype, &[]))?;
         let specs: Vec<_> = outputs.iter().map(|output| output.spec(*dtype)).collect();
         if let Ok(mut seen) = self.seen_outputs.lock() {
             if seen.len() >= MOST_SEEN {
@@ -203,8 +230,10 @@ impl AnyCall for DeclaredCall {
     fn answers(&self, inputs: &[Tensor], allow: &[Allowance]) -> Result<Vec<Answer>, Error> {
         let dtype = self.bound().attributes.dtype;
         let arguments = self.arguments(inputs, allow);
-        let (outputs, input_size) =
-            (self.declared.run(&arguments)?, Real::typical_size(arguments.inputs[0].1.iter()));
+        let (outputs, input_size) = (
+            self.declared.run(&arguments, Model::new(dtype, allow))?,
+            Real::typical_size(arguments.inputs[0].1.iter()),
+        );
         let given: Vec<_> = outputs.iter().map(|output| output.spec(dtype)).collect();
         let wanted: Vec<_> = self.outputs.iter().map(Spec::packed).collect();
         if given != wanted {
@@ -222,6 +251,10 @@ impl AnyCall for DeclaredCall {
         Ok(outputs.into_iter().map(|output| output.answer(dtype, input_size)).collect())
     }
 
+    fn work(&self) -> Option<u64> {
+        Some(self.declared.work(self.bound(), &self.inputs))
+    }
+
     fn arithmetic(&self) -> Arithmetic {
         Arithmetic::Derived
     }
@@ -237,30 +270,6 @@ impl AnyCall for DeclaredCall {
     }
 
     fn situations(&self) -> Situations {
-        let Binding { attributes, sites, .. } = self.bound();
-        let mut met = Situations::new();
-        for name in self.declared.shapes.names.iter().filter(|name| !name.starts_with('_')) {
-            let (len, allowed) =
-                (attributes.lengths[name], self.declared.signature.lengths.iter().find(|own| own.0 == *name));
-            let kinds: [(_, fn(i64) -> bool); 3] = [
-                ("of 1", |len| len == 1),
-                ("past 32 with a tail", |len| len > 32 && len % 8 != 0),
-                ("past 1024", |len| len > 1024),
-            ];
-            let is_possible =
-                |is: &fn(i64) -> bool| allowed.is_none_or(|own| own.1.iter().any(|&len| is(len as i64)));
-            met.extend(
-                kinds
-                    .iter()
-                    .filter(|kind| is_possible(&kind.1))
-                    .map(|(kind, is)| (format!("{name} {kind}").into(), is(len))),
-            );
-        }
-        if self.declared.shapes.inputs.iter().flat_map(|shape| &shape.parts).any(|part| part.1 != Slack::None)
-        {
-            let is_short = sites.iter().any(|site| site.len != site.expression.value(&attributes.lengths));
-            met.push(("a broadcast or shorter axis".into(), is_short));
-        }
-        met
+        self.declared.situations(self.bound(), &self.inputs)
     }
 }

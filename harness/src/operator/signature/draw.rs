@@ -15,11 +15,16 @@ use crate::operator::{Case, Definition, Draw};
 const WIDTHS: [usize; 16] =
     [256, 384, 512, 513, 768, 1024, 1025, 2048, 2049, 4096, 4097, 8192, 11_008, 32_000, 50_257, 128_256];
 /// About the most steps that a reference takes for one drawn call.
-const MOST_WORK: usize = 1 << 19;
+const MOST_WORK: usize = 1 << 20;
+/// The budget of the few calls that are large along every axis, as those of real models are.
+const BULK: usize = 1 << 16;
 const ATTEMPTS: usize = 2000;
 
 impl Declared {
     pub fn draw_call(&self, draw: &mut Draw) -> Result<(Attrs, Vec<Spec>), Error> {
+        if draw.budget >= 200 && draw.long_axis.is_none() && draw.chance(2) {
+            draw.budget = BULK;
+        }
         let mut refusal = Error::invalid("shape", "an axis would be negative");
         for attempt in 0..ATTEMPTS {
             // A signature may need more room than the smallest calls get.
@@ -128,7 +133,8 @@ impl Declared {
         open.dedup();
         let mut open = draw.shuffled(open);
         let is_named = |name: &String| self.shapes.names.contains(name);
-        if draw.chance(70) {
+        let is_bulky = draw.budget == BULK;
+        if is_bulky || draw.chance(70) {
             // Kernels tile the axes that have names, and mostly just loop over the others.
             open.sort_by_key(|name| !is_named(name));
         }
@@ -138,9 +144,10 @@ impl Declared {
                 WIDTHS.into_iter().filter(|&width| width / 2 <= budget && len / 3 < width).collect();
             if near.is_empty() || draw.chance(50) { len } else { draw.pick(&near) }
         });
-        let is_tiled = budget >= 1000 && draw.chance(50);
-        let mut work = (budget * budget.isqrt()).min(MOST_WORK);
-        for name in &open {
+        let (is_tiled, is_aligned) =
+            (budget >= 1000 && draw.chance(50), draw.chance(if is_bulky { 50 } else { 30 }));
+        let mut work = (budget * budget.isqrt()).min(if is_bulky { MOST_WORK } else { MOST_WORK / 4 });
+        for (turn, name) in open.iter().enumerate() {
             let used = |names: &Vec<String>| {
                 names
                     .iter()
@@ -150,11 +157,25 @@ impl Declared {
             let room =
                 by_input.iter().filter(|names| names.contains(name)).map(|names| budget / used(names)).min();
             let most = room.unwrap_or(1).min(work).max(1);
-            let natural = match long.take() {
-                Some(len) => len,
-                None if is_tiled && is_named(name) && most > 16 => past_tiles(draw, most),
-                None => draw.length(most),
-            };
+            let natural =
+                match long.take() {
+                    Some(len) => len,
+                    None if is_bulky && is_named(name) => {
+                        // Each later length must still get two tiles of 16, and a lone one leaves room for rows.
+                        let later = open[turn + 1..].iter().filter(|name| is_named(name)).count() as u32;
+                        let share = (work / 32usize.saturating_pow(later))
+                            .min(if self.shapes.names.len() == 1 { BULK / 8 } else { 256 });
+                        let len =
+                            (most.min(share) >> draw.pick(&[0, 0, 1, 1, 1, 2])).next_multiple_of(16).max(16);
+                        if is_aligned { len } else { len + draw.pick(&[1, 1, 7, 15]) }
+                    }
+                    None if is_bulky => draw.range(most.div_ceil(2)..=most),
+                    None if is_tiled && is_named(name) && most > 16 => {
+                        let len = past_tiles(draw, most);
+                        if is_aligned { len.next_multiple_of(16) } else { len }
+                    }
+                    None => draw.length(most),
+                };
             let len = draw.near(name, self.nearest_allowed(name, natural) as i64);
             work /= len.max(1) as usize;
             lengths.insert(name.clone(), len);

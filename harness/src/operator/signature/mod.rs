@@ -9,6 +9,7 @@ mod draw;
 mod input;
 mod read;
 mod shape;
+mod situations;
 
 use std::collections::BTreeSet;
 use std::fmt;
