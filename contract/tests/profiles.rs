@@ -27,13 +27,13 @@ fn pooling_has_facts_about_its_axes() {
         &[first.with_format(Format::NDHWC)],
         json!({"channels": 6, "channels_innermost": true, "stride": [2], "stride_count": 0, "kernel_count": 1}),
     );
-    for (scale, requantizes) in [(1.0, false), (2.0, true)] {
+    for (scale, requantizes, log2) in [(1.0, false, 0), (3.0, true, -2)] {
         let mut op = Pool3d::new(PoolKind::Avg, []);
         op.output_quant = Some(Quant::new(scale, 0));
         has_facts(
             op,
             &[Spec::new(U8, [1, 2, 3, 4])],
-            json!({"requantizes": requantizes, "kernel": [2, 3, 4]}),
+            json!({"requantizes": requantizes, "rescale_log2": log2, "kernel": [2, 3, 4]}),
         );
     }
 }

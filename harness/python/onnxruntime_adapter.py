@@ -134,7 +134,7 @@ def pool3d(x: Array, kind: str, format: str, **attrs: Any) -> tuple[Array, ...]:
     window["count_include_pad"] = int(not attrs["exclude_padding"])
     if x.dtype.kind not in "iu":
         return pool("AveragePool", x, format, **window)
-    types = {"scale": np.float32, "zero_point": x.dtype}
+    types: dict[str, Any] = {"scale": np.float32, "zero_point": x.dtype}
     quants = [np.array(quant[part], own) for quant in (given, wanted) for part, own in types.items()]
     return pool(f"{CONTRIB}.QLinearAveragePool", x, format, None, *quants, **window)
 

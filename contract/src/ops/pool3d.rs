@@ -178,6 +178,7 @@ impl Op for Pool3d {
         "width",
         "drops_last_window",
         "requantizes",
+        "rescale_log2",
     ];
 
     fn infer(&self, inputs: &[Spec]) -> Result<Vec<Spec>, Error> {
@@ -194,5 +195,6 @@ impl Op for Pool3d {
             .with("stride", slides.each_ref().map(|slide| slide.stride))
             .with("drops_last_window", slides.iter().any(Slide::drops_last_window))
             .with("requantizes", input != output)
+            .with("rescale_log2", (f64::from(input.scale) / f64::from(output.scale)).log2().floor() as i64)
     }
 }

@@ -107,7 +107,8 @@ impl Edit {
         edits
     }
 
-    /// For when shape and attributes can only shrink together, as a kernel that spans its axis does.
+    /// For when a shape can shrink only together with an attribute, as a kernel that spans its axis does, or with
+    /// weights whose zeros would hide the fault.
     pub fn of_pairs(case: &Case) -> Vec<Self> {
         let shapes = case.lengths().into_iter().flat_map(|Length { label, len, .. }| match len {
             0 | 1 => vec![Self::DropAxis(label)],
@@ -115,10 +116,13 @@ impl Edit {
                 .map(|keep| Self::Crop { length: label.clone(), len, keep })
                 .into(),
         });
-        let attrs = Self::of_attrs(case);
+        let weights = case.inputs.iter().enumerate().skip(1).filter(|(_, input)| input.dtype().is_float());
+        let ones =
+            weights.map(|(n, input)| Self::Fill(n, 0..input.spec.len(), scalar::nearest(input.dtype(), 1.0)));
+        let others: Vec<_> = Self::of_attrs(case).into_iter().chain(ones).collect();
         shapes
             .flat_map(|shape| {
-                attrs.iter().map(move |attr| Self::Both(Box::new(shape.clone()), Box::new(attr.clone())))
+                others.iter().map(move |other| Self::Both(Box::new(shape.clone()), Box::new(other.clone())))
             })
             .collect()
     }
