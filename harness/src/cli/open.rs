@@ -67,7 +67,10 @@ impl Opening {
                 "numpy" => {
                     self.python(name, "numpy_adapter.py", include_str!("../../python/numpy_adapter.py"), "")?
                 }
-                "py" => self.python(name, argument, "", "")?,
+                "py" => {
+                    std::fs::metadata(argument).with_context(|| format!("cannot read {argument}"))?;
+                    self.python(name, argument, "", "")?
+                }
                 "lib" if self.is_worker => Box::new(library::load(Path::new(argument))?),
                 "lib" => self.workers(
                     name,

@@ -101,6 +101,13 @@ impl Shrinker<'_, '_> {
 
     fn drop_earlier(&mut self) -> Result<bool> {
         let before = self.case.earlier.len();
+        // An earlier call that raises or crashes fails the whole case, and is then the one to show.
+        for earlier in self.case.earlier.clone() {
+            if self.attempt(earlier)? {
+                return Ok(true);
+            }
+        }
+
         for at in (0..before).rev() {
             let mut fewer = self.case.clone();
             fewer.earlier.remove(at);

@@ -146,6 +146,18 @@ fn a_fault_first_met_where_rounding_has_no_bound_is_not_put_down_to_rounding() {
 }
 
 #[test]
+fn an_earlier_call_that_fails_by_itself_is_the_one_shown() {
+    let product =
+        |shape: &[usize]| json!({"op": "reduce_prod", "inputs": [{"dtype": "f32", "shape": shape}]});
+    let mut case = product(&[3]);
+    case["earlier"] = json!([product(&[])]);
+    let folder = Folder::new();
+    folder.write("case.json", case.to_string());
+    let report = folder.report("opdiff replay case.json --backend fault:panics-at-rank-zero --shrink", 1);
+    assert_eq!(findings(&report)[0]["call"], "reduce_prod(f32[]) {}");
+}
+
+#[test]
 fn findings_are_diagnosed_saved_once_and_fail_again() {
     let faults = [
         ("last-tie", "took the last of equal maxima"),

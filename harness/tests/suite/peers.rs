@@ -32,6 +32,7 @@ fn python_kernels_pass_and_fail() {
     python(&kernel("", "return 1 / 0"), "").exits(1).says("ZeroDivisionError");
     python(&kernel("", "raise NotImplementedError"), "").exits(2).says("unsupported every time");
     python(&format!("TENSORS = 'torch'\n{}", kernel("out, ", "out.copy_(a.le(b))")), "--dtype f32").exits(0);
+    Folder::new().sh("opdiff fuzz --backend py:absent.py").exits(2).says("cannot read absent.py");
     python("import absent_module", "").exits(2).says("pip install absent_module");
 }
 
