@@ -112,6 +112,7 @@ fn each_allowance_widens_only_its_own_steps() {
         (|x| x[0].recip(), &[3.0], 0.3332, &[FastMath]),
         (|x| x[0].recip(), &[3.0], 0.332, &[]),
         (|x| x[0] * 2.0, &[1e-38], 0.0, &[Truncating, FastMath, FlushSubnormals]),
+        (|x| x[0] * x[1], &[f32::MIN_POSITIVE, 0.99999994], 0.0, &[Truncating, FastMath, FlushSubnormals]),
     ];
     for &(formula, x, answer, lawful_under) in rows {
         assert_eq!(judge(formula, x, answer, &[]), "fails", "{x:?}");

@@ -63,8 +63,12 @@ impl Real {
             .fold(ends, |[low, high], step| [low.min(step.round(low)), high.max(step.round(high))]);
         let [low, high] =
             if dtype.is_float() && dtype.size() == 2 { outwards_in_f32([low, high]) } else { [low, high] };
+        // A result may be flushed before the rounding that would have made it normal.
+        let least_normal = Precision::of(dtype).least_normal;
+        let flushed = |end: f64| if model.flushes() && end.abs() < least_normal { 0.0 } else { end };
+        let [low, high] = [low.min(flushed(low)), high.max(flushed(high))];
         // What underflow adds to a bound makes none vague.
-        let negligible = (8.0 * Precision::of(dtype).least_normal).max(model.negligible());
+        let negligible = (8.0 * least_normal).max(model.negligible());
         let share = if let Due::Between(..) = self.due { 1.0 } else { VAGUE };
         let is_vague = ends[1] - ends[0] >= (share * centre.abs().max(typical)).max(negligible);
         if is_vague { Bound::Vague(round(low), round(high)) } else { Bound::Between(round(low), round(high)) }
