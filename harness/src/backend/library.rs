@@ -86,7 +86,7 @@ pub fn load(path: &Path) -> Result<InProcess> {
     let is_single_use =
         symbol::<*const c_int>(library, "opdiff_single_use").is_some_and(|flag| unsafe { *flag } != 0);
     let mut kernels = Kernels::new();
-    for op in Registry::built_in().iter() {
+    for op in Registry::in_use().iter() {
         let name = format!("opdiff_{}", op.name());
         let Some(run) = symbol(library, &name) else { continue };
         let functions = Functions {
@@ -102,7 +102,7 @@ pub fn load(path: &Path) -> Result<InProcess> {
     }
     let mut backend = kernels.backend();
     backend.about.other_functions = other_functions(path);
-    let expected = crate::text::listed(Registry::built_in().iter().map(|op| format!("opdiff_{}", op.name())));
+    let expected = crate::text::listed(Registry::in_use().iter().map(|op| format!("opdiff_{}", op.name())));
     ensure!(
         !backend.about.ops.is_empty(),
         anyhow!(
@@ -129,7 +129,7 @@ fn other_functions(path: &Path) -> Vec<String> {
         bytes.split(|&byte| byte == 0).filter(|name| name.starts_with(b"opdiff_")).flat_map(str::from_utf8);
     let is_other = |name: &&str| {
         let op = name["opdiff_".len()..].trim_end_matches("_plan").trim_end_matches("_release");
-        Registry::built_in().iter().all(|own| own.name() != op)
+        Registry::in_use().iter().all(|own| own.name() != op)
     };
     names.filter(is_other).map(str::to_owned).collect::<BTreeSet<_>>().into_iter().take(100).collect()
 }

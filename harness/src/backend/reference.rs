@@ -10,7 +10,7 @@ use crate::scalar::by_size;
 
 /// A typed operator runs on the operands as they lie. Any other gives the values nearest to the exact ones.
 pub fn kernels() -> Kernels {
-    let derived = Registry::built_in().iter().filter(|op| !op.definition().is_typed());
+    let derived = Registry::in_use().iter().filter(|op| !op.definition().is_typed());
     derived.fold(Kernels::of_typed(Reference), |kernels, op| {
         kernels.with_planner(op.name(), |request| {
             request.valid()?;

@@ -192,7 +192,7 @@ impl Workers {
         };
         let declared = |(op, dtypes): (&String, &Vec<String>)| {
             // A newer worker may know operators that this opdiff does not.
-            let op = Registry::built_in().named(op).ok()?;
+            let op = Registry::in_use().named(op).ok()?;
             let dtypes = dtypes.iter().map(|dtype| names::dtype(dtype)).collect::<Result<Vec<_>>>();
             Some(dtypes.map(|dtypes| {
                 (
@@ -213,7 +213,7 @@ impl Workers {
             allow_for: hello
                 .allow_for
                 .iter()
-                .map(|(op, names)| Ok((Registry::built_in().named(op)?.name().into(), allowances(names)?)))
+                .map(|(op, names)| Ok((Registry::in_use().named(op)?.name().into(), allowances(names)?)))
                 .collect::<Result<_>>()?,
             memory_checks: hello
                 .memory_checks

@@ -36,12 +36,12 @@ pub struct Entry {
 
 impl List {
     pub fn of_files(paths: &[PathBuf], only: &[String]) -> Self {
-        Self::of(read::all(paths, Registry::built_in()), only)
+        Self::of(read::all(paths, Registry::in_use()), only)
     }
 
     /// `text` has a case on each line.
     pub fn of_text(text: &str, only: &[String]) -> Self {
-        Self::of(read::in_text(text, true, "workloads", Path::new(""), Registry::built_in()), only)
+        Self::of(read::in_text(text, true, "workloads", Path::new(""), Registry::in_use()), only)
     }
 
     fn of(cases: impl Iterator<Item = Result<Found<Operator>>>, only: &[String]) -> Self {

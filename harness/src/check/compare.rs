@@ -108,7 +108,7 @@ impl<'a> Comparison<'a> {
         let judgement = match answer.bound(flat) {
             Bound::Exact if actual == answer.exact.get(flat) => return Judgement::Lawful,
             Bound::Exact => self.judge_window(&self.window(place), place, self.allow),
-            bound => bound.contains(dtype, actual, self.flushes()).into(),
+            bound => bound.contains(dtype, actual, false).into(),
         };
         // Poison that a wide bound happens to cover says nothing either way. Without a bound, any value but
         // poison is left alone.
@@ -126,12 +126,6 @@ impl<'a> Comparison<'a> {
 
     pub(super) fn dtype(&self, place: Place) -> DType {
         self.actual[place.output].dtype()
-    }
-
-    fn flushes(&self) -> bool {
-        self.allow
-            .iter()
-            .any(|allowance| matches!(allowance, Allowance::FlushSubnormals | Allowance::FastMath))
     }
 
     /// How many of the element's bytes, from the highest down, still hold poison.

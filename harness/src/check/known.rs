@@ -91,7 +91,7 @@ impl Known {
             "field",
             &["op", "kind", "symptom", "dtype", "when", "values", "message", "reason", "case"],
         )?;
-        let op = fields.required("op", |op| Registry::built_in().named(op.text()?))?;
+        let op = fields.required("op", |op| Registry::in_use().named(op.text()?))?;
         let mut when = fields.optional("when", |when| profile::read_row(&op, when))?.unwrap_or_default();
         if let Some(dtypes) =
             fields.optional("dtype", |list| list.each(|dtype| names::dtype(dtype.text()?)))?
@@ -101,7 +101,7 @@ impl Known {
         let known = Self {
             op,
             reason: fields.required("reason", Json::text)?.into(),
-            case: fields.optional("case", |case| read::case(case, folder, Registry::built_in()))?,
+            case: fields.optional("case", |case| read::case(case, folder, Registry::in_use()))?,
             kinds: fields.required("kind", |list| list.each(|kind| Kind::parse(kind.text()?)))?,
             symptoms: fields
                 .optional("symptom", |list| list.each(|symptom| Symptom::parse(symptom.text()?)))?

@@ -340,5 +340,5 @@ fn shard(text: &str) -> Result<Shard> {
 }
 
 fn operator(name: &str) -> Result<Operator> {
-    Registry::built_in().named(name)
+    Registry::in_use().named(name)
 }

@@ -20,9 +20,9 @@ use crate::terminal::{complain, say};
 use crate::text::listed;
 
 pub fn plan(paths: &[PathBuf], profile: Option<&str>) -> Result<u8> {
-    let profile = profile.map(|name| profile::find(name, Path::new(""), Registry::built_in())).transpose()?;
+    let profile = profile.map(|name| profile::find(name, Path::new(""), Registry::in_use())).transpose()?;
     let mut status = 0;
-    for found in read::all(paths, Registry::built_in()) {
+    for found in read::all(paths, Registry::in_use()) {
         match found {
             Ok(Found { origin, mut case }) => {
                 case.profile = profile.clone().or(case.profile);
@@ -66,7 +66,7 @@ fn planned(case: &Case) -> Result<String, Error> {
 /// `opdiff.h`, with a declaration for each built-in operator.
 pub fn header() -> String {
     let (header, last) = (include_str!("../../include/opdiff.h"), "OPDIFF_DECLARE(less_equal)\n");
-    let others = Registry::built_in().iter().filter(|op| !op.definition().is_typed());
+    let others = Registry::in_use().iter().filter(|op| !op.definition().is_typed());
     header.replace(
         last,
         &others.fold(last.to_owned(), |lines, op| format!("{lines}OPDIFF_DECLARE({})\n", op.name())),
@@ -75,7 +75,7 @@ pub fn header() -> String {
 
 pub fn list() -> u8 {
     say("Operators");
-    for op in Registry::built_in().iter() {
+    for op in Registry::in_use().iter() {
         say(format_args!("  {}: {}", op.name(), listed(op.dtypes())));
         op.definition()
             .describe()
@@ -94,7 +94,7 @@ pub fn list() -> u8 {
         _ if rows.iter().any(Row::is_empty) => "all",
         _ => "some",
     };
-    Registry::built_in().iter().for_each(|op| {
+    Registry::in_use().iter().for_each(|op| {
         matrix.push(
             [op.name()].into_iter().chain(profiles.iter().map(|profile| support(profile.rows(op.name())))),
         )
@@ -105,7 +105,7 @@ pub fn list() -> u8 {
             "\n  {}",
             [std::slice::from_ref(&profile.name), &profile.aliases].concat().join(", also called ")
         ));
-        for (op, row) in Registry::built_in()
+        for (op, row) in Registry::in_use()
             .iter()
             .flat_map(|op| profile.rows(op.name()).iter().map(move |row| (op.name(), row)))
             .filter(|each| !each.1.is_empty())

@@ -158,7 +158,7 @@ impl DrawArgs {
             profile: self
                 .profile
                 .as_deref()
-                .map(|name| profile::find(name, Path::new(""), Registry::built_in()))
+                .map(|name| profile::find(name, Path::new(""), Registry::in_use()))
                 .transpose()?,
             invalid: self.invalid,
             ..Scope::default()

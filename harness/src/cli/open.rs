@@ -110,7 +110,7 @@ impl Opening {
         });
         let (variants, kernels): (Vec<_>, Vec<_>) = variants.unzip();
         let mut backend = InProcess::new(name, variants, move |variant| Kernels::of_typed(kernels[variant]));
-        for op in Registry::built_in().iter().filter(|op| op.definition().is_typed()) {
+        for op in Registry::in_use().iter().filter(|op| op.definition().is_typed()) {
             let paths = Optimized::paths(op.name())
                 .iter()
                 .flat_map(|path| levels.iter().map(move |level| format!("path {path} at {level}")));
@@ -126,7 +126,7 @@ impl Opening {
     fn python(self, name: &str, path: &str, source: &str, device: &str) -> Result<Box<dyn Backend>> {
         let python = env::var("OPDIFF_PYTHON").unwrap_or_else(|_| "python3".into());
         let names = |is_typed| {
-            let ops = Registry::built_in().iter().filter(|op| op.definition().is_typed() == is_typed);
+            let ops = Registry::in_use().iter().filter(|op| op.definition().is_typed() == is_typed);
             ops.map(|op| op.name()).collect::<Vec<_>>().join(",")
         };
         let started = self.workers(
@@ -134,7 +134,7 @@ impl Opening {
             &python,
             &[
                 "-c",
-                include_str!("../../python/worker.py"),
+                include_str!("../../python/opdiff/_worker.py"),
                 &names(true),
                 &names(false),
                 path,

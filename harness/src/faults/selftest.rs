@@ -62,7 +62,7 @@ struct Lawful {
 /// Fuzzes on one thread up to the first finding, with no allowance.
 fn hunt(fault: Fault, seed: u64, options: &Options) -> Result<Option<Catch>> {
     let mut fuzz =
-        Fuzz { seed, cases: Some(options.cases), jobs: Some(1), stops_at_first_finding: true, ..Fuzz::new() };
+        Fuzz { seed, cases: Some(options.cases), jobs: Some(1), cases_after_finding: Some(0), ..Fuzz::new() };
     fuzz.settings.exact = true;
     fuzz.settings.shrink_time = options.shrink_time;
     let (start, last_begun) = (Instant::now(), Mutex::new(0.0));

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 
 use opdiff_contract::profile::{Profile, broken};
-use opdiff_contract::{DType, Error, Format, Status};
+use opdiff_contract::{DType, Error, Format, Spec, Status};
 pub use place::Layouts;
 pub use values::Values;
 
@@ -39,6 +39,10 @@ pub struct Scope {
     pub reverses: bool,
     /// By operator, the dtypes that the backend declares. Others are only drawn now and then, in case it has more.
     pub favoured: BTreeMap<String, Vec<DType>>,
+    /// The most elements of a drawn tensor.
+    pub most_elements: usize,
+    /// The most rows of one: its elements over the length of its last axis. An interpreter takes them one by one.
+    pub most_rows: usize,
 }
 
 impl Default for Scope {
@@ -52,6 +56,8 @@ impl Default for Scope {
             invalid: false,
             reverses: true,
             favoured: BTreeMap::new(),
+            most_elements: MOST_ELEMENTS,
+            most_rows: usize::MAX,
         }
     }
 }
@@ -59,8 +65,8 @@ impl Default for Scope {
 /// `None` to be asked again; an error is a mistake in the operator's definition.
 type Drawn<T> = Result<Option<T>, Error>;
 
-/// The most elements of a drawn tensor, and the most terms of all its outputs together.
-const MOST_ELEMENTS: usize = 1 << 19;
+/// The most elements of a drawn tensor unless the user says otherwise, and the most terms of all its outputs together.
+pub const MOST_ELEMENTS: usize = 1 << 19;
 const MOST_TERMS: usize = 1 << 20;
 /// One case in this many may have a dtype that the backend has not declared.
 const PROBES: usize = 20;
@@ -151,8 +157,9 @@ impl Scope {
             }
         }
         bail!(
-            "found no call of {} within these limits, and with tensors of at most {MOST_ELEMENTS} elements; are they contradictory?",
-            op.name()
+            "found no call of {} within these limits, and with tensors of at most {} elements; are they contradictory?",
+            op.name(),
+            self.most_elements
         )
     }
 
@@ -169,7 +176,7 @@ impl Scope {
         let mut case = Case { profile: self.profile.clone(), ..Case::new(op.clone(), attrs, inputs) };
         let request = case.request();
         match request.valid() {
-            Ok(_) if is_affordable(&request) => place::place(draw, &mut case, &request.outputs, self),
+            Ok(_) if self.can_afford(&request) => place::place(draw, &mut case, &request.outputs, self),
             Ok(_) => return Ok(None),
             Err(mistake @ Error::Failed(_)) => return Err(mistake),
             // Steering by a profile can push a call out of the rules. Otherwise the generator and the rules
@@ -240,7 +247,7 @@ impl Scope {
         let request = sibling.request();
         self.fill(&mut sibling, request.valid().ok()?, draw.noise());
         // An edit of an attribute can make the output far larger.
-        (self.admits(&sibling) && is_affordable(&request)).then_some(sibling)
+        (self.admits(&sibling) && self.can_afford(&request)).then_some(sibling)
     }
 
     fn invalid<'a>(&'a self, draw: &mut Draw<'a>, op: &Operator) -> Drawn<Case> {
@@ -257,15 +264,19 @@ impl Scope {
             invalid::spoil(draw, case)
         }))
     }
-}
 
-/// Whether a valid call is within [`MOST_ELEMENTS`] and [`MOST_TERMS`].
-fn is_affordable(request: &Request) -> bool {
-    let output = &request.outputs[0];
-    let middle: Vec<_> = output.shape.iter().map(|len| len / 2).collect();
-    let terms = || request.valid().map_or(0, |call| call.formula(&middle).terms.len() * output.len());
-    request.inputs.iter().chain(&request.outputs).all(|spec| spec.len() <= MOST_ELEMENTS)
-        && (output.is_empty() || terms() <= MOST_TERMS)
+    /// Whether a valid call is within the limits on size, and [`MOST_TERMS`].
+    fn can_afford(&self, request: &Request) -> bool {
+        let output = &request.outputs[0];
+        let middle: Vec<_> = output.shape.iter().map(|len| len / 2).collect();
+        let terms = || request.valid().map_or(0, |call| call.formula(&middle).terms.len() * output.len());
+        let fits = |spec: &Spec| {
+            spec.len() <= self.most_elements
+                && spec.shape.iter().rev().skip(1).product::<usize>() <= self.most_rows
+        };
+        request.inputs.iter().chain(&request.outputs).all(fits)
+            && (output.is_empty() || terms() <= MOST_TERMS)
+    }
 }
 
 /// Gives hard values to whichever inputs of a valid case have none, and to those of its earlier calls.
@@ -284,7 +295,7 @@ mod tests {
     #[test]
     fn an_earlier_call_is_as_small_as_any() {
         let (scope, op) = (Scope::default(), Operator::built_in("adaptive_max_pool3d").unwrap());
-        let input = Tensor::new(opdiff_contract::Spec::new(DType::F32, [1; 4]), vec![0; 4]);
+        let input = Tensor::new(Spec::new(DType::F32, [1; 4]), vec![0; 4]);
         // Keeping only the first size would ask for a billion outputs.
         let attrs = serde_json::json!({"output_size": [1000, 1, 1]}).as_object().unwrap().clone();
         let case = Case::new(op.clone(), attrs, vec![input]);

@@ -29,11 +29,11 @@ pub use self::call::{AnyCall, Situations};
 pub use self::domain::Domain;
 pub use self::draw::Draw;
 pub use self::formula::{Arithmetic, Formula, Term};
-pub use self::real::Real;
+pub use self::real::{Model, Real};
 pub use self::registry::Registry;
 pub use self::request::Request;
 pub use self::signature::{
-    Arguments, Attr, Attributes, DeclaredCall, Input, Literal, Output, Outputs, Signature,
+    Arguments, Attr, Attributes, DeclaredCall, Foreign, Input, Literal, Output, Outputs, Signature,
 };
 use crate::case::{Attribute, Attrs, Schema};
 
@@ -82,6 +82,11 @@ pub trait Definition: Send + Sync {
     /// Whether there are valid calls of this dtype in this one of the [`AnyCall::forms`].
     fn has_form(&self, _: DType, _form: &str) -> bool {
         true
+    }
+
+    /// The same operator with a named length held to these values; `None` if it has no signature.
+    fn narrowed(&self, _length: &str, _values: &[usize]) -> Option<Operator> {
+        None
     }
 
     fn input_name(&self, _input: usize) -> Option<&str> {

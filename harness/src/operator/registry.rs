@@ -1,6 +1,6 @@
 //! The operators that a run knows by name.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use anyhow::Result;
 
@@ -12,6 +12,9 @@ use crate::names;
 #[derive(Clone)]
 pub struct Registry(Vec<Operator>);
 
+/// The registry of a command that was given `--define`.
+static DEFINED: OnceLock<Registry> = OnceLock::new();
+
 impl Registry {
     /// Those that come with opdiff.
     pub fn built_in() -> &'static Self {
@@ -20,9 +23,20 @@ impl Registry {
         &BUILT_IN
     }
 
-    /// The built-in operators and a user's, which take the place of any of the same name.
+    /// Those that the command knows: the built-in ones, and any that it has been given.
+    pub fn in_use() -> &'static Self {
+        DEFINED.get().unwrap_or_else(|| Self::built_in())
+    }
+
+    /// Adds a user's operators to those [in use](Registry::in_use). Only the first call counts.
+    #[cfg(feature = "cli")]
+    pub fn define(own: &[Operator]) {
+        let _ = DEFINED.set(Self::with(own));
+    }
+
+    /// The operators in use and a user's, which take the place of any of the same name.
     pub fn with(own: &[Operator]) -> Self {
-        let mut all = Self::built_in().0.clone();
+        let mut all = Self::in_use().0.clone();
         for op in own {
             match all.iter_mut().find(|other| other.name() == op.name()) {
                 Some(other) => *other = op.clone(),
@@ -39,7 +53,7 @@ impl Registry {
 
 impl Default for Registry {
     fn default() -> Self {
-        Self::built_in().clone()
+        Self::in_use().clone()
     }
 }
 

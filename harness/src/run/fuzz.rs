@@ -50,7 +50,8 @@ pub struct Fuzz {
     pub(crate) ops: Vec<Operator>,
     pub(crate) shard: Option<Shard>,
     pub(crate) jobs: Option<usize>,
-    pub(crate) stops_at_first_finding: bool,
+    /// How many more cases are checked once one has failed; `None` for all.
+    pub(crate) cases_after_finding: Option<u64>,
     pub(crate) scope: Scope,
     pub(crate) settings: Settings,
 }
@@ -66,7 +67,7 @@ impl Fuzz {
             ops: Vec::new(),
             shard: None,
             jobs: None,
-            stops_at_first_finding: false,
+            cases_after_finding: None,
             scope: Scope::default(),
             settings: Settings::default(),
         }
@@ -207,6 +208,7 @@ impl Fuzz {
         let work = |is_first: bool| {
             let mut inspector = Inspector::new(backend, &self.settings, &scope, &seen, true);
             inspector.checker.asked_for = &self.ops;
+            let mut left = self.cases_after_finding;
             let mut inspect_all = || {
                 if is_first {
                     inspector.revisit_known()?;
@@ -219,10 +221,10 @@ impl Fuzz {
                     let Some((_, case)) = self.case(&scope, &ops, own) else { break };
                     progress(own + 1);
                     inspector.inspect(case?)?;
-                    stop.fetch_or(
-                        self.stops_at_first_finding && !inspector.report.findings.is_empty(),
-                        Ordering::Relaxed,
-                    );
+                    if !inspector.report.findings.is_empty() {
+                        stop.fetch_or(left == Some(0), Ordering::Relaxed);
+                        left = left.map(|left| left.saturating_sub(1));
+                    }
                 }
                 Ok(())
             };

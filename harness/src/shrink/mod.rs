@@ -154,14 +154,15 @@ impl Shrinker<'_, '_> {
 
     /// Fills ranges with a neutral value, halving them, and then swaps the values that are left for plain ones.
     fn simplify_values(&mut self) -> Result<bool> {
-        let (start, request) = (self.case.inputs.clone(), self.case.request());
-        let plain: &[f64] = match request.valid().map(AnyCall::arithmetic) {
+        let (start, arithmetic) =
+            (self.case.inputs.clone(), self.case.request().valid().map(AnyCall::arithmetic));
+        let plain: &[f64] = match arithmetic {
             Ok(Arithmetic::Product) => &[1.0, -1.0, 2.0, 3.0, 0.0, f64::NAN],
             // A NaN would move the finding to those that are listed apart.
             Ok(Arithmetic::Derived) => &[0.0, 1.0, -1.0, 2.0, 3.0, 0.5, 10.0, 100.0, -100.0, 1000.0],
             _ => &[0.0, 1.0, -1.0, 2.0, 3.0, f64::NAN],
         };
-        let is_derived = request.valid().is_ok_and(|call| call.arithmetic() == Arithmetic::Derived);
+        let is_derived = matches!(arithmetic, Ok(Arithmetic::Derived));
         for (n, (dtype, len)) in start.iter().map(|input| (input.dtype(), input.spec.len())).enumerate() {
             let widths = std::iter::successors(Some(len.next_power_of_two()), |width| Some(width / 2));
             for width in widths.take_while(|&width| {

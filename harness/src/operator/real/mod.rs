@@ -12,6 +12,7 @@ mod output;
 #[cfg(test)]
 mod soundness;
 mod sum;
+mod traced;
 mod traits;
 
 use opdiff_contract::DType;
@@ -105,7 +106,8 @@ impl Real {
     }
 
     /// An element of an input.
-    pub(crate) fn stored(dtype: DType, bits: Bits, model: Model) -> Self {
+    #[doc(hidden)]
+    pub fn stored(dtype: DType, bits: Bits, model: Model) -> Self {
         let class = Class::of(dtype, bits);
         let centre =
             if class == Class::Nan { Float::of(dtype).widen_nan(bits) } else { scalar::real(dtype, bits) };

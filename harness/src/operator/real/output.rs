@@ -13,22 +13,25 @@ const VAGUE: f64 = 0.25;
 
 impl Real {
     /// The mean magnitude of the finite ones of `values`.
-    pub(crate) fn typical_size<'a>(values: impl ExactSizeIterator<Item = &'a Self>) -> f64 {
+    #[doc(hidden)]
+    pub fn typical_size<'a>(values: impl ExactSizeIterator<Item = &'a Self>) -> f64 {
         let count = values.len().max(1) as f64;
         values.map(|value| value.centre.abs() / count).filter(|size| size.is_finite()).sum()
     }
 
-    /// The answer for an output of `spec` that holds `values`. If all are zero, their bounds are measured
-    /// against the `input_size` instead.
-    pub(crate) fn answer(spec: Spec, values: &[Self], input_size: f64) -> Answer {
-        let dtype = spec.dtype;
-        let typical =
-            Some(Self::typical_size(values.iter())).filter(|&size| size > 0.0).unwrap_or(input_size);
-        Answer {
-            exact: Tensor::blank(spec).filled(|flat| values[flat].nearest(dtype)),
-            centres: values.iter().map(|value| value.centre).collect(),
-            bounds: values.iter().map(|value| value.bound(dtype, typical)).collect(),
-        }
+    /// The answer for an output of `spec` that holds `values`. Their bounds are vague or not beside a `typical`
+    /// size: their own, or an input's if all are zero.
+    #[doc(hidden)]
+    pub fn answer(spec: Spec, values: &mut dyn Iterator<Item = Self>, typical: f64) -> Answer {
+        let (dtype, len) = (spec.dtype, spec.len());
+        let (mut centres, mut bounds) = (Vec::with_capacity(len), Vec::with_capacity(len));
+        let exact = Tensor::blank(spec).filled(|_| {
+            let value = values.next().expect("an output has a value for each element");
+            centres.push(value.centre);
+            bounds.push(value.bound(dtype, typical));
+            value.nearest(dtype)
+        });
+        Answer { exact, centres, bounds }
     }
 
     fn nearest(self, dtype: DType) -> Bits {

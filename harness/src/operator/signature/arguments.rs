@@ -157,8 +157,8 @@ impl Output {
         let spec = self.spec(dtype);
         match self.0 {
             Values::Reals(values, _) => {
-                let values = values.as_standard_layout();
-                Real::answer(spec, values.as_slice().expect("a standard layout is one slice"), input_size)
+                let typical = Some(Real::typical_size(values.iter())).filter(|&size| size > 0.0);
+                Real::answer(spec, &mut values.iter().copied(), typical.unwrap_or(input_size))
             }
             Values::Bits(tensor) => tensor.into(),
         }

@@ -7,7 +7,7 @@ use opdiff_contract::profile::Facts;
 use opdiff_contract::{DType, Error, Spec, check_outputs};
 
 use super::bind::Binding;
-use super::declared::{Declared, last_axis_fact};
+use super::declared::{Declared, Formula, Reference, last_axis_fact};
 use super::input::Holds;
 use super::read::OutputShape;
 
@@ -110,15 +110,14 @@ impl Declared {
     }
 
     /// Runs the reference, whose every failure is the definition's.
-    fn run(&self, arguments: &Arguments, model: Model) -> Result<Vec<Output>, Error> {
+    fn run(&self, formula: &Formula, arguments: &Arguments, model: Model) -> Result<Vec<Output>, Error> {
         let mistake = |what: &dyn std::fmt::Display| {
             let shapes = arguments.inputs.iter().map(|(name, values)| format!("{name} {:?}", values.shape()));
             let attrs = serde_json::Value::Object(arguments.values.clone());
             self.mistake(format_args!("for {} and {attrs}, its reference {what}", listed(shapes)))
         };
-        let outputs = model
-            .apply_to(|| panics::catch(|| (self.reference)(arguments).0))
-            .map_err(|panic| mistake(&panic))?;
+        let outputs =
+            model.apply_to(|| panics::catch(|| formula(arguments).0)).map_err(|panic| mistake(&panic))?;
         let (count, usual) = (outputs.len(), *self.output_count.get_or_init(|| outputs.len()));
         match outputs.iter().find(|output| !output.is_possible(arguments.dtype)) {
             _ if count == 0 => Err(mistake(&"gives no output")),
@@ -157,7 +156,7 @@ impl Declared {
     }
 
     /// The outputs of a call: as declared, or else as the reference gives them for plain values.
-    fn outputs(&self, binding: &Binding, inputs: &[Spec]) -> Result<Vec<Spec>, Error> {
+    pub(super) fn outputs(&self, binding: &Binding, inputs: &[Spec]) -> Result<Vec<Spec>, Error> {
         let Attributes { dtype, lengths, values, ranks, .. } = &binding.attributes;
         if !self.shapes.outputs.is_empty() {
             let declared = self.shapes.outputs.iter().map(|output| match output {
@@ -177,6 +176,36 @@ impl Declared {
         if let Some(seen) = self.seen_outputs.lock().ok().and_then(|seen| seen.get(&key).cloned()) {
             return Ok(seen);
         }
+        let specs = self.given_outputs(binding, inputs)?;
+        if let Ok(mut seen) = self.seen_outputs.lock() {
+            if seen.len() >= MOST_SEEN {
+                seen.clear();
+            }
+            seen.insert(key, specs.clone());
+        }
+        Ok(specs)
+    }
+
+    /// Runs the reference on plain values, to see its outputs.
+    fn given_outputs(&self, binding: &Binding, inputs: &[Spec]) -> Result<Vec<Spec>, Error> {
+        let Attributes { dtype, values, .. } = &binding.attributes;
+        let plain = inputs.iter().enumerate().map(|(n, input)| {
+            (input, self.domain(binding, n).nearest(input.dtype, scalar::nearest(input.dtype, 1.0)))
+        });
+        let formula = match &self.reference {
+            Reference::Reals(formula) => formula,
+            Reference::Foreign(foreign) => {
+                let tensors = plain.map(|(input, bits)| {
+                    let size = limits::tensor_bytes(&input.packed()).and_then(limits::memory);
+                    size.map_err(|error| Error::Failed(error.to_string()))?;
+                    Ok(Tensor::new(
+                        input.packed(),
+                        bits.to_le_bytes()[..input.dtype.size()].repeat(input.len()),
+                    ))
+                });
+                return foreign.outputs(values, &tensors.collect::<Result<Vec<_>, Error>>()?);
+            }
+        };
         let work = self.work(binding, inputs);
         if work > MOST_WORK {
             let name = &self.signature.name;
@@ -186,19 +215,11 @@ impl Declared {
         }
         limits::memory(work as usize * size_of::<Real>())
             .map_err(|error| Error::Failed(error.to_string()))?;
-        let plain = inputs.iter().enumerate().map(|(n, input)| {
-            let bits = self.domain(binding, n).nearest(input.dtype, scalar::nearest(input.dtype, 1.0));
-            ArrayD::from_elem(&input.shape[..], Real::stored(input.dtype, bits, Model::new(*dtype, &[])))
-        });
-        let outputs = self.run(&self.arguments(&binding.attributes, plain), Model::new(*dtype, &[]))?;
-        let specs: Vec<_> = outputs.iter().map(|output| output.spec(*dtype)).collect();
-        if let Ok(mut seen) = self.seen_outputs.lock() {
-            if seen.len() >= MOST_SEEN {
-                seen.clear();
-            }
-            seen.insert(key, specs.clone());
-        }
-        Ok(specs)
+        let model = Model::new(*dtype, &[]);
+        let plain = plain
+            .map(|(input, bits)| ArrayD::from_elem(&input.shape[..], Real::stored(input.dtype, bits, model)));
+        let outputs = self.run(&**formula, &self.arguments(&binding.attributes, plain), model)?;
+        Ok(outputs.iter().map(|output| output.spec(*dtype)).collect())
     }
 }
 
@@ -228,13 +249,17 @@ impl AnyCall for DeclaredCall {
     }
 
     fn answers(&self, inputs: &[Tensor], allow: &[Allowance]) -> Result<Vec<Answer>, Error> {
-        let dtype = self.bound().attributes.dtype;
-        let arguments = self.arguments(inputs, allow);
-        let (outputs, input_size) = (
-            self.declared.run(&arguments, Model::new(dtype, allow))?,
-            Real::typical_size(arguments.inputs[0].1.iter()),
-        );
-        let given: Vec<_> = outputs.iter().map(|output| output.spec(dtype)).collect();
+        let Attributes { dtype, values, .. } = &self.bound().attributes;
+        let answers: Vec<_> = match &self.declared.reference {
+            Reference::Foreign(foreign) => foreign.answers(values, inputs, allow)?,
+            Reference::Reals(formula) => {
+                let arguments = self.arguments(inputs, allow);
+                let outputs = self.declared.run(&**formula, &arguments, Model::new(*dtype, allow))?;
+                let input_size = Real::typical_size(arguments.inputs[0].1.iter());
+                outputs.into_iter().map(|output| output.answer(*dtype, input_size)).collect()
+            }
+        };
+        let given: Vec<_> = answers.iter().map(|answer| answer.exact.spec.clone()).collect();
         let wanted: Vec<_> = self.outputs.iter().map(Spec::packed).collect();
         if given != wanted {
             let source = if self.declared.shapes.outputs.is_empty() {
@@ -248,7 +273,7 @@ impl AnyCall for DeclaredCall {
                 listed(wanted)
             )));
         }
-        Ok(outputs.into_iter().map(|output| output.answer(dtype, input_size)).collect())
+        Ok(answers)
     }
 
     fn work(&self) -> Option<u64> {

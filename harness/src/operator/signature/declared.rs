@@ -9,16 +9,22 @@ use super::attr::Takes;
 use super::call::DeclaredCall;
 use super::input::Holds;
 use super::read::Shapes;
-use super::{Arguments, Attr, Outputs, Signature};
+use super::{Arguments, Attr, Foreign, Outputs, Signature};
 use crate::case::{Attribute, Attrs};
-use crate::operator::{AnyCall, Case, Definition, Draw, Length};
+use crate::operator::{AnyCall, Case, Definition, Draw, Length, Operator};
 use opdiff_contract::profile::Facts;
 
-type Reference = dyn Fn(&Arguments) -> Outputs + Send + Sync;
+pub type Formula = dyn Fn(&Arguments) -> Outputs + Send + Sync;
+
+#[derive(Clone)]
+pub enum Reference {
+    Reals(Arc<Formula>),
+    Foreign(Arc<dyn Foreign>),
+}
 
 pub struct Declared {
     pub signature: Signature,
-    pub reference: Box<Reference>,
+    pub reference: Reference,
     /// Empty if the signature has a `flaw`.
     pub shapes: Shapes,
     attributes: Vec<Attribute>,
@@ -29,7 +35,7 @@ pub struct Declared {
 }
 
 impl Declared {
-    pub fn new(signature: Signature, reference: Box<Reference>) -> Self {
+    pub fn new(signature: Signature, reference: Reference) -> Self {
         let attribute = |(name, attr): &(String, Attr)| Attribute {
             name: name.clone(),
             form: attr.form(),
@@ -123,6 +129,17 @@ impl Definition for Declared {
 
     fn lengths(&self, attrs: &Attrs, inputs: &[Spec]) -> Vec<Length> {
         self.bind(attrs, inputs).map(|binding| self.ties(&binding)).unwrap_or_default()
+    }
+
+    fn narrowed(&self, length: &str, values: &[usize]) -> Option<Operator> {
+        let mut signature = self.signature.clone();
+        let earlier =
+            signature.lengths.iter().position(|own| own.0 == length).map(|at| signature.lengths.remove(at).1);
+        let values = values
+            .iter()
+            .copied()
+            .filter(|value| earlier.as_ref().is_none_or(|earlier| earlier.contains(value)));
+        Some(Operator::of(Self::new(signature.lengths(length, values), self.reference.clone())))
     }
 
     fn input_name(&self, n: usize) -> Option<&str> {

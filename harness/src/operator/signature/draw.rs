@@ -31,8 +31,8 @@ impl Declared {
             let Some((attrs, inputs)) = self.sketch(draw, draw.budget + attempt * attempt / 50) else {
                 continue;
             };
-            match self.bind(&attrs, &inputs) {
-                Ok(_) => return Ok((attrs, inputs)),
+            match self.bind(&attrs, &inputs).and_then(|binding| self.check_foreign(&binding, &inputs)) {
+                Ok(()) => return Ok((attrs, inputs)),
                 Err(mistake @ Error::Failed(_)) => return Err(mistake),
                 Err(other) => refusal = other,
             }

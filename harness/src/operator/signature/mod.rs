@@ -6,6 +6,7 @@ mod bind;
 mod call;
 mod declared;
 mod draw;
+mod foreign;
 mod input;
 mod read;
 mod shape;
@@ -20,7 +21,8 @@ use opdiff_contract::DType;
 pub use self::arguments::{Arguments, Attributes, Output, Outputs};
 pub use self::attr::{Attr, Literal};
 pub use self::call::DeclaredCall;
-use self::declared::Declared;
+use self::declared::{Declared, Reference};
+pub use self::foreign::Foreign;
 pub use self::input::Input;
 use super::Operator;
 
@@ -160,7 +162,7 @@ impl Signature {
         self,
         reference: impl Fn(&Arguments) -> R + Send + Sync + 'static,
     ) -> Operator {
-        Operator::of(Declared::new(self, Box::new(move |call| reference(call).into())))
+        Operator::of(Declared::new(self, Reference::Reals(Arc::new(move |call| reference(call).into()))))
     }
 }
 
