@@ -62,6 +62,10 @@ mod faults;
 #[cfg(feature = "cli")]
 mod cli;
 
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod host;
+
 use std::path::Path;
 
 pub use backend::Kernels;

@@ -11,6 +11,8 @@ pub mod memory;
 
 mod pages;
 #[cfg(feature = "cli")]
+pub mod partner;
+#[cfg(feature = "cli")]
 mod pipe;
 #[cfg(feature = "cli")]
 mod process;
@@ -31,10 +33,10 @@ pub use kernels::Kernels;
 use opdiff_contract::{DType, Error, Status};
 
 use self::timing::Timing;
-use crate::case::{Allowance, Kind};
+use crate::case::{Allowance, Kind, Layouts};
 
 use crate::names;
-use crate::operator::{Operator, Registry, Request};
+use crate::operator::{Case, Operator, Registry, Request};
 
 /// What a backend says of itself.
 #[derive(Clone, Default)]
@@ -60,6 +62,8 @@ pub struct About {
     pub allow_for: BTreeMap<String, Vec<Allowance>>,
     /// The names of its functions that are no operator's, in case one was meant to be.
     pub other_functions: Vec<String>,
+    /// What else its user may have meant otherwise.
+    pub doubts: Vec<String>,
     /// Which stray reads and writes can be seen.
     pub memory_checks: Vec<String>,
     /// Whether it runs outside the harness, and so gets invalid calls only when asked.
@@ -68,6 +72,10 @@ pub struct About {
     pub is_packed: bool,
     /// Whether its tensors cannot have negative strides.
     pub is_forward_only: bool,
+    /// The strides that it declares, which are drawn unless fewer are asked for.
+    pub layouts: Option<Layouts>,
+    /// Whether its calls are too slow to make each in every variant, so that drawn cases take turns at them.
+    pub takes_turns: bool,
     /// By operator, the code paths that a thorough run should reach.
     pub paths: BTreeMap<String, Vec<String>>,
 }
@@ -78,14 +86,14 @@ impl About {
         if self.lists_ops { self.ops.contains_key(op.name()) } else { op.definition().is_typed() }
     }
 
-    /// A line for each function whose name is nearly that of an operator which the backend lacks.
+    /// Its doubts, and a line for each function whose name is nearly that of an operator which it lacks.
     pub fn warnings(&self) -> Vec<String> {
         let lacking = self.operators.iter().map(Operator::name).filter(|&op| !self.ops.contains_key(op));
         let warning = |function: &String| {
             let op = names::near_miss(function.strip_prefix("opdiff_").unwrap_or(function), lacking.clone())?;
             Some(format!("{function} is no operator and is not checked; was {op} meant?"))
         };
-        self.other_functions.iter().filter_map(warning).collect()
+        self.other_functions.iter().filter_map(warning).chain(self.doubts.clone()).collect()
     }
 
     /// Whether `op` may be sent at all: a backend that has never heard of an operator could not even decline it.
@@ -124,6 +132,14 @@ pub trait Session {
         Ok(outcome)
     }
 
+    /// Is told of each case before its calls are made.
+    fn announce(&mut self, _case: &Case) {}
+
+    /// Whether it can make no further call, and cannot be reset either.
+    fn is_spent(&self) -> bool {
+        false
+    }
+
     /// Forgets the earlier calls, as far as that is possible.
     fn reset(&mut self) {}
 
@@ -158,9 +174,14 @@ pub struct Job<'a> {
 
 #[derive(Debug)]
 pub enum Outcome {
-    Done { path: Option<String>, times_ns: Vec<u64> },
+    Done {
+        path: Option<String>,
+        times_ns: Vec<u64>,
+    },
     Refused(Status, String),
     Unsupported(String),
+    /// It says nothing about the kernel, so the elements are unchecked.
+    OutOfMemory(String),
     Fault(Kind, String),
 }
 

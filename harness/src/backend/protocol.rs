@@ -35,8 +35,16 @@ pub struct Hello {
     pub allow_for: BTreeMap<String, Vec<String>>,
     /// The names of its functions that are no operator's.
     pub other_functions: Vec<String>,
+    /// What else its user may have meant otherwise.
+    pub warnings: Vec<String>,
     pub variants: Vec<String>,
     pub forward_only: bool,
+    /// The strides that its kernels take, if not any.
+    pub layout: Option<String>,
+    /// Whether a drawn case is to be run in one of the variants, and not in all.
+    pub takes_turns: bool,
+    /// Whether its first call may need time to compile.
+    pub compiles: bool,
     pub guard_pages: bool,
     /// Whether it honours [`Order::again`].
     pub runs_again: bool,
@@ -121,6 +129,8 @@ named! {
         Unsupported = "unsupported",
         WrongOutput = "wrong_output",
         StrayWrite = "stray_write",
+        Crash = "crash",
+        OutOfMemory = "out_of_memory",
         Panic = "panic",
         Failed = "failed",
     }
@@ -138,6 +148,9 @@ pub struct Reply {
     pub path: Option<String>,
     #[serde(default)]
     pub times_ns: Vec<u64>,
+    /// Whether the worker can make no further call.
+    #[serde(default)]
+    pub restart: bool,
 }
 
 /// Writes a header, without flushing: its length as four little-endian bytes, then its JSON.

@@ -67,6 +67,9 @@ fn hello(backend: &Result<Box<dyn Backend>>) -> Hello {
         guard_pages: !about.is_outside,
         runs_again: true,
         forward_only: about.is_forward_only,
+        layout: about.layouts.map(|layouts| layouts.to_string()),
+        takes_turns: false,
+        compiles: about.is_outside,
         memory_checks: about.memory_checks,
         on_request: about.on_request,
         allow_for: about
@@ -75,6 +78,7 @@ fn hello(backend: &Result<Box<dyn Backend>>) -> Hello {
             .map(|(op, allow)| (op, allow.iter().map(ToString::to_string).collect()))
             .collect(),
         other_functions: about.other_functions,
+        warnings: about.doubts,
     }
 }
 
@@ -113,16 +117,31 @@ fn answer_orders(backend: &dyn Backend, input: &mut impl BufRead, output: &mut i
 fn reply(outcome: Outcome, buffers: bool) -> Reply {
     let (status, message) = match outcome {
         Outcome::Done { path, times_ns } => {
-            return Reply { status: Answer::Ok, message: String::new(), buffers, path, times_ns };
+            return Reply {
+                status: Answer::Ok,
+                message: String::new(),
+                buffers,
+                path,
+                times_ns,
+                restart: false,
+            };
         }
         Outcome::Refused(Status::ParamNullptr, message) => (Answer::ParamNullptr, message),
         Outcome::Refused(_, message) => (Answer::ParamInvalid, message),
         Outcome::Unsupported(message) => (Answer::Unsupported, message),
+        Outcome::OutOfMemory(message) => (Answer::OutOfMemory, message),
         Outcome::Fault(Kind::WrongOutput, message) => (Answer::WrongOutput, message),
         Outcome::Fault(Kind::StrayWrite, message) => (Answer::StrayWrite, message),
         Outcome::Fault(Kind::Panic, message) => (Answer::Panic, message),
         Outcome::Fault(_, message) => (Answer::Failed, message),
     };
     let buffers = buffers && matches!(status, Answer::ParamNullptr | Answer::ParamInvalid);
-    Reply { status, message: format!("{message:.4000}"), buffers, path: None, times_ns: Vec::new() }
+    Reply {
+        status,
+        message: format!("{message:.4000}"),
+        buffers,
+        path: None,
+        times_ns: Vec::new(),
+        restart: false,
+    }
 }

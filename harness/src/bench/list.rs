@@ -44,7 +44,7 @@ impl List {
         Self::of(read::in_text(text, true, "workloads", Path::new(""), Registry::in_use()), only)
     }
 
-    fn of(cases: impl Iterator<Item = Result<Found<Operator>>>, only: &[String]) -> Self {
+    pub fn of(cases: impl Iterator<Item = Result<Found<Operator>>>, only: &[String]) -> Self {
         let (mut list, mut names) = (Self { only: only.to_vec(), ..Self::default() }, Vec::new());
         for found in cases {
             let added = found.and_then(|Found { origin, case }| {

@@ -157,6 +157,7 @@ impl Bench {
             unchecked,
             note: wrong
                 .or(verdict.unsupported.map(|reason| format!("unsupported: {reason}")))
+                .or(verdict.is_out_of_memory.then(|| "unchecked: out of memory".into()))
                 .or(unchecked.then(|| "unchecked: most of its elements have no bound".into())),
             ..Row::default()
         })
@@ -189,6 +190,7 @@ impl Bench {
                 match workload.time(&mut *checker.session, checker.about.variants.len() - 1, timing)? {
                     Outcome::Done { times_ns, .. } => rounds[turn].push(median_ns(times_ns)),
                     Outcome::Unsupported(reason) => row.note = Some(format!("unsupported: {reason}")),
+                    Outcome::OutOfMemory(reason) => row.note = Some(format!("out of memory: {reason}")),
                     Outcome::Refused(_, message) | Outcome::Fault(_, message) => {
                         (row.wrong, row.note) = (true, Some(format!("wrong: {message}")))
                     }

@@ -4,6 +4,33 @@ use std::cmp::Reverse;
 
 use opdiff_contract::Spec;
 
+use crate::names::named;
+
+named! {
+    /// Which strides the generator may draw.
+    #[non_exhaustive]
+    pub enum Layouts as "layout" {
+        /// Row-major with no gaps.
+        Packed = "packed",
+        /// Row-major with padded outer strides and a packed innermost axis.
+        Pitched = "pitched",
+        /// Also permuted, stepped, reversed, and on inputs broadcast and overlapping.
+        Any = "any",
+    }
+}
+
+impl Layouts {
+    pub(crate) fn admits(self, spec: &Spec) -> bool {
+        match self {
+            Self::Packed => *spec == spec.packed(),
+            Self::Pitched => {
+                spec.strides.last().is_none_or(|&inner| inner == 1) && Layout::of(spec).is_pitched()
+            }
+            Self::Any => true,
+        }
+    }
+}
+
 /// How one axis lies in memory.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Placement {

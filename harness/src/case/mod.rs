@@ -23,11 +23,13 @@ pub use tensor::{Tensor, for_each_offset, unravel};
 
 pub use allowance::Allowance;
 pub use kind::Kind;
+pub use layout::Layouts;
 pub use schema::{Attribute, Form, Names, Schema};
 
 /// The version of the case, profile and known-findings formats.
 pub const VERSION: i128 = 1;
 
+/// Attributes by name.
 pub type Attrs = Map<String, Value>;
 
 /// A call of an operator of type `O`.

@@ -6,8 +6,10 @@ use opdiff_contract::{DType, Spec};
 
 use crate::scalar::{self, Bits, by_size};
 
+/// A tensor with its place in memory, and perhaps its values.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tensor {
+    /// Its dtype, shape and strides.
     pub spec: Spec,
     /// How many elements past a multiple of 64 bytes its lowest address lies.
     pub offset: usize,
@@ -16,6 +18,7 @@ pub struct Tensor {
 }
 
 impl Tensor {
+    /// One without values.
     pub fn blank(spec: Spec) -> Self {
         Self { spec, offset: 0, data: None }
     }
@@ -25,22 +28,27 @@ impl Tensor {
         Self::blank(Spec::new(DType::U8, []))
     }
 
+    /// One that is aligned, with these packed elements.
     pub fn new(spec: Spec, data: Vec<u8>) -> Self {
         Self { spec, offset: 0, data: Some(Arc::new(data)) }
     }
 
+    /// That of its elements.
     pub fn dtype(&self) -> DType {
         self.spec.dtype
     }
 
+    /// Its packed elements; none if it has no values.
     pub fn bytes(&self) -> &[u8] {
         self.data.as_deref().map_or(&[], Vec::as_slice)
     }
 
+    /// Element number `flat`, in row-major order.
     pub fn get(&self, flat: usize) -> Bits {
         scalar::get(self.bytes(), self.dtype(), flat)
     }
 
+    /// All of them, in that order.
     pub fn elements(&self) -> impl Iterator<Item = Bits> {
         (0..self.bytes().len() / self.dtype().size()).map(|flat| self.get(flat))
     }

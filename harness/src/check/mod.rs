@@ -152,6 +152,7 @@ impl<'a> Checker<'a> {
         let (mut verdict, _watch) =
             (Verdict::default(), (!self.about.is_outside).then(|| Watch::over(trial.case)));
         let variants = if trial.case.dumps.is_some() { 1 } else { self.about.variants.len() };
+        self.session.announce(trial.case);
         for variant in only.map_or(0..variants, |only| only..only + 1) {
             let mut buffers = trial.before.clone();
             let outcome = self.run(trial, variant, &mut buffers)?;
@@ -202,6 +203,13 @@ impl<'a> Checker<'a> {
         let failure = match (outcome, &trial.answer) {
             (Outcome::Unsupported(reason), _) => {
                 verdict.unsupported = Some(reason);
+                None
+            }
+            (Outcome::OutOfMemory(_), _) => {
+                let unchecked =
+                    request.outputs.iter().fold(0u64, |sum, output| sum.saturating_add(output.len() as u64));
+                verdict.count(Tally { unchecked, has_blind_output: true, ..Tally::default() });
+                verdict.is_out_of_memory = true;
                 None
             }
             (Outcome::Fault(kind, message), _) => Some(Failure::new(kind, message)),

@@ -15,6 +15,7 @@ pub struct Verdict {
     /// Of the variant that proved least; `None` if no output was judged.
     pub(super) tally: Option<Tally>,
     pub widths: Widths,
+    pub is_out_of_memory: bool,
     /// Which known findings were met.
     pub known: BTreeSet<usize>,
     /// The code path that each variant took.

@@ -12,7 +12,7 @@ use opdiff_contract::{DType, Format};
 use super::bench::BenchArgs;
 use crate::case::{Allowance, Names};
 use crate::faults::selftest;
-use crate::generate::{Layouts, Values};
+use crate::generate::{Layouts, MOST_ELEMENTS, Values};
 use crate::operator::Operator;
 use crate::operator::Registry;
 use crate::report::Shard;
@@ -39,6 +39,9 @@ a backend that would not start, or a run that checked nothing."
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
+    /// Adds the operators that a Python file defines with @opdiff.operator; needs the Python package
+    #[arg(long, global = true, value_name = "py:FILE", display_order = 899)]
+    pub define: Vec<String>,
     /// The most bytes of one tensor
     #[arg(long, global = true, value_name = "BYTES", default_value_t = limits::DEFAULT_TENSOR_BYTES, display_order = 900)]
     pub max_tensor_bytes: usize,
@@ -194,9 +197,12 @@ pub struct DrawArgs {
     /// packed, pitched (padded outer strides, packed innermost axis) or any
     #[arg(long, default_value = "any", value_parser = Layouts::parse)]
     pub layout: Layouts,
-    /// all, no-nan or finite
-    #[arg(long, default_value = "all", value_parser = Values::parse)]
-    pub values: Values,
+    /// all, no-nan or finite [default: all, but finite for an operator from --define]
+    #[arg(long, value_parser = Values::parse)]
+    pub values: Option<Values>,
+    /// The most elements of a drawn tensor; lower it for a slow simulator
+    #[arg(long, value_name = "N", default_value_t = MOST_ELEMENTS)]
+    pub max_elements: usize,
     /// Draws invalid calls for an outside backend too, and expects refusals
     #[arg(long)]
     pub invalid: bool,
@@ -222,7 +228,7 @@ pub struct JudgeArgs {
     pub shrink_time: Duration,
 }
 
-#[derive(Args)]
+#[derive(Args, serde::Deserialize)]
 #[command(next_help_heading = "Reports")]
 pub struct ReportArgs {
     /// Writes everything as JSON

@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroU16;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -10,6 +10,7 @@ use clap::Args;
 use super::args::{BackendArgs, ReportArgs};
 use super::open::Opening;
 use super::reports::read;
+use crate::backend::Backend;
 use crate::bench::{BUILT_IN, Bench, BenchReport, DEFAULT_SLOWDOWN, Gate, List, draw};
 use crate::case::Allowance;
 use crate::disk;
@@ -71,17 +72,25 @@ pub fn run(args: &BenchArgs) -> Result<u8> {
     let opening = Opening { threads: Some(threads), ..args.backend.opening() };
     let names = [&args.backend.backend].into_iter().chain(&args.against);
     let backends: Vec<_> = names.map(|name| opening.open(name)).collect::<Result<_>>()?;
-    let gate = match baseline.zip(args.baseline.as_ref()) {
-        Some((old, path)) => {
-            let device = backends[0].about().device.as_deref();
-            old.check_comparable(threads, args.cold, device).with_context(|| path.display().to_string())?;
-            Gate::Baseline(Box::new(old), args.max_slowdown.unwrap_or(DEFAULT_SLOWDOWN))
-        }
-        None => args.max_slowdown.map_or(Gate::None, Gate::Peers),
-    };
+    let gate =
+        gate(args.baseline.as_deref().zip(baseline), args.max_slowdown, &*backends[0], threads, args.cold)?;
     let mut report = Bench { backends, threads, cold: args.cold, allow: args.allow.clone(), gate }.run(&list);
     report.seed = seed;
     args.reports.publish(&report)
+}
+
+/// The gate for `backend`: against a baseline from a file, or else against its peers.
+pub fn gate(
+    baseline: Option<(&Path, BenchReport)>,
+    max_slowdown: Option<f64>,
+    backend: &dyn Backend,
+    threads: usize,
+    cold: bool,
+) -> Result<Gate> {
+    let Some((path, old)) = baseline else { return Ok(max_slowdown.map_or(Gate::None, Gate::Peers)) };
+    old.check_comparable(threads, cold, backend.about().device.as_deref())
+        .with_context(|| path.display().to_string())?;
+    Ok(Gate::Baseline(Box::new(old), max_slowdown.unwrap_or(DEFAULT_SLOWDOWN)))
 }
 
 impl BenchArgs {

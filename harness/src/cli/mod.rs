@@ -3,7 +3,9 @@
 mod args;
 mod bench;
 mod inspect;
+mod launch;
 mod open;
+mod python;
 mod reports;
 mod tensors;
 
@@ -18,8 +20,13 @@ use clap::Parser;
 use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
+pub use self::args::ReportArgs;
 use self::args::{BackendArgs, Cli, Command, DrawArgs, JudgeArgs};
+pub use self::bench::gate;
+pub use self::launch::{Definer, Launch};
 use self::open::Opening;
+pub use self::open::with_threads;
+pub use self::reports::read as read_report;
 use crate::backend::serve::serve_backend;
 use crate::case::profile;
 use crate::check::Known;
@@ -30,6 +37,7 @@ use crate::run::{Fuzz, Replay, Settings};
 use crate::terminal::{complain, say};
 use crate::text::{listed, quoted};
 use crate::{disk, faults, limits};
+use std::ffi::OsString;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
@@ -39,20 +47,37 @@ const DEFAULT_TIME: Duration = Duration::from_secs(10);
 /// Signals this close together count as one.
 const SAME_SIGNAL: Duration = Duration::from_millis(400);
 
-/// Runs the `opdiff` command with the process's arguments.
+/// Runs the `opdiff` binary.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
-    limits::set_tensor_bytes(cli.max_tensor_bytes);
-    if let Command::Worker { backend } = &cli.command {
-        let threads = std::env::var("OPDIFF_THREADS").ok().and_then(|threads| threads.parse().ok());
-        return serve_backend(|| {
-            Opening { threads, is_worker: true, ..backend.opening() }.open(&backend.backend)
-        });
-    }
-    ExitCode::from(catch_signals().and_then(|()| execute(cli.command)).unwrap_or_else(|error| {
+    let program = std::env::current_exe().unwrap_or_else(|_| "opdiff".into());
+    ExitCode::from(run(std::env::args_os().skip(1).collect(), Launch::new(vec![program.into()], None), None))
+}
+
+/// Runs the command with these arguments, and gives its exit status. Only Python has a `definer`.
+pub fn run(arguments: Vec<OsString>, launch: Launch, definer: Option<&Definer>) -> u8 {
+    let attempt = || {
+        let launch = launch.remember(&arguments)?;
+        let define = || launch.define(&arguments, definer);
+        // A worker's definitions may print, so they wait until its streams are private.
+        let is_worker = arguments.first().is_some_and(|command| command == "worker");
+        if !is_worker || definer.is_none() {
+            define()?;
+        }
+        let cli = Cli::parse_from(["opdiff".into()].iter().chain(&arguments));
+        limits::set_tensor_bytes(cli.max_tensor_bytes);
+        if let Command::Worker { backend } = &cli.command {
+            let threads = std::env::var("OPDIFF_THREADS").ok().and_then(|threads| threads.parse().ok());
+            let opening = Opening { threads, is_worker: true, ..backend.opening() };
+            let open =
+                || if is_worker { define() } else { Ok(()) }.and_then(|()| opening.open(&backend.backend));
+            return Ok(if serve_backend(open) == ExitCode::SUCCESS { 0 } else { 2 });
+        }
+        catch_signals().and_then(|()| execute(cli.command))
+    };
+    attempt().unwrap_or_else(|error| {
         complain(format_args!("{error:#}"));
         2
-    }))
+    })
 }
 
 /// The first signal ends the run in good order, and a later one at once. Two that come together are one: GNU
@@ -154,7 +179,8 @@ impl DrawArgs {
             dtypes: self.dtype.clone(),
             formats: self.format.clone(),
             layouts: self.layout,
-            values: Some(self.values),
+            values: self.values,
+            most_elements: self.max_elements,
             profile: self
                 .profile
                 .as_deref()
@@ -181,6 +207,8 @@ impl JudgeArgs {
         self.save.iter().try_for_each(|folder| disk::check_writable(&folder.join("case.json")))?;
         let repeat_flags = [
             (!self.allow.is_empty()).then(|| format!("--allow {}", listed(&self.allow).replace(' ', ""))),
+            Some(Launch::current().flags().iter().map(|flag| quoted(flag)).collect::<Vec<_>>().join(" "))
+                .filter(|flags| !flags.is_empty()),
             self.exact.then(|| "--exact".into()),
             invalid.then(|| "--invalid".into()),
             self.known.as_ref().map(|path| format!("--known {}", quoted(&path.to_string_lossy()))),
@@ -195,6 +223,7 @@ impl JudgeArgs {
             shrink_time: self.shrink_time,
             save: self.save.clone(),
             repeat_flags: repeat_flags.into_iter().flatten().collect(),
+            hands_over_cases: false,
         })
     }
 }

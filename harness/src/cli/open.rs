@@ -1,6 +1,6 @@
 //! Opens a backend by the name that `--backend` gives it.
 
-use std::env;
+use std::ffi::OsString;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -8,6 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use opdiff_optimized::{Level, Optimized};
 
+use super::launch::Launch;
+use super::python;
 use crate::backend::exec::Program;
 use crate::backend::worker::Workers;
 use crate::backend::{Backend, InProcess, Kernels, library, reference};
@@ -41,6 +43,10 @@ pub struct Opening {
 impl Opening {
     pub fn open(self, name: &str) -> Result<Box<dyn Backend>> {
         let (kind, rest) = name.split_once(':').map_or((name, None), |(kind, rest)| (kind, Some(rest)));
+        let by_suffix = [(".py", "py"), (".so", "lib")].into_iter().find(|each| kind.ends_with(each.0));
+        if let Some((_, kind)) = by_suffix {
+            anyhow::bail!("backend {name:?} should be {kind}:{name}");
+        }
         let (kind, usage) = names::pick("backend", kind, KINDS.map(|each| (each.0, each)))?;
         ensure!(
             if rest.is_some() { !usage.is_empty() } else { !usage.starts_with(':') },
@@ -49,6 +55,10 @@ impl Opening {
         let argument = rest.unwrap_or_default();
         let attempt = || -> Result<Box<dyn Backend>> {
             Ok(match kind {
+                // What is worth timing is the user's own function, and not the tracer.
+                "reference" if self.threads.is_some() && Launch::current().files.len() == 1 => {
+                    self.python(name, &Launch::current().files[0].to_string_lossy(), "", "")?
+                }
                 "reference" => Box::new(InProcess::new(name, vec![String::new()], |_| reference::kernels())),
                 "optimized" => Box::new(self.optimized(name, rest)?),
                 "fault" => Box::new(faults::named(argument)?.backend()),
@@ -72,12 +82,13 @@ impl Opening {
                     self.python(name, argument, "", "")?
                 }
                 "lib" if self.is_worker => Box::new(library::load(Path::new(argument))?),
-                "lib" => self.workers(
-                    name,
-                    &env::current_exe()?.to_string_lossy(),
-                    &["worker", "--backend", name],
-                )?,
-                "cmd" => self.workers(name, "sh", &["-c", argument])?,
+                "lib" => {
+                    let launch = Launch::current();
+                    let own =
+                        ["worker", "--backend", name].map(String::from).into_iter().chain(launch.flags());
+                    self.workers(name, launch.program.iter().cloned().chain(own.map(Into::into)).collect())?
+                }
+                "cmd" => self.workers(name, ["sh", "-c", argument].map(Into::into).into())?,
                 _ => Box::new(Program::new(name, argument, self.timeout)),
             })
         };
@@ -124,41 +135,27 @@ impl Opening {
 
     /// A kernel in the file at `path`, or with this `source` if there is one.
     fn python(self, name: &str, path: &str, source: &str, device: &str) -> Result<Box<dyn Backend>> {
-        let python = env::var("OPDIFF_PYTHON").unwrap_or_else(|_| "python3".into());
-        let names = |is_typed| {
-            let ops = Registry::in_use().iter().filter(|op| op.definition().is_typed() == is_typed);
-            ops.map(|op| op.name()).collect::<Vec<_>>().join(",")
-        };
-        let started = self.workers(
-            name,
-            &python,
-            &[
-                "-c",
-                include_str!("../../python/opdiff/_worker.py"),
-                &names(true),
-                &names(false),
-                path,
-                source,
-                device,
-            ],
-        );
-        started.with_context(|| format!("under {python} (OPDIFF_PYTHON picks another Python)"))
+        let python = &Launch::current().python;
+        let started =
+            self.workers(name, [vec![python.clone()], python::arguments(path, source, device)].concat());
+        started.with_context(|| format!("under {} (OPDIFF_PYTHON picks another Python)", python.display()))
     }
 
-    fn workers(self, name: &str, program: &str, arguments: &[&str]) -> Result<Box<dyn Backend>> {
-        let (program, arguments): (String, Vec<String>) =
-            (program.into(), arguments.iter().map(|&argument| argument.into()).collect());
-        let command = move || {
-            let mut command = Command::new(&program);
-            command.args(&arguments);
-            if let Some(threads) = self.threads {
-                command.envs(
-                    ["OPDIFF_THREADS", "OMP_NUM_THREADS", "RAYON_NUM_THREADS"]
-                        .map(|name| (name, threads.to_string())),
-                );
-            }
-            command
-        };
-        Ok(Box::new(Workers::start(name, self.timeout, command)?))
+    fn workers(self, name: &str, words: Vec<OsString>) -> Result<Box<dyn Backend>> {
+        let command = move || with_threads(&words, self.threads);
+        Ok(Box::new(Workers::start(name, Registry::in_use(), self.timeout, command)?))
     }
+}
+
+/// The command of these words, which is told how many threads to use if it is to be timed.
+pub fn with_threads(words: &[OsString], threads: Option<usize>) -> Command {
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]);
+    if let Some(threads) = threads {
+        command.envs(
+            ["OPDIFF_THREADS", "OMP_NUM_THREADS", "RAYON_NUM_THREADS"]
+                .map(|name| (name, threads.to_string())),
+        );
+    }
+    command
 }

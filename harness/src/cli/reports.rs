@@ -32,6 +32,12 @@ impl ReportArgs {
     pub fn publish(&self, report: &impl Render) -> Result<u8> {
         say(report.terminal());
         report.complaints().iter().for_each(complain);
+        self.write(report)?;
+        Ok(report.status())
+    }
+
+    /// Writes every file that can be written.
+    pub fn write(&self, report: &impl Render) -> Result<()> {
         let forms: [(_, &dyn Fn() -> Result<String>); 4] = [
             (&self.json, &|| Ok(serde_json::to_string(report)? + "\n")),
             (&self.junit, &|| report.junit()),
@@ -43,8 +49,7 @@ impl ReportArgs {
             .filter_map(|(path, form)| Some((path.as_ref()?, form)))
             .map(|(path, form)| disk::write(path, form()?))
             .collect();
-        written.into_iter().collect::<Result<()>>()?;
-        Ok(report.status())
+        written.into_iter().collect()
     }
 
     pub fn merge(&self, paths: &[PathBuf]) -> Result<u8> {

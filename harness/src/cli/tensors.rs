@@ -102,6 +102,7 @@ pub fn run(args: &RunArgs) -> Result<u8> {
         Outcome::Unsupported(reason) => {
             bail!("{} does not support this call: {reason}", args.backend.backend)
         }
+        Outcome::OutOfMemory(reason) => bail!("{} ran out of memory: {reason}", args.backend.backend),
         Outcome::Refused(_, message) | Outcome::Fault(_, message) => {
             complain(format_args!("{} failed on a valid call: {message}", args.backend.backend));
             return Ok(1);

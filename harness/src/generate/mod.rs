@@ -9,9 +9,9 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
+pub use crate::case::Layouts;
 use opdiff_contract::profile::{Profile, broken};
 use opdiff_contract::{DType, Error, Format, Spec, Status};
-pub use place::Layouts;
 pub use values::Values;
 
 use crate::case::Tensor;

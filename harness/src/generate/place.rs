@@ -4,35 +4,9 @@ use opdiff_contract::Spec;
 
 use super::Scope;
 use crate::case::Tensor;
-use crate::case::layout::Layout;
-use crate::names::named;
+use crate::case::layout::{Layout, Layouts};
 use crate::operator::Case;
 use crate::operator::Draw;
-
-named! {
-    /// Which strides the generator may draw.
-    #[non_exhaustive]
-    pub enum Layouts as "layout" {
-        /// Row-major with no gaps.
-        Packed = "packed",
-        /// Row-major with padded outer strides and a packed innermost axis.
-        Pitched = "pitched",
-        /// Also permuted, stepped, reversed, and on inputs broadcast and overlapping.
-        Any = "any",
-    }
-}
-
-impl Layouts {
-    pub(crate) fn admits(self, spec: &Spec) -> bool {
-        match self {
-            Self::Packed => *spec == spec.packed(),
-            Self::Pitched => {
-                spec.strides.last().is_none_or(|&inner| inner == 1) && Layout::of(spec).is_pitched()
-            }
-            Self::Any => true,
-        }
-    }
-}
 
 /// Places the inputs of a case, which have no values yet, and supplies its `outputs`.
 pub fn place(draw: &mut Draw, case: &mut Case, outputs: &[Spec], scope: &Scope) {

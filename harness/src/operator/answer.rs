@@ -6,6 +6,7 @@ use super::wide::Wide;
 use crate::case::Tensor;
 use crate::scalar::{self, Bits, Class};
 
+/// The right values of one output.
 #[derive(Clone)]
 pub struct Answer {
     /// Packed: the right bits, or the nearest to the exact value.
@@ -17,6 +18,7 @@ pub struct Answer {
 }
 
 impl Answer {
+    /// Of element number `flat`.
     pub fn bound(&self, flat: usize) -> &Bound {
         self.bounds.get(flat).unwrap_or(&Bound::Exact)
     }

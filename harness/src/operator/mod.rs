@@ -129,7 +129,7 @@ pub struct TiedAxis {
 }
 
 impl Operator {
-    fn of(definition: impl Definition + 'static) -> Self {
+    pub(crate) fn of(definition: impl Definition + 'static) -> Self {
         Self(Arc::new(definition))
     }
 

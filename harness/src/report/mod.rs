@@ -85,6 +85,12 @@ pub struct Report {
     /// The medians of those.
     #[serde(default)]
     pub(crate) median_bound_ulps: BTreeMap<String, f64>,
+    /// Whether drawn cases took turns at the variants.
+    #[serde(default)]
+    pub(crate) takes_turns: bool,
+    /// The cases that are unchecked because the kernel ran out of memory.
+    #[serde(default)]
+    pub(crate) out_of_memory: u64,
 }
 
 /// Part `index` of `count`, from 1.
@@ -149,6 +155,7 @@ impl Report {
             memory_checks: about.memory_checks.clone(),
             offered: about.ops.keys().cloned().collect(),
             warnings: about.warnings(),
+            takes_turns: about.takes_turns,
             ..Self::default()
         }
     }
@@ -170,6 +177,7 @@ impl Report {
         self.unchecked += u64::from(verdict.unchecked() > 0);
         self.unchecked_elements += verdict.unchecked();
         self.elements += verdict.elements();
+        self.out_of_memory += u64::from(verdict.is_out_of_memory);
         verdict.known.iter().for_each(|&entry| self.known[entry].count += 1);
         if let Some(reason) = verdict.unsupported.as_ref().map(|reason| format!("{reason:.120}"))
             && (self.unsupported_reasons.len() < MOST_REASONS
@@ -216,6 +224,7 @@ impl Report {
         self.unchecked += other.unchecked;
         self.unchecked_elements += other.unchecked_elements;
         self.elements += other.elements;
+        self.out_of_memory += other.out_of_memory;
         other
             .bound_widths
             .iter()

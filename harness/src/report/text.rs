@@ -145,7 +145,8 @@ impl Report {
         let version =
             self.backend_version.as_ref().map(|version| format!(" ({version})")).unwrap_or_default();
         let ways = if self.variants.len() > 1 {
-            format!(", each case in {} ways", self.variants.len())
+            let share = if self.takes_turns && self.command == "fuzz" { "one of " } else { "" };
+            format!(", each case in {share}{} ways", self.variants.len())
         } else {
             String::new()
         };
@@ -160,7 +161,9 @@ impl Report {
             lines.push(("seed", listed([self.seed.to_string()].into_iter().chain(shards))));
             lines.push(("limits", or(self.limits.join("; "), "none")));
         }
-        let nothing = if self.median_bound_ulps.is_empty() {
+        let nothing = if self.checked == 0 {
+            "nothing"
+        } else if self.median_bound_ulps.is_empty() {
             "nothing: bit for bit"
         } else {
             "nothing beyond the derived bounds"
@@ -182,6 +185,12 @@ impl Report {
             String::new()
         };
         lines.push(("cases", format!("{checked} checked, {unsupported} unsupported, {unchecked} partly unchecked{elements}, in {:.1} s", self.seconds)));
+        if self.out_of_memory > 0 {
+            lines.push((
+                "warning",
+                format!("{} cases are unchecked, because the kernel ran out of memory", self.out_of_memory),
+            ));
+        }
         if let Some((reason, count)) = self.unsupported_reasons.iter().max_by_key(|each| each.1) {
             lines.push(("declined", format!("most often ({count}): {reason}")));
         }

@@ -18,8 +18,8 @@ use crate::case::profile;
 use crate::case::write::fingerprint;
 use crate::check::Known;
 use crate::error::RunError;
-use crate::generate::Scope;
 use crate::generate::{Layouts, Values};
+use crate::generate::{MOST_ELEMENTS, Scope};
 use crate::interrupt::{is_interrupted, unless_interrupted};
 use crate::operator::Case;
 use crate::operator::Operator;
@@ -52,6 +52,8 @@ pub struct Fuzz {
     pub(crate) jobs: Option<usize>,
     /// How many more cases are checked once one has failed; `None` for all.
     pub(crate) cases_after_finding: Option<u64>,
+    /// Cases to check before any is drawn, where they are inside the scope.
+    pub(crate) first: Vec<Case>,
     pub(crate) scope: Scope,
     pub(crate) settings: Settings,
 }
@@ -68,6 +70,7 @@ impl Fuzz {
             shard: None,
             jobs: None,
             cases_after_finding: None,
+            first: Vec::new(),
             scope: Scope::default(),
             settings: Settings::default(),
         }
@@ -194,7 +197,8 @@ impl Fuzz {
     pub(crate) fn run_on(&self, backend: &dyn Backend, progress: &(dyn Fn(u64) + Sync)) -> Result<Report> {
         let about = backend.about();
         let ops = self.operators(about)?;
-        let layouts = if about.is_packed { Layouts::Packed } else { self.scope.layouts };
+        let declared = if about.is_packed { Some(Layouts::Packed) } else { about.layouts };
+        let layouts = declared.map_or(self.scope.layouts, |declared| declared.min(self.scope.layouts));
         let scope = Scope {
             invalid: self.settings.invalid || !about.is_outside,
             layouts,
@@ -212,15 +216,19 @@ impl Fuzz {
             let mut inspect_all = || {
                 if is_first {
                     inspector.revisit_known()?;
+                    for case in self.first.iter().filter(|case| scope.admits(case)) {
+                        inspector.inspect(case.clone(), None)?;
+                    }
                 }
                 while !is_interrupted()
                     && !stop.load(Ordering::Relaxed)
+                    && !inspector.checker.session.is_spent()
                     && self.time.is_none_or(|time| start.elapsed() < time)
                 {
                     let own = next.fetch_add(1, Ordering::Relaxed);
-                    let Some((_, case)) = self.case(&scope, &ops, own) else { break };
+                    let Some((number, case)) = self.case(&scope, &ops, own) else { break };
                     progress(own + 1);
-                    inspector.inspect(case?)?;
+                    inspector.inspect(case?, Some(number / ops.len() as u64))?;
                     if !inspector.report.findings.is_empty() {
                         stop.fetch_or(left == Some(0), Ordering::Relaxed);
                         left = left.map(|left| left.saturating_sub(1));
@@ -235,7 +243,9 @@ impl Fuzz {
             }
             inspector.report
         };
-        let jobs = self.jobs.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from));
+        // Workers that share an accelerator would run out of its memory.
+        let cores = || thread::available_parallelism().map_or(1, usize::from);
+        let jobs = self.jobs.or(about.device.is_some().then_some(1)).unwrap_or_else(cores);
         let mut report = thread::scope(|threads| {
             let others: Vec<_> = (1..jobs).map(|_| threads.spawn(|| work(false))).collect();
             others.into_iter().fold(work(true), |all, other| {
@@ -302,6 +312,8 @@ fn limits(ops: &[Operator], scope: &Scope) -> Vec<String> {
         (!scope.formats.is_empty()).then(|| format!("format {}", listed(&scope.formats))),
         (scope.layouts != Layouts::Any).then(|| format!("layout {}", scope.layouts)),
         scope.values.filter(|&values| values != Values::All).map(|values| format!("values {values}")),
+        (scope.most_elements != MOST_ELEMENTS).then(|| format!("at most {} elements", scope.most_elements)),
+        (scope.most_rows != usize::MAX).then(|| format!("at most {} rows", scope.most_rows)),
         (!scope.invalid).then(|| "valid calls only".into()),
     ];
     limits.into_iter().flatten().collect()

@@ -24,6 +24,10 @@ const HISTORY: usize = 12;
 /// How often a failure that has not come back is given another chance.
 const RETRIES: usize = 8;
 
+/// A given case with more input elements than this is large: it gets only the first of variants that take turns, and
+/// is not written out where it is handed over.
+const LARGE: usize = 1 << 17;
+
 pub struct Inspector<'a> {
     pub checker: Checker<'a>,
     settings: &'a Settings,
@@ -77,9 +81,12 @@ impl<'a> Inspector<'a> {
         Ok(())
     }
 
-    pub fn inspect(&mut self, case: Case) -> Result<()> {
-        let request = case.request();
-        let verdict = self.checker.check_request(&case, &request, None)?;
+    /// A drawn case has a `turn`, which picks its variant where they take turns.
+    pub fn inspect(&mut self, case: Case, turn: Option<u64>) -> Result<()> {
+        let (request, about) = (case.request(), self.checker.about);
+        let turn = turn.or((case.input_elements() > LARGE).then_some(0)).filter(|_| about.takes_turns);
+        let only = turn.map(|turn| turn as usize % about.variants.len());
+        let verdict = self.checker.check_request(&case, &request, only)?;
         self.report.count(&case, &verdict);
         if verdict.unsupported.is_none() {
             let counts = self.report.coverage.entry(case.op.name().into()).or_default();
@@ -119,7 +126,12 @@ impl<'a> Inspector<'a> {
         }
         let is_slow = failure.kind == Kind::Hang || !self.checker.session.resets_quickly();
         let (mut diagnosis, mut repeats) = (Vec::new(), None);
-        if self.shrinks
+        if self.checker.session.is_spent() {
+            diagnosis.push(
+                "this is not shrunk, since the device now fails every call; isolate the kernel to go on"
+                    .into(),
+            );
+        } else if self.shrinks
             && failure.variant.is_some()
             && case.dumps.is_none()
             && earlier_ones < if is_slow { 1 } else { SHRUNK_EACH }
@@ -225,6 +237,12 @@ pub fn conclude(report: &mut Report, settings: &Settings) {
             report.errors.push(format!("{error:#}"));
             None
         });
+        if settings.hands_over_cases {
+            finding.source = Some(case.clone());
+            if case.input_elements() > LARGE {
+                continue;
+            }
+        }
         finding.case = write::inline(&case);
         let path = case.dumps.as_ref().or(finding.saved.as_ref()).map(|path| quoted(&path.to_string_lossy()));
         let command = path.map_or_else(

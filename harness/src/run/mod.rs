@@ -31,6 +31,8 @@ pub struct Settings {
     pub save: Option<PathBuf>,
     /// The flags that a repeat command needs besides `--backend`, each quoted for the shell.
     pub repeat_flags: Vec<String>,
+    /// Whether findings keep their cases, for a caller that wants the tensors.
+    pub hands_over_cases: bool,
 }
 
 impl Default for Settings {
@@ -43,6 +45,7 @@ impl Default for Settings {
             shrink_time: Duration::from_secs(20),
             save: None,
             repeat_flags: Vec::new(),
+            hands_over_cases: false,
         }
     }
 }

@@ -49,7 +49,7 @@ impl Replay {
                     "{origin}: dumps: these are judged in place of a backend, so leave out --backend"
                 );
                 *if case.dumps.is_some() { &mut has_dumps } else { &mut has_runs } = true;
-                prepare(&mut case, self.seed).and_then(|()| inspector.inspect(case)).context(origin)
+                prepare(&mut case, self.seed).and_then(|()| inspector.inspect(case, None)).context(origin)
             });
             inspector
                 .report

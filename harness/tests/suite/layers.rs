@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::PACKAGE;
 
 /// A module may use those of the layers before its own. The single files of `src` come before them all.
-const LAYERS: [&[&str]; 9] = [
+const LAYERS: [&[&str]; 10] = [
     &["case"],
     &["operator"],
     &["generate", "backend"],
@@ -16,6 +16,7 @@ const LAYERS: [&[&str]; 9] = [
     &["run"],
     &["bench", "faults"],
     &["cli"],
+    &["host"],
 ];
 
 fn layer(module: &str) -> Option<usize> {

@@ -1,1 +1,132 @@
-//! Steps that only a traced reference takes.
+//! Steps that only a traced reference takes. They are hidden from the documentation, and may change.
+
+use opdiff_contract::DType;
+
+use super::model::{Accuracy, MARGIN, Model};
+use super::{Ball, Due, Real};
+use crate::scalar;
+
+#[doc(hidden)]
+impl Real {
+    /// A value of which nothing can be said, such as one that was never written.
+    pub fn unknown(model: Model) -> Self {
+        Self::forced(0.0, false, model)
+    }
+
+    /// Element number `flat` of these bytes.
+    #[inline]
+    pub fn read(dtype: DType, bytes: &[u8], flat: usize, model: Model) -> Self {
+        Self::stored(dtype, scalar::get(bytes, dtype, flat), model)
+    }
+
+    /// 1 if the two are equal, and otherwise 0. A computed value equals itself, as a maximum does the element
+    /// that it was taken from.
+    #[must_use]
+    pub fn is_same_as(self, other: Self) -> Self {
+        let model = self.model.with(other.model);
+        let (a, b) = (self.ball(model), other.ball(model));
+        let centre = f64::from(a.centre == b.centre);
+        let is_itself = a.centre == b.centre && a.radius == b.radius;
+        let is_apart = (a.centre - b.centre).abs() > MARGIN * (a.radius + b.radius);
+        let is_ruled = a.is_exact() && b.is_exact() || a.centre.is_nan() || b.centre.is_nan();
+        let is_certain = !a.is_unbounded() && !b.is_unbounded() && (is_itself || is_apart || is_ruled);
+        let (low, high) = if is_certain { (centre, centre) } else { (0.0, 1.0) };
+        Self { centre, radius: high - low, due: Due::Between(low, high), gain: 0.0, model }
+    }
+
+    /// As [`Real::to`], for a step that may only have passed on a value which was cast already.
+    #[must_use]
+    pub fn stored_as(self, dtype: DType) -> Self {
+        if matches!(self.due, Due::Cast(own) if own == dtype) { self } else { self.to(dtype) }
+    }
+
+    /// The result of a library's function, which may be this far from the formula that defines it.
+    #[must_use]
+    pub fn within_ulps(self, ulps: f64) -> Self {
+        let ball = self.ball(self.model);
+        if !ball.size().is_finite() {
+            return self;
+        }
+        Self::settled(
+            ball.centre,
+            ball.radius + self.model.error(Accuracy { ulps, near_zero: 0.0 }, ball.size()),
+            self.model,
+        )
+    }
+
+    /// Cut to an integer of `dtype`. What a number outside its range becomes differs between devices.
+    #[must_use]
+    pub fn truncated(self, dtype: DType) -> Self {
+        let [low, high] = match self.due {
+            Due::Between(low, high) => [low, high],
+            _ => self.ball(self.model).ends(MARGIN).map(f64::trunc),
+        };
+        let [least, most] = scalar::integer_range(dtype).map(|end| end as f64);
+        if !(least <= low && high <= most) {
+            return Self::unknown(self.model);
+        }
+        let centre = self.centre.trunc();
+        Self {
+            centre,
+            radius: (centre - low).max(high - centre),
+            due: Due::Between(low, high),
+            gain: 0.0,
+            ..self
+        }
+    }
+
+    /// `1 / (1 + exp(-x))`, taken on the side of zero where the exponential cannot overflow.
+    #[must_use]
+    pub fn logistic(self) -> Self {
+        if self.centre > -1.0 {
+            return 1.0 / (1.0 + (-self).exp());
+        }
+        // Its accuracy is that of the exponential, and then of a sum and a quotient.
+        let power = self.exp().ball(self.model);
+        let centre = power.centre / (1.0 + power.centre);
+        let error = 2.0 * self.model.error(Accuracy::DIVIDE, centre + power.radius);
+        if self.centre.is_finite() {
+            Self::settled(centre, power.radius + error, self.model)
+        } else {
+            self.exp()
+        }
+    }
+
+    /// The product of each of `m` rows with each of `n` columns. Both lie one after another, and are `k` long.
+    pub fn dots(rows: &[Self], columns: &[Self], [m, n, k]: [usize; 3]) -> Vec<Self> {
+        let dot =
+            |at: usize| rows[at / n * k..][..k].iter().zip(&columns[at % n * k..]).map(|(a, b)| a * b).sum();
+        (0..m * n).map(dot).collect()
+    }
+
+    /// The values in order, NaN being the greatest, each with the position that it came from. A position is unknown where
+    /// rounding could decide it, or where values are equal and the sort need not be stable.
+    pub fn sorted(values: &[Self], is_falling: bool, is_stable: bool) -> Vec<[Self; 2]> {
+        let model = values.iter().fold(Model::current(), |model, value| model.with(value.model));
+        let balls: Vec<Ball> = values.iter().map(|value| value.ball(model)).collect();
+        if balls.iter().any(|ball| ball.is_unbounded()) {
+            return vec![[Self::unknown(model); 2]; values.len()];
+        }
+        let rising = |a: f64, b: f64| a.partial_cmp(&b).unwrap_or_else(|| a.is_nan().cmp(&b.is_nan()));
+        let mut order: Vec<_> = (0..values.len()).collect();
+        order.sort_by(|&a, &b| {
+            let (a, b) = if is_falling { (b, a) } else { (a, b) };
+            rising(balls[a].centre, balls[b].centre)
+        });
+        // No order statistic moves further than the value that moves most.
+        let radius = balls.iter().fold(0.0, |most, ball| ball.radius.max(most));
+        let is_close = |a: usize, b: usize| {
+            let (a, b) = (balls[a].centre, balls[b].centre);
+            rising(a, b).is_eq() || (a - b).abs() <= 2.0 * MARGIN * radius
+        };
+        let is_ruled = radius == 0.0 && is_stable && !model.takes_any_tie();
+        let place = |(at, &own): (usize, &usize)| {
+            let neighbours =
+                [at.checked_sub(1), Some(at + 1)].into_iter().filter_map(|near| order.get(near?));
+            let is_certain = is_ruled || !neighbours.into_iter().any(|&other| is_close(own, other));
+            let blurred = Self { radius, due: Due::Settled, gain: 0.0, ..values[own] };
+            [if is_certain { values[own] } else { blurred }, Self::forced(own as f64, is_certain, model)]
+        };
+        order.iter().enumerate().map(place).collect()
+    }
+}

@@ -1,0 +1,144 @@
+//! The arithmetic of one traced call. Python keeps track of shapes; every bound comes from [`Real`].
+
+use std::sync::Arc;
+
+use opdiff::host::{self, Model};
+use opdiff::{Allowance, Real, Spec};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+use crate::convert::refusal;
+use crate::reals::{Reals, View};
+use crate::steps::{Step, fold_named};
+
+#[pyclass(frozen)]
+pub struct Storage(Arc<Reals>);
+
+impl From<Vec<Real>> for Storage {
+    fn from(reals: Vec<Real>) -> Self {
+        Self(Arc::new(Reals::Kept(reals)))
+    }
+}
+
+/// The engine takes it out.
+#[pyclass]
+pub struct Answer(pub Option<host::Answer>);
+
+/// A storage, a shape, strides and an offset.
+type RawView<'py> = (Bound<'py, Storage>, Vec<usize>, Vec<usize>, usize);
+
+fn view((storage, shape, strides, offset): RawView) -> PyResult<View> {
+    View::new(Arc::clone(&storage.get().0), &shape, &strides, offset)
+        .ok_or_else(|| misuse("a view is outside its storage"))
+}
+
+fn misuse(what: &str) -> PyErr {
+    PyValueError::new_err(what.to_owned())
+}
+
+/// The places in a table of native `i64`s, each of which must be below `limit`.
+fn places(table: &[u8], limit: usize) -> PyResult<Vec<usize>> {
+    let place = |&bytes| usize::try_from(i64::from_ne_bytes(bytes)).ok().filter(|&place| place < limit);
+    table
+        .as_chunks()
+        .0
+        .iter()
+        .map(place)
+        .collect::<Option<_>>()
+        .ok_or_else(|| misuse("a place is outside its tensor"))
+}
+
+#[pyclass(frozen)]
+pub struct Tracer(Model);
+
+#[pymethods]
+impl Tracer {
+    /// For a call in `dtype`, under the JSON list of allowances.
+    #[new]
+    fn new(dtype: &str, allow: &str) -> PyResult<Self> {
+        let allow: Vec<Allowance> = serde_json::from_str(allow).map_err(|error| refusal(error.into()))?;
+        Ok(Self(Model::new(host::dtype(dtype).map_err(refusal)?, &allow)))
+    }
+
+    fn stored(&self, dtype: &str, bytes: &[u8]) -> PyResult<Storage> {
+        let dtype = host::dtype(dtype).map_err(refusal)?;
+        Ok(Storage(Arc::new(Reals::Stored { dtype, bytes: bytes.into(), model: self.0 })))
+    }
+
+    fn constant(&self, value: f64) -> Storage {
+        vec![self.0.apply_to(|| Real::from(value))].into()
+    }
+
+    fn unknown(&self) -> Storage {
+        vec![Real::unknown(self.0)].into()
+    }
+
+    fn map(&self, name: &str, operands: Vec<RawView>) -> PyResult<Storage> {
+        let step = Step::named(name, operands.len()).ok_or_else(|| misuse("there is no such step"))?;
+        let operands = operands.into_iter().map(view).collect::<PyResult<_>>()?;
+        Ok(Storage(Arc::new(Reals::map(step, operands))))
+    }
+
+    /// Takes a step over each of `lanes` equal parts of the operand.
+    fn fold(&self, name: &str, operand: RawView, lanes: usize) -> PyResult<Storage> {
+        let (fold, operand) =
+            (fold_named(name).ok_or_else(|| misuse("there is no such fold"))?, view(operand)?);
+        let (len, mut all, mut results) = (operand.len() / lanes.max(1), operand.iter(), Vec::new());
+        self.0.apply_to(|| (0..lanes).for_each(|_| fold(&mut all.by_ref().take(len), &mut results)));
+        Ok(results.into())
+    }
+
+    /// The product of each of `a` [batch, m, k] with each of `b` [batch, n, k], as [batch, m, n].
+    fn dots(&self, a: RawView, b: RawView, lengths: [usize; 4]) -> PyResult<Storage> {
+        let ([batch, m, n, k], a, b) = (lengths, view(a)?, view(b)?);
+        let mut results = Vec::with_capacity(batch * m * n);
+        for at in 0..batch {
+            let matrix = |all: &View, rows| all.range(at * rows * k..(at + 1) * rows * k).collect::<Vec<_>>();
+            self.0.apply_to(|| results.extend(Real::dots(&matrix(&a, m), &matrix(&b, n), [m, n, k])));
+        }
+        Ok(results.into())
+    }
+
+    /// The elements at these places, counted through all the `sources` in turn.
+    fn gather(&self, sources: Vec<RawView>, table: &[u8]) -> PyResult<Storage> {
+        let mut all = Vec::new();
+        for source in sources {
+            all.extend(view(source)?.iter());
+        }
+        Ok(places(table, all.len())?.into_iter().map(|at| all[at]).collect::<Vec<_>>().into())
+    }
+
+    /// `start` with each of the `terms` added at its place.
+    fn accumulate(&self, start: RawView, terms: RawView, table: &[u8]) -> PyResult<Storage> {
+        let mut sums: Vec<_> = view(start)?.iter().collect();
+        places(table, sums.len())?
+            .into_iter()
+            .zip(view(terms)?.iter())
+            .for_each(|(at, term)| sums[at] += term);
+        Ok(sums.into())
+    }
+
+    /// Whether every lawful kernel would have just the elements that are `stored`.
+    fn is_certainly(&self, operand: RawView, stored: RawView) -> PyResult<bool> {
+        let agree = |(own, stored): (Real, Real)| {
+            own.radius() == 0.0
+                && (own.value() == stored.value() || own.value().is_nan() && stored.value().is_nan())
+        };
+        Ok(view(operand)?.iter().zip(view(stored)?.iter()).all(agree))
+    }
+
+    /// What an output may hold. If it is all zero, its bounds are measured against the size of `input`.
+    fn answer(&self, output: RawView, dtype: &str, input: RawView) -> PyResult<Answer> {
+        let spec = Spec::new(host::dtype(dtype).map_err(refusal)?, output.1.clone());
+        let (output, input) = (view(output)?, view(input)?);
+        let size = |view: &View| Real::typical_size(view.sample().iter());
+        let typical = Some(size(&output)).filter(|&size| size > 0.0).unwrap_or_else(|| size(&input));
+        Ok(Answer(Some(Real::answer(spec, &mut output.iter(), typical))))
+    }
+
+    /// The answer for an output that must have just these bytes.
+    fn exactly(&self, dtype: &str, shape: Vec<usize>, bytes: &[u8]) -> PyResult<Answer> {
+        let spec = Spec::new(host::dtype(dtype).map_err(refusal)?, shape);
+        Ok(Answer(Some(host::Tensor::new(spec, bytes.into()).into())))
+    }
+}

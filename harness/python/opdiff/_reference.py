@@ -1,0 +1,92 @@
+"""A PyTorch function as the engine's reference."""
+
+import importlib
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ._convention import Convention
+from ._errors import DefinitionError
+from ._native import Answer
+from ._tensors import Raw, dtype_name, flattened, from_raw, is_float, is_torch
+from ._worker.calls import explain
+
+
+def name_of(function: Callable[..., Any], otherwise: str) -> str:
+    name = getattr(function, "__name__", type(function).__name__)
+    return name if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) else otherwise
+
+
+@dataclass
+class Reference:
+    name: str
+    function: Callable[..., Any]
+    convention: Convention
+    # The input that has the call's dtype.
+    main: int
+    device: Any = "cpu"
+    # Whether the signature is only a guess, so that a call which the function refuses is simply not valid.
+    is_guessed: bool = False
+    # The dtypes of its outputs, once it has been called.
+    dtypes: list[str] | None = None
+
+    def with_convention(self, convention: Convention) -> "Reference":
+        return replace(self, convention=convention)
+
+    def tensors(self, inputs: list[Raw]) -> list[Any]:
+        return [from_raw(each, "torch").to(self.device, copy=True) for each in inputs]
+
+    def mistake(self, inputs: list[Raw], attrs: str, what: str) -> DefinitionError:
+        call = ", ".join(f"{dtype}{list(shape)}" for dtype, shape, *_ in inputs)
+        return DefinitionError(f"the reference of {self.name}({call}) {attrs} {what}")
+
+    def outputs(self, attrs: str, inputs: list[Raw]) -> str | list[tuple[str, tuple[int, ...]]]:
+        """The dtypes and shapes of a call's outputs, or why it is not valid."""
+        tensors = self.tensors(inputs)
+        versions = [each._version for each in tensors]
+        arguments, keywords = self.convention.arguments(tensors, json.loads(attrs))
+        try:
+            outputs = list(flattened(self.function(*arguments, **keywords)))
+        except Exception as error:
+            # Few functions are written with empty tensors in mind.
+            if isinstance(error, NotImplementedError) or self.is_guessed or any(0 in each[1] for each in inputs):
+                return f"the reference raised {explain(error)}"
+            raise self.mistake(inputs, attrs, f"raised {explain(error)}") from error
+
+        updated = [n for n, each in enumerate(tensors) if each._version != versions[n]]
+        if self.dtypes is None:
+            self.convention.updated = updated
+        outputs += [tensors[n] for n in self.convention.updated]
+        if not set(updated) <= set(self.convention.updated):
+            raise self.mistake(inputs, attrs, "updates an input in place, which it does not in every call")
+        if not outputs or not all(map(is_torch, outputs)):
+            kinds = ", ".join(type(each).__name__ for each in outputs) or "nothing"
+            raise self.mistake(inputs, attrs, f"must give PyTorch tensors, but gives {kinds}")
+        self.dtypes = [dtype_name(each.dtype) for each in outputs]
+        return [(dtype, tuple(each.shape)) for dtype, each in zip(self.dtypes, outputs)]
+
+    def gradient_names(self) -> list[str]:
+        """Of the gradients that a backward pass is given: one for each floating-point output."""
+        numbers = [n for n, dtype in enumerate(self.dtypes or []) if is_float(dtype)]
+        return ["grad"] if len(numbers) == 1 else [f"grad{n}" for n in numbers]
+
+    def answers(self, attrs: str, inputs: list[Raw], allow: str) -> list[Answer]:
+        from ._trace.call import trace
+
+        def call(*tensors: Any) -> list[Any]:
+            return self.convention.call(self.function, list(tensors), json.loads(attrs))
+
+        try:
+            return trace(call, lambda: self.tensors(inputs), inputs[self.main][0], allow)
+        except DefinitionError:
+            raise
+        except Exception as error:
+            raise self.mistake(inputs, attrs, f"raised {explain(error)}") from error
+
+
+def home_of(function: Callable[..., Any]) -> Any:
+    """The device of a module's parameters. Any other reference runs on the CPU."""
+    is_module = isinstance(function, importlib.import_module("torch").nn.Module)
+    return next((each.device for each in function.parameters()), "cpu") if is_module else "cpu"  # type: ignore[attr-defined]

@@ -1,0 +1,167 @@
+"""Hands an operator and a kernel to the engine, and makes a report of what comes back."""
+
+import json
+import tempfile
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from . import _native
+from ._convention import Convention
+from ._errors import DefinitionError
+from ._kernel import Subject
+from ._options import call_terms, fuzz_terms, listed
+from ._reference import Reference, name_of
+from ._repeat import Code, call_line, tensor_lines
+from ._report import Mismatch, Report, report_of
+from ._signature import decoded
+from ._store import Store
+from ._tensors import Raw, from_raw, is_float, library, strided, to_raw
+
+Function = Callable[..., Any]
+# The JSON of its attributes, and its inputs.
+Call = tuple[str, list[Raw]]
+
+
+@dataclass
+class Run:
+    """An operator, as one check needs it."""
+
+    definition: _native.Definition
+    convention: Convention
+    # None for a built-in operator.
+    reference: Reference | None
+    # What the reference is called in the user's code.
+    label: str
+    options: Mapping[str, Any]
+    # The call that the user gave, if any.
+    call: Call | None = None
+
+    def prepare(self, input_dtypes: list[str], grads: Any = None) -> None:
+        """Learns what the reference updates and gives, and adds the gradients if they are asked for."""
+        backward, names = self.options.get("backward", False), self.convention.names
+        if self.reference is None:
+            if backward:
+                raise ValueError(f"backward=True needs a PyTorch reference, and {self.label} is built in")
+        elif self.call is None:
+            self.definition.probe(fuzz_terms(self.options)["dtypes"])
+        elif isinstance(outputs := self.reference.outputs(*self.call), str):
+            raise DefinitionError(outputs)
+        if backward and self.reference:
+            floats = [n for n, dtype in enumerate(input_dtypes) if is_float(dtype)]
+            chosen = floats if backward is True else positions("backward", backward, names)
+            gradients = self.reference.gradient_names()
+            if not gradients or not chosen or not set(chosen) <= set(floats):
+                raise ValueError(
+                    "backward needs a floating-point output, and only floating-point inputs have gradients"
+                )
+            self.convention = replace(self.convention, chosen=chosen)
+            whole = self.reference.with_convention(self.convention)
+            self.definition, names = self.definition.with_gradients(chosen, gradients, whole), names + gradients
+            if self.call:
+                given = any_gradients(outputs) if grads is None else [to_raw(each) for each in grads]
+                self.call = (self.call[0], self.call[1] + given)
+        overwrites = self.options.get("overwrites") or []
+        scratch = range(len(names)) if overwrites is True else positions("overwrites", overwrites, names)
+        self.convention = replace(self.convention, scratch=list(scratch))
+
+    def subject(self, kernel: Function) -> Subject:
+        if not callable(kernel):
+            raise TypeError(f"the kernel must be a function that takes the inputs, not a {type(kernel).__name__}")
+        device = str(self.options.get("device", "cpu"))
+        arrays = self.options.get("arrays", "torch" if device != "cpu" or self.convention.chosen else None)
+        return Subject(self.definition.name, kernel, self.convention, device, arrays)
+
+    def backend(self, subject: Subject, name: str, store: Store | None, setting: ExitStack) -> Any:
+        if self.options.get("isolate"):
+            from ._isolated import command
+
+            return name, command(subject, Path(setting.enter_context(tempfile.TemporaryDirectory())))
+        running = setting.enter_context(store.witnessed()) if store else None
+        return name, json.dumps(subject.hello()), subject.exchange, running
+
+    def judge(self, kernel: Function, fuzzes: bool) -> Report:
+        __tracebackhide__ = True
+        subject, store = self.subject(kernel), Store(self.definition.name)
+        terms = fuzz_terms(self.options) if fuzzes else call_terms(self.options)
+        keeps = fuzzes and store.lasts and "save" not in terms
+        if keeps:
+            terms["save"] = str(store.path)
+        terms |= {"saved": terms.get("save"), "formats": [] if subject.takes_format else ["ND"]}
+        try:
+            with ExitStack() as setting:
+                backend = self.backend(subject, name_of(kernel, "kernel"), store, setting)
+                if fuzzes or self.call is None:
+                    finished = _native.check(self.definition, backend, json.dumps(terms), self.call)
+                else:
+                    finished = _native.compare(self.definition, backend, json.dumps(terms), self.call)
+            report = self.report(finished, subject, store, terms)
+            if report.json["errors"] and not report.findings:
+                raise DefinitionError("\n".join(report.json["errors"]))
+            store.tidy([Path(each["saved"]) for each in report.json["findings"] if each["saved"]] if keeps else None)
+        finally:
+            store.tidy()
+        if not report.passed:
+            raise Mismatch(report)
+        return report
+
+    def report(self, finished: _native.Finished, subject: Subject, store: Store, terms: dict[str, Any]) -> Report:
+        arrays, found = subject.arrays or "torch", finished.calls()
+        repeats = ["\n".join(line for call in calls for line in self.lines(call, subject, store)) for calls in found]
+        finished.finish(repeats, json.dumps(terms))
+        calls = [
+            (tuple(placed(raw, arrays) for raw in inputs), decoded(json.loads(attrs), self.convention.meanings))
+            for *_, (attrs, inputs) in found
+        ]
+        return report_of(finished, calls, self.notes(json.loads(finished.json())["findings"]) if found else [])
+
+    def notes(self, findings: list[dict[str, Any]]) -> list[str]:
+        updated, notes = self.convention.updated, []
+        first = len(self.reference.dtypes or []) - len(updated) if self.reference else 0
+        for output, n in enumerate(updated, first):
+            notes.append(f"note: output {output} is {self.convention.names[n]}, which the reference updates in place")
+        if any(each["kind"] == "input-changed" and "inside input" in each["message"] for each in findings):
+            notes.append(f"note: a kernel that may overwrite some of {self.names()} says so with overwrites=[...]")
+        return notes
+
+    def names(self) -> list[str]:
+        return self.definition.input_names or self.convention.names
+
+    def lines(self, call: Call, subject: Subject, store: Store) -> list[str]:
+        attrs, inputs = call
+        names = [Code(name) for name in self.names()] or [Code(f"x{n}") for n in range(len(inputs))]
+        lines = [
+            line
+            for name, raw in zip(names, inputs)
+            for line in tensor_lines(name, raw, subject.arrays or "torch", store.folder)
+        ]
+        count = len(self.convention.names) or len(inputs)
+        arguments, keywords = self.convention.arguments(list(names[:count]), json.loads(attrs))
+        kept = ("backward", "allow", "overwrites", "device", "isolate")
+        keywords |= {name: self.options[name] for name in kept if self.options.get(name)}
+        keywords |= {"device": subject.device} if "device" in keywords else {}
+        keywords |= {"grads": names[count:]} if names[count:] else {}
+        return [*lines, call_line([name_of(subject.function, "kernel"), self.label], arguments, keywords)]
+
+
+def positions(option: str, given: Any, names: list[str]) -> list[int]:
+    for name in listed(given):
+        if name not in names:
+            raise ValueError(f"{option}: there is no input {name!r}; the inputs are {', '.join(names)}")
+    return sorted(map(names.index, listed(given)))
+
+
+def placed(raw: Raw, arrays: str) -> Any:
+    packed = from_raw(raw, arrays)
+    return packed if list(to_raw(packed)[2]) == list(raw[2]) and not raw[3] else strided(packed, raw[2], raw[3])
+
+
+def any_gradients(outputs: Any) -> list[Raw]:
+    """Ordinary values, the same every time."""
+    noise = np.random.default_rng(0)
+    floats = [(library("numpy").dtype(dtype), shape) for dtype, shape in outputs if is_float(dtype)]
+    return [to_raw(np.asarray(noise.standard_normal(shape, "f4")).astype(dtype)) for dtype, shape in floats]

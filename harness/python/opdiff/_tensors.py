@@ -1,0 +1,90 @@
+"""Tensors of NumPy and PyTorch on their way to and from the engine. PyTorch is imported only where it is met."""
+
+import ctypes
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from . import _native
+from ._worker.arrays import Arrays
+from ._worker.memory import Buffer
+from ._worker.tensors import Tensors
+
+# A dtype, a shape, strides, the offset from a multiple of 64 bytes, and the packed elements.
+Raw = tuple[str, Sequence[int], Sequence[int], int, Any]
+
+
+@cache
+def dtype_name(dtype: Any) -> str:
+    return _native.dtype(dtype.__name__ if isinstance(dtype, type) else str(dtype))
+
+
+@cache
+def library(name: str, device: str = "cpu") -> Arrays:
+    if name not in ("numpy", "torch"):
+        raise ValueError(f'arrays must be "numpy" or "torch", not {name!r}')
+    return Tensors(device) if name == "torch" else Arrays()
+
+
+def is_torch(value: Any) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, np.ndarray) or is_torch(value)
+
+
+def is_float(dtype: str) -> bool:
+    return dtype in ("f64", "f32", "f16", "bf16")
+
+
+def flattened(value: Any) -> Iterator[Any]:
+    """What is in nested tuples, lists and dictionaries, but for `None`."""
+    if isinstance(value, (tuple, list, Mapping)):
+        for each in value.values() if isinstance(value, Mapping) else value:
+            yield from flattened(each)
+    elif value is not None:
+        yield value
+
+
+def packed_bytes(tensor: Any) -> bytes:
+    if not is_torch(tensor):
+        return bytes(tensor.tobytes())
+    packed = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
+    return ctypes.string_at(packed.data_ptr(), packed.nbytes)
+
+
+def to_raw(tensor: Any) -> Raw:
+    size = tensor.itemsize
+    if is_torch(tensor):
+        strides, address = tensor.stride(), tensor.data_ptr()
+    else:
+        tensor = tensor.astype(tensor.dtype.newbyteorder("="), copy=False)
+        strides, address = [stride // size for stride in tensor.strides], tensor.ctypes.data
+    return dtype_name(tensor.dtype), tuple(tensor.shape), strides, address % 64 // size, packed_bytes(tensor)
+
+
+def from_raw(raw: Raw, arrays: str) -> Any:
+    """Packed and on the CPU. It shares the bytes of `raw` if they can be written."""
+    dtype, shape, data = raw[0], raw[1], bytearray(raw[4]) if isinstance(raw[4], bytes) else raw[4]
+    own = library(arrays).dtype(dtype)
+    if arrays == "numpy":
+        return np.frombuffer(data, own).reshape(shape)
+    torch = sys.modules["torch"]
+    return torch.frombuffer(data, dtype=own).view(shape).detach() if data else torch.empty(shape, dtype=own)
+
+
+def strided(tensor: Any, strides: Sequence[int], offset: int = 0) -> Any:
+    """A copy of `tensor` with these strides, whose lowest address is `offset` elements past a multiple of 64 bytes."""
+    arrays = library("torch", str(tensor.device)) if is_torch(tensor) else library("numpy")
+    reaches = [(length - 1) * stride for length, stride in zip(tensor.shape, strides, strict=True) if length]
+    first, count = offset - sum(min(reach, 0) for reach in reaches), offset + sum(map(abs, reaches)) + 1
+    places = first + np.tensordot(np.array(strides, int), np.indices(tensor.shape), 1).ravel()
+    memory = Buffer(count * tensor.itemsize).bytes
+    memory[:] = 0
+    memory.reshape(count, -1)[places] = np.frombuffer(packed_bytes(tensor), "uint8").reshape(-1, tensor.itemsize)
+    slot = {"dtype": dtype_name(tensor.dtype), "shape": tensor.shape, "strides": strides}
+    return arrays.view(arrays.upload(memory), slot | {"first": first * tensor.itemsize})

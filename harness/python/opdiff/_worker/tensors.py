@@ -1,0 +1,151 @@
+"""Hands a kernel its buffers as PyTorch tensors on a device, guard zones and all."""
+
+import importlib
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any
+
+from .arrays import NAMES, Arrays, Json, StrayAccess, WrongOutput
+from .memory import Guarded
+
+# Repeated, these two bytes are a NaN in every floating-point format.
+POISON = -11
+ALLOCATORS = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
+MOST_GUARDED = 64
+# What PyTorch aligns a new tensor to, and so what a kernel may rely on.
+ALIGNMENT = 64
+
+
+class Tensors(Arrays):
+    is_forward_only = True
+    own_output_checks = ("poison in what the kernel allocates",)
+
+    def __init__(self, device: str) -> None:
+        self.torch = importlib.import_module("torch")
+        self.device = self.torch.device(device)
+        self.is_on_host = device == "cpu"
+        self.driver = getattr(self.torch, self.device.type)
+        self.torch.zeros(1, device=device)
+
+    def dtype(self, name: str) -> Any:
+        if name == "hif8" or not hasattr(self.torch, NAMES[name]):
+            raise NotImplementedError(f"PyTorch has no {name}")
+        return getattr(self.torch, NAMES[name])
+
+    def upload(self, buffer: Any) -> Any:
+        return self.torch.from_numpy(buffer).to(self.device, copy=not self.is_on_host)
+
+    def download(self, uploaded: Any, buffer: Any) -> None:
+        if not self.is_on_host:
+            buffer[:] = uploaded.cpu().numpy()
+
+    def view(self, uploaded: Any, slot: Json) -> Any:
+        dtype = self.dtype(slot["dtype"])
+        if min(slot["strides"], default=0) < 0:
+            raise NotImplementedError("PyTorch has no negative strides")
+        # Not a view of the bytes, which autograd would treat as one.
+        place = (slot["first"] // dtype.itemsize, slot["shape"], slot["strides"])
+        return self.torch.empty(0, dtype=dtype, device=self.device).set_(uploaded.untyped_storage(), *place)
+
+    def as_array(self, result: Any) -> Any:
+        if not self.torch.is_tensor(result):
+            raise WrongOutput(f"returned a {type(result).__name__}, not a tensor")
+        return result.detach()
+
+    def store(self, result: Any, output: Any, inputs: list[Any]) -> None:
+        """An element that still holds our poison keeps the engine's, which then says that it was never written."""
+        if has_nan(result) and not any(map(has_nan, inputs)):
+            bits = getattr(self.torch, f"int{8 * result.itemsize}")
+            poison = self.torch.full((result.itemsize // 2,), POISON, dtype=self.torch.int16).view(bits).item()
+            result = result.to(output.device).view(bits)
+            output.view(bits).copy_(result.where(result != poison, output.view(bits)))
+        else:
+            output.copy_(result)
+
+    @contextmanager
+    def running(self, watches: bool, side: str | None) -> Iterator[None]:
+        with ExitStack() as setting:
+            if self.device.index is not None:
+                setting.callback(self.driver.set_device, self.driver.current_device())
+                self.driver.set_device(self.device)
+            if compiler := sys.modules.get("torch._dynamo"):
+                setting.enter_context(always_compiling(compiler.config))
+            guarded = setting.enter_context(allocator()(side)).guarded if watches else []
+            yield
+        for buffer, size, described in guarded:
+            padding = buffer.bytes.view("int16")[(size + 1) // 2 :]
+            if where := buffer.stray() or (None if (padding == POISON).all() else "past the end of"):
+                raise StrayAccess(f"touched memory {where} a tensor that it allocated\n{described}")
+
+    def wait(self) -> None:
+        if not self.is_on_host:
+            self.driver.synchronize(*[] if self.device.index is None else [self.device])
+
+    def is_alive(self) -> bool:
+        try:
+            self.wait()
+        except RuntimeError:
+            return False
+        return True
+
+    def device_name(self) -> str | None:
+        name_of = getattr(self.driver, "get_device_name", str)
+        return None if self.is_on_host else str(name_of(self.device))
+
+
+def has_nan(tensor: Any) -> bool:
+    return bool(tensor.is_floating_point() and tensor.itemsize > 1 and tensor.isnan().any())
+
+
+def always_compiling(config: Any) -> Any:
+    """After a few shapes `torch.compile` would quietly run the eager code, and that would be what is checked."""
+    return config.patch(recompile_limit=1 << 20, accumulated_recompile_limit=1 << 20)
+
+
+@cache
+def allocator() -> Any:
+    """The mode under which `torch.empty` and its like give poison, between guards on the CPU."""
+    import torch
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    below_modes = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.Python)
+
+    class Allocator(TorchDispatchMode):  # type: ignore[misc]
+        supports_higher_order_operators = True
+
+        def __init__(self, side: str | None) -> None:
+            super().__init__()
+            self.side = side
+            self.guarded: list[tuple[Guarded, int, str]] = []
+
+        @classmethod
+        def ignore_compile_internals(cls) -> bool:
+            return True
+
+        def __torch_dispatch__(self, step: Any, _: Any, arguments: Any = (), keywords: Any = None) -> Any:
+            keywords, first = keywords or {}, next(filter(torch.is_tensor, arguments), None)
+            is_operator = isinstance(step, torch._ops.OpOverload)
+            if is_operator and step.namespace != "aten" and first is not None:
+                with self:  # A custom operator allocates its outputs inside.
+                    return step.redispatch(torch._C._dispatch_keys(first) & below_modes, *arguments, **keywords)
+            if step is torch.ops.aten.resize_.default and not arguments[0].untyped_storage().resizable():
+                arguments[0].set_(arguments[0].clone())
+            result = step(*arguments, **keywords)
+            return self.poisoned(result) if is_operator and step._opname in ALLOCATORS else result
+
+        def poisoned(self, tensor: Any) -> Any:
+            if type(tensor) is not torch.Tensor or tensor.layout != torch.strided or not tensor.numel():
+                return tensor
+            storage = tensor.untyped_storage()
+            if self.side and tensor.is_cpu and len(self.guarded) < MOST_GUARDED:
+                buffer = Guarded(len(storage) + -len(storage) % ALIGNMENT, self.side)
+                buffer.bytes.view("int16")[:] = POISON
+                self.guarded.append((buffer, len(storage), f"{tensor.dtype}{list(tensor.shape)}"))
+                storage = torch.from_numpy(buffer.bytes[: len(storage)]).untyped_storage()
+                return tensor.set_(storage, 0, tensor.shape, tensor.stride())
+            tensor.new_empty(0, dtype=torch.int16).set_(storage).fill_(POISON)
+            return tensor
+
+    return Allocator

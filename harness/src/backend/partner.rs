@@ -1,0 +1,181 @@
+//! The harness's side of the protocol, however its messages travel: jobs become orders, and replies outcomes.
+
+use anyhow::{Result, bail, ensure};
+use opdiff_contract::{Error, Spec, Status};
+
+use super::protocol::{Answer, Hello, Order, Reply, Side, Slot};
+use super::{About, Job, Outcome, Region};
+use crate::case::{Allowance, Kind, Layouts, Names};
+use crate::names;
+use crate::operator::{Operator, Registry, Request};
+
+/// The variants in which a plan is run twice.
+const AGAIN: Option<Side> = Some(Side::Before);
+
+/// Hands over an order with its buffers, and leaves them as the reply gives them back.
+pub type Exchange<'a> = dyn FnMut(&Order, &mut [&mut [u8]]) -> Result<Reply> + 'a;
+
+/// Whoever has said hello.
+pub struct Partner {
+    pub about: About,
+    /// For each variant, the partner's own variant and the side of the guard page.
+    settings: Vec<(usize, Option<Side>)>,
+    runs_again: bool,
+}
+
+pub struct Answered {
+    pub outcome: Outcome,
+    /// Whether it can make no further call, as after an error on a GPU.
+    pub is_spent: bool,
+}
+
+impl Partner {
+    pub fn new(name: &str, mut hello: Hello, operators: &Registry) -> Result<Self> {
+        if hello.variants.is_empty() {
+            hello.variants.push(String::new());
+        }
+        let sides: &[_] =
+            if hello.guard_pages { &[Some(Side::After), Some(Side::Before), None] } else { &[None] };
+        let settings: Vec<_> = (0..hello.variants.len())
+            .flat_map(|variant| sides.iter().map(move |&side| (variant, side)))
+            .collect();
+        let describe = |&(variant, side): &(usize, Option<Side>)| {
+            let own = Some(hello.variants[variant].clone()).filter(|own| !own.is_empty());
+            crate::text::listed(
+                own.into_iter().chain(side.map(|side| format!("guard page {side}"))).chain(
+                    (hello.runs_again && side == AGAIN).then(|| "on the second run of its plan".into()),
+                ),
+            )
+        };
+        let declared = |(op, dtypes): (&String, &Vec<String>)| {
+            // A newer worker may know operators that this opdiff does not.
+            let op = operators.named(op).ok()?;
+            let dtypes = dtypes.iter().map(|dtype| names::dtype(dtype)).collect::<Result<Vec<_>>>();
+            Some(dtypes.map(|dtypes| {
+                (
+                    op.name().to_owned(),
+                    dtypes.into_iter().filter(|dtype| op.dtypes().contains(dtype)).collect(),
+                )
+            }))
+        };
+        let allowances =
+            |names: &[String]| names.iter().map(|name| Allowance::parse(name)).collect::<Result<Vec<_>>>();
+        let about = About {
+            name: name.into(),
+            variants: settings.iter().map(describe).collect(),
+            ops: hello.ops.iter().filter_map(declared).collect::<Result<_>>()?,
+            on_request: hello.on_request,
+            other_functions: hello.other_functions,
+            doubts: hello.warnings,
+            allow: allowances(&hello.allow)?,
+            allow_for: hello
+                .allow_for
+                .iter()
+                .map(|(op, names)| Ok((operators.named(op)?.name().into(), allowances(names)?)))
+                .collect::<Result<_>>()?,
+            memory_checks: hello
+                .memory_checks
+                .into_iter()
+                .chain(hello.guard_pages.then(|| "guard pages".into()))
+                .collect(),
+            version: hello.version,
+            device: hello.device,
+            is_outside: true,
+            lists_ops: true,
+            is_forward_only: hello.forward_only,
+            layouts: hello.layout.as_deref().map(Layouts::parse).transpose()?,
+            takes_turns: hello.takes_turns,
+            operators: operators.clone(),
+            ..About::default()
+        };
+        ensure!(
+            !about.ops.is_empty() || !about.on_request.is_empty(),
+            "it implements none of {}{}",
+            crate::text::listed(about.operators.iter().map(Operator::name)),
+            about.warnings().iter().map(|warning| format!("; {warning}")).collect::<String>()
+        );
+        Ok(Self { about, settings, runs_again: hello.runs_again })
+    }
+
+    /// Makes the job one that this variant can carry out.
+    pub fn adapt(&self, variant: usize, job: &mut Job) {
+        // An older worker sends no buffers back from a timed call.
+        job.timing = job.timing.filter(|_| self.runs_again || !job.again);
+        job.again = self.runs_again && (job.again || self.settings[variant].1 == AGAIN);
+    }
+
+    /// Carries out a job that has been [adapted](Partner::adapt).
+    pub fn call(&self, variant: usize, job: &mut Job, exchange: &mut Exchange) -> Result<Answered> {
+        let (variant, guard) = self.settings[variant];
+        // A guard page takes the place of the guard zone on its side.
+        let buffers: Vec<_> = job
+            .regions
+            .iter_mut()
+            .flatten()
+            .map(|Region { bytes, tensor }| match guard {
+                Some(Side::After) => (&mut bytes[..tensor.end], tensor.start),
+                Some(Side::Before) => (&mut bytes[tensor.start..], 0),
+                None => (&mut bytes[..], tensor.start),
+            })
+            .collect();
+        let mut places = buffers.iter().map(|(bytes, lowest)| (bytes.len(), *lowest));
+        let mut slot = |spec: &Spec| {
+            let place = places.next().map(|(bytes, lowest)| {
+                (bytes, lowest + spec.extent().start.unsigned_abs() * spec.dtype.size())
+            });
+            let (bytes, first) = place.unwrap_or_default();
+            Slot {
+                dtype: spec.dtype,
+                shape: spec.shape.clone(),
+                strides: spec.strides.clone(),
+                format: spec.format,
+                bytes,
+                first,
+            }
+        };
+        let order = Order {
+            op: job.request.op.name().into(),
+            attrs: job.request.attrs(),
+            inputs: job.request.inputs.iter().map(&mut slot).collect(),
+            outputs: job.request.outputs.iter().map(&mut slot).collect(),
+            plan_only: buffers.is_empty(),
+            incomplete: matches!(
+                job.request.valid(),
+                Err(Error::Refused { status: Status::ParamNullptr, .. })
+            ),
+            invalid_outputs: job.request.valid().is_err()
+                && Request::new(&job.request.op, &job.request.attrs(), job.request.inputs.clone(), None)
+                    .valid()
+                    .is_ok(),
+            time: job.timing,
+            again: job.again,
+            variant,
+            guard,
+        };
+        let mut buffers: Vec<_> = buffers.into_iter().map(|(bytes, _)| bytes).collect();
+        let reply = exchange(&order, &mut buffers)?;
+        Ok(Answered { is_spent: reply.restart, outcome: outcome(&order, reply)? })
+    }
+}
+
+fn outcome(order: &Order, reply: Reply) -> Result<Outcome> {
+    let Reply { status, message, buffers: are_back, path, times_ns, .. } = reply;
+    Ok(match status {
+        Answer::Ok if order.time.is_some() && times_ns.is_empty() => {
+            bail!("no times_ns in the reply to a timed call")
+        }
+        Answer::Ok if (order.time.is_none() || order.again) && !order.plan_only && !are_back => {
+            bail!("no buffers after an ok")
+        }
+        Answer::Ok => Outcome::Done { path, times_ns },
+        Answer::ParamNullptr => Outcome::Refused(Status::ParamNullptr, message),
+        Answer::ParamInvalid => Outcome::Refused(Status::ParamInvalid, message),
+        Answer::Unsupported => Outcome::Unsupported(message),
+        Answer::WrongOutput => Outcome::Fault(Kind::WrongOutput, message),
+        Answer::StrayWrite => Outcome::Fault(Kind::StrayWrite, message),
+        Answer::OutOfMemory => Outcome::OutOfMemory(message),
+        Answer::Crash => Outcome::Fault(Kind::Crash, message),
+        Answer::Panic => Outcome::Fault(Kind::Panic, message),
+        Answer::Failed => Outcome::Fault(Kind::Failed, message),
+    })
+}

@@ -1,0 +1,130 @@
+//! A Python callable as a backend: in this process, or in a worker. Both speak the worker protocol.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::backend::partner::{Answered, Partner};
+use crate::backend::protocol::Order;
+use crate::backend::worker::Workers;
+use crate::backend::{About, Backend, Job, Outcome, Session};
+use crate::case::{Tensor, write};
+use crate::cli::with_threads;
+use crate::operator::{Case, Operator, Registry};
+
+/// The most elements of a tensor that stand in the file of the running case itself.
+const MOST_INLINE: usize = 64;
+
+/// Takes the JSON of an order and its buffers, and gives the JSON of the reply.
+pub type Callback = dyn Fn(&str, &mut [&mut [u8]]) -> Result<String> + Send + Sync;
+
+pub enum Kernel {
+    /// It may take the process with it, so each case is first written to the folder `running`.
+    Here {
+        name: String,
+        hello: String,
+        callback: Arc<Callback>,
+        running: Option<PathBuf>,
+    },
+    Apart {
+        name: String,
+        command: Vec<OsString>,
+    },
+}
+
+impl Kernel {
+    pub(super) fn open(
+        self,
+        op: &Operator,
+        timeout: Duration,
+        threads: Option<usize>,
+    ) -> Result<Box<dyn Backend>> {
+        let operators = Registry::with(std::slice::from_ref(op));
+        Ok(match self {
+            Self::Here { name, hello, callback, running } => {
+                let partner = Partner::new(&name, serde_json::from_str(&hello)?, &operators)?;
+                Box::new(Here { partner, callback, running })
+            }
+            Self::Apart { name, command } => {
+                Box::new(Workers::start(&name, &operators, timeout, move || with_threads(&command, threads))?)
+            }
+        })
+    }
+}
+
+struct Here {
+    partner: Partner,
+    callback: Arc<Callback>,
+    running: Option<PathBuf>,
+}
+
+impl Backend for Here {
+    fn about(&self) -> &About {
+        &self.partner.about
+    }
+
+    fn session(&self) -> Box<dyn Session + '_> {
+        Box::new(HereSession { here: self, is_spent: false, written: Vec::new() })
+    }
+}
+
+struct HereSession<'a> {
+    here: &'a Here,
+    is_spent: bool,
+    /// The files of the running case.
+    written: Vec<PathBuf>,
+}
+
+impl HereSession<'_> {
+    fn forget(&mut self) {
+        self.written.drain(..).for_each(|path| drop(fs::remove_file(path)));
+    }
+
+    /// This happens for every case, so a folder that cannot be written costs the record and not the run.
+    fn record(&mut self, folder: &Path, name: String, bytes: &[u8]) -> Option<String> {
+        self.written.push(folder.join(&name));
+        fs::write(folder.join(&name), bytes).ok().map(|()| name)
+    }
+}
+
+impl Session for HereSession<'_> {
+    fn run(&mut self, variant: usize, job: &mut Job) -> Result<Outcome> {
+        let Here { partner, callback, .. } = self.here;
+        if self.is_spent {
+            return Ok(Outcome::Unsupported("the device has failed".into()));
+        }
+        let mut exchange = |order: &Order, buffers: &mut [&mut [u8]]| {
+            Ok(serde_json::from_str(&callback(&serde_json::to_string(order)?, buffers)?)?)
+        };
+        partner.adapt(variant, job);
+        let Answered { outcome, is_spent } = partner.call(variant, job, &mut exchange)?;
+        self.is_spent = is_spent;
+        Ok(outcome)
+    }
+
+    fn announce(&mut self, case: &Case) {
+        let Some(folder) = &self.here.running else { return };
+        self.forget();
+        let mut file = |tensor: &Tensor| {
+            let name =
+                (tensor.spec.len() > MOST_INLINE).then(|| format!("running-{}.bin", self.written.len()))?;
+            self.record(folder, name, tensor.bytes())
+        };
+        let text = format!("{}\n", write::with_files(case, &mut file));
+        self.record(folder, "running.json".into(), text.as_bytes());
+    }
+
+    fn is_spent(&self) -> bool {
+        self.is_spent
+    }
+}
+
+impl Drop for HereSession<'_> {
+    fn drop(&mut self) {
+        self.forget();
+    }
+}

@@ -1,0 +1,179 @@
+"""Kernels as they are: Triton, compiled code and custom operators; their memory, their crashes and their devices."""
+
+import ctypes
+import os
+import time
+
+import opdiff
+import pytest
+import torch
+import triton
+import triton.language as tl
+from test_checks import failure
+
+double = opdiff.operator(x="n")(lambda x: x * 2)
+PACKED = {"layout": "packed", "dtypes": ["f32"], "cases": 60}
+
+
+@triton.jit
+def double_block(X, Y, n, LOADS: tl.constexpr, STORES: tl.constexpr, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    tl.store(Y + at, 2 * tl.load(X + at, mask=at < n + LOADS), mask=at < n + STORES)
+
+
+def in_triton(loads=0, stores=0):
+    """It loads and stores this many elements too many."""
+
+    def kernel(x):
+        y = torch.empty_like(x)
+        double_block[(1,)](x, y, len(x), loads, stores, triton.next_power_of_two(len(x)))
+        return y
+
+    return kernel
+
+
+@torch.library.custom_op("opdiff_tests::double", mutates_args=())
+def custom(x: torch.Tensor, stores: int) -> torch.Tensor:
+    return in_triton(stores=stores)(x)
+
+
+@pytest.mark.parametrize(
+    "kernel, words",
+    [
+        (in_triton(loads=1 << 20), "past the end of input 0"),
+        (in_triton(stores=1), "past the end of a tensor that it allocated"),
+        (in_triton(stores=-1), "never written"),
+        (lambda x: custom(x, -1), "never written"),
+        (lambda x: ctypes.string_at(x.data_ptr() - 1, 1) and x * 2, "before the start of input 0"),
+    ],
+)
+def test_strays_and_gaps_are_found_without_a_crash(kernel, words):
+    [finding, *_] = [each for each in failure(double.check, kernel, **PACKED).report.findings if words in each.message]
+    assert len(finding.inputs[0]) <= 3
+
+
+@pytest.mark.parametrize("isolate", [False, True])
+def test_right_kernels_pass(isolate):
+    double.check(lambda x: (in_triton()(x) + custom(x, 0)) / 2, isolate=isolate, **PACKED)
+
+
+def test_a_compiled_function_is_checked_as_compiled_on_every_shape():
+    def backend(graph, _):
+        compiled.append(graph)
+        return lambda *inputs: [each + (len(compiled) > 12) for each in graph(*inputs)]
+
+    compiled = []
+    failure(double.check, torch.compile(lambda x: x * 2, backend=backend, dynamic=False), **PACKED)
+
+
+def test_isolation_survives_crashes_and_shrinks_them():
+    limit = 5
+
+    def crashes(x):
+        return ctypes.string_at(0) if len(x) > limit else x * 2
+
+    [finding] = failure(double.check, crashes, isolate=True, **PACKED).report.findings
+    assert (finding.kind, len(finding.inputs[0])) == ("crash", limit + 1)
+    assert "SIGSEGV" in finding.message and "in crashes" in finding.message
+
+
+def test_isolation_survives_a_hang_and_waits_for_a_first_compile():
+    compiled = []
+
+    def slow(x):
+        time.sleep(1000 if len(x) > 5 else 0 if compiled else 1.5)
+        compiled.append(True)
+        return x * 2
+
+    opdiff.compare(slow, double, torch.ones(2), isolate=True, timeout=1)
+    assert (
+        failure(opdiff.compare, slow, double, torch.ones(9), isolate=True, timeout=0.2).report.findings[0].kind
+        == "hang"
+    )
+
+
+def test_without_isolation_a_crash_leaves_its_case(sh):
+    test = """
+import os, numpy as np, opdiff
+def kernel(x, axis):
+    if x.size > 70 and not os.environ.get("MENDED"):
+        os.abort()
+    print("size", x.size)
+    return np.cumsum(x, axis)
+def test_it():
+    opdiff.ops.cumsum.check(kernel, dtypes="f32")
+"""
+    assert '"op":"cumsum"' in sh("pytest -q", exits=(134, -6), test_it_py=test).partition("the process ended on")[2]
+    sh("opdiff replay .opdiff/*/running.json --backend reference")
+    assert int(sh("MENDED=1 pytest -qs --opdiff-cases 9").split()[1]) > 70
+
+
+class Device:
+    """Takes the place of `torch.cpu`, as a second device that works in the background and can die."""
+
+    def __init__(self):
+        self.current, self.pending, self.is_dead = torch.device("cpu:0"), [], False
+        self.current_device = lambda: self.current
+
+    def set_device(self, device):
+        self.current = device
+
+    def synchronize(self, device):
+        if self.is_dead:
+            raise RuntimeError("the device is lost")
+        while self.pending and device == torch.device("cpu:1"):
+            self.pending.pop()()
+
+
+def on_device(x):
+    device = torch.cpu.fake
+    if device.is_dead or device.current != torch.device("cpu:1"):
+        raise RuntimeError("no launch is possible")
+    if len(x) == 4:
+        raise torch.OutOfMemoryError("out of memory")
+    device.is_dead = len(x) > int(os.environ.get("DEVICE_LIMIT", 1 << 30))
+    y = torch.zeros_like(x)
+    device.pending.append(lambda: y.copy_(x * 2))
+    return y
+
+
+def install_device():
+    torch.cpu.fake = device = Device()
+    torch.cpu.set_device, torch.cpu.synchronize = device.set_device, device.synchronize
+    torch.cpu.current_device = device.current_device
+    return on_device
+
+
+class Installed:
+    """Becomes `on_device` in a worker."""
+
+    def __call__(self, x):
+        raise AssertionError("this runs only in a worker")
+
+    def __reduce__(self):
+        return install_device, ()
+
+
+@pytest.fixture
+def device(monkeypatch):
+    for name in ("set_device", "synchronize", "current_device"):
+        monkeypatch.setattr(torch.cpu, name, getattr(torch.cpu, name))
+    install_device()
+    return {"device": "cpu:1", **PACKED}
+
+
+def test_work_is_launched_and_awaited_on_the_named_device(device):
+    report = double.check(on_device, **device)
+    assert report.unchecked == report.json["out_of_memory"] > 0 and "guard pages" not in str(report)
+    assert torch.cpu.fake.current == torch.device("cpu:0")
+    assert "out of memory" in str(failure(double.check, on_device, sizes={"n": 4}, **device))
+
+
+def test_a_dead_device_ends_the_run_or_its_worker(device, monkeypatch):
+    monkeypatch.setenv("DEVICE_LIMIT", "5")
+    [finding] = failure(double.check, on_device, **device).report.findings
+    assert len(finding.inputs[0]) > 5 and "isolate=True" in str(finding)
+    [finding] = failure(
+        double.check, Installed(), isolate=True, sizes={"n": [2, 6, 9]}, **device | {"cases": 3}
+    ).report.findings
+    assert len(finding.inputs[0]) == 6
