@@ -12,14 +12,22 @@ from torch import Tensor
 
 TENSORS = f"torch:{sys.argv[1]}"
 VERSION = f"PyTorch {torch.__version__}, {torch.backends.cpu.get_cpu_capability()}"
+POOLS = ("max_pool{}d_with_argmax", "adaptive_max_pool{}d", "avg_pool{}d", "adaptive_avg_pool{}d")
+POOL_GRADIENTS = [f"{name.format(axes)}_backward" for name in POOLS for axes in (1, 2, 3)]
 ALLOW = {
     "adaptive_max_pool3d": ["nan-payload"],
     "max_pool3d_with_argmax": ["nan-payload"],
     "pool3d": ["narrow-accumulator", "nan-payload"],
     "replication_pad": ["nan-payload"],
     "reduce_prod": ["narrow-accumulator", "nan-payload"],  # torch.prod multiplies 16-bit floats in 16 bits.
-    "matmul": ["flush-subnormals"],  # The bf16 dot products of x86 read subnormals as zero.
+    # The bf16 dot products of x86 read subnormals as zero.
+    **{op: ["flush-subnormals"] for op in ("matmul", "attention", "conv1d", "conv2d", "conv3d")},
+    "top_k": ["ties"],
+    # These gradients are added up in their own dtype.
+    **{op: ["narrow-accumulator"] for op in (*POOL_GRADIENTS, "reflection_pad_backward", "replication_pad_backward")},
 }
+DTYPE_NAMES = {"f64": "float64", "f32": "float32", "f16": "float16", "bf16": "bfloat16", "i8": "int8", "u8": "uint8"}
+DTYPE_NAMES |= {"i32": "int32", "i64": "int64", "f8e5m2": "float8_e5m2", "f8e4m3fn": "float8_e4m3fn"}
 COPIES_OUTPUTS = True  # For most calls PyTorch allocates its own, so its stray writes cannot be seen.
 
 torch.set_num_threads(int(os.environ.get("OPDIFF_THREADS", "1")))
@@ -70,13 +78,13 @@ def require_channels(x: Tensor) -> None:
         raise NotImplementedError("PyTorch takes an empty batch, but not empty channels")
 
 
-def three(values: list[int], default: Any) -> list[int]:
-    return values * 3 if len(values) == 1 else values or list(default)
+def each_axis(axes: int, values: list[int], default: Any = ()) -> list[int]:
+    return values * axes if len(values) == 1 else values or list(default)
 
 
 def adaptive_max_pool3d(x: Tensor, output_size: list[int], format: str, out: tuple[Tensor, ...], **_: Any) -> None:
     x, *outputs = (channels_first(each, format) for each in (x, *out))
-    into(outputs, torch._C._nn.adaptive_max_pool3d, x, three(output_size, x.shape[-3:]))
+    into(outputs, torch._C._nn.adaptive_max_pool3d, x, each_axis(3, output_size, x.shape[-3:]))
 
 
 def max_pool3d_with_argmax(
@@ -98,11 +106,11 @@ def max_pool3d_with_argmax(
 def pool3d(x: Tensor, kind: str, ceil_mode: bool, format: str, out: Tensor, **attrs: Any) -> None:
     x, out = channels_first(x, format), channels_first(out, format)
     require_channels(x)
-    kernel = three(attrs["kernel"], x.shape[-3:])
-    stride, padding = three(attrs["stride"], kernel), three(attrs["pad_before"], [])
+    kernel = each_axis(3, attrs["kernel"], x.shape[-3:])
+    stride, padding = each_axis(3, attrs["stride"], kernel), each_axis(3, attrs["pad_before"])
     if kind == "l2":
         raise NotImplementedError("lp_pool3d takes the root of the sum, and has no padding")
-    if padding != three(attrs["pad_after"], []) or any(pad > k // 2 for pad, k in zip(padding, kernel)):
+    if padding != each_axis(3, attrs["pad_after"]) or any(pad > k // 2 for pad, k in zip(padding, kernel)):
         raise NotImplementedError("PyTorch pads both sides alike, by at most half the kernel")
     if attrs["output_quant"] not in (None, attrs["input_quant"] or {"scale": 1, "zero_point": 0}):
         raise NotImplementedError("PyTorch's pooling does not requantize")
@@ -170,3 +178,190 @@ def cumsum(x: Tensor, axis: int, **_: Any) -> Any:
 
 def gather(x: Tensor, index: Tensor, axis: int, **_: Any) -> Any:
     return offered(torch.gather, x, axis, index)
+
+
+def dtype(name: str | None) -> Any:
+    return name and getattr(torch, DTYPE_NAMES[name])
+
+
+def plain(function: Callable[..., Any], *attributes: str) -> Callable[..., Any]:
+    """The kernel of an operator that is one of PyTorch's functions, with these attributes under their own names."""
+    return lambda *inputs, **attrs: offered(function, *inputs, **{name: attrs[name] for name in attributes})
+
+
+def gradient(forward: Callable[..., Any], **fixed: Any) -> Callable[..., Any]:
+    def backward(grad: Tensor, x: Tensor, **attrs: Any) -> Any:
+        x = x.detach().requires_grad_()
+        return offered(torch.autograd.grad, forward(x, **attrs, **fixed), x, grad)[0]
+
+    return backward
+
+
+relu, sigmoid, tanh, silu = map(plain, (torch.relu, torch.sigmoid, torch.tanh, F.silu))
+gelu = plain(F.gelu, "approximate")
+swiglu = plain(lambda gate, up: F.silu(gate) * up)
+geglu = plain(lambda gate, up, approximate: F.gelu(gate, approximate=approximate) * up, "approximate")
+exp, log, sqrt, rsqrt = map(plain, (torch.exp, torch.log, torch.sqrt, torch.rsqrt))
+add, subtract, multiply, divide = map(plain, (torch.add, torch.sub, torch.mul, torch.div))
+maximum, minimum = map(plain, (torch.maximum, torch.minimum))
+less, greater, greater_equal, equal, not_equal = map(plain, (torch.lt, torch.gt, torch.ge, torch.eq, torch.ne))
+conv1d, conv2d, conv3d = (plain(f, "stride", "padding", "dilation", "groups") for f in (F.conv1d, F.conv2d, F.conv3d))
+cross_entropy = plain(F.cross_entropy, "reduction", "label_smoothing")
+
+
+def scatter_add(x: Tensor, index: Tensor, src: Tensor, axis: int, **_: Any) -> Any:
+    return offered(torch.scatter_add, x, axis, index, src)
+
+
+def group_norm(x: Tensor, weight: Tensor, bias: Tensor, groups: int, eps: float, **_: Any) -> Any:
+    return offered(torch.group_norm, x, groups, weight, bias, eps)
+
+
+def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, **attrs: Any) -> Any:
+    keywords = {"is_causal": attrs["causal"], "scale": attrs["scale"], "enable_gqa": q.shape[1] != k.shape[1]}
+    return offered(F.scaled_dot_product_attention, q, k, v, mask, **keywords)
+
+
+def rotary_embedding(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool, **_: Any) -> Any:
+    cos, sin = (table.expand(len(x), -1, -1) for table in (cos, sin))
+    return offered(torch.onnx.ops.rotary_embedding, x, cos, sin, interleaved=interleaved)
+
+
+def top_k(x: Tensor, k: int, axis: int, largest: bool, **_: Any) -> Any:
+    return offered(torch.topk, x, k, axis, largest)
+
+
+def cast(x: Tensor, out_dtype: str, **_: Any) -> Any:
+    return offered(x.to, dtype(out_dtype))
+
+
+def quantize(x: Tensor, scale: Tensor, zero_point: Tensor, axis: int, out_dtype: str, **_: Any) -> Any:
+    codes = torch.qint8 if out_dtype == "i8" else torch.quint8
+    if len(scale) == 1:
+        return offered(torch.quantize_per_tensor, x.float(), scale.item(), zero_point.item(), codes).int_repr()
+    return offered(torch.quantize_per_channel, x.float(), scale, zero_point.long(), axis % x.ndim, codes).int_repr()
+
+
+def dequantize(x: Tensor, scale: Tensor, zero_point: Tensor, axis: int, out_dtype: str, **_: Any) -> Any:
+    if len(scale) == 1:
+        codes = torch._make_per_tensor_quantized_tensor(x, scale.item(), zero_point.item())
+    else:
+        codes = torch._make_per_channel_quantized_tensor(x, scale.double(), zero_point.long(), axis % x.ndim)
+    return offered(codes.dequantize).to(dtype(out_dtype))
+
+
+def reduce_sum(x: Tensor, axes: list[int] | None, keep_dims: bool, out_dtype: str | None, **_: Any) -> Any:
+    return offered(torch.sum, x, axes, keep_dims, dtype=dtype(out_dtype))
+
+
+def reduce_mean(x: Tensor, axes: list[int] | None, keep_dims: bool, out_dtype: str | None, **_: Any) -> Any:
+    return offered(torch.mean, x, axes, keep_dims, dtype=dtype(out_dtype))
+
+
+def reduce_max(x: Tensor, axes: list[int] | None, keep_dims: bool, **_: Any) -> Any:
+    return offered(torch.amax, x, axes or [], keep_dims)
+
+
+def reduce_min(x: Tensor, axes: list[int] | None, keep_dims: bool, **_: Any) -> Any:
+    return offered(torch.amin, x, axes or [], keep_dims)
+
+
+def argmax(x: Tensor, axis: int, keep_dims: bool, **_: Any) -> Any:
+    return offered(torch.argmax, x, axis, keep_dims)
+
+
+def constant_pad(x: Tensor, padding: list[int], value: float = 0, **_: Any) -> Any:
+    pairs = zip(reversed(x.shape), padding[::2], padding[1::2])
+    if any(length + min(before, 0) + min(after, 0) < 0 for length, before, after in pairs):
+        raise NotImplementedError("PyTorch crops first, and by no more than the axis")
+    return offered(F.pad, x, padding, value=value)
+
+
+def edge_pad(x: Tensor, padding: list[int], mode: str, **_: Any) -> Any:
+    """PyTorch pads 1 to 3 axes that follow 1 or 2 others, so any other number of those is joined into one."""
+    axes = len(padding) // 2
+    if axes > 3 or 0 in x.shape or any(sum(each) == 0 for each in zip(reversed(x.shape), padding[::2], padding[1::2])):
+        raise NotImplementedError("PyTorch pads at most 3 axes, and no empty tensor")
+    y = offered(F.pad, x if x.ndim - axes in (1, 2) else x.reshape(-1, *x.shape[-axes:]), padding, mode)
+    return y.reshape(x.shape[:-axes] + y.shape[-axes:])
+
+
+def reflection_pad(x: Tensor, padding: list[int], **_: Any) -> Any:
+    return edge_pad(x, padding, "reflect")
+
+
+constant_pad_backward = gradient(constant_pad)
+reflection_pad_backward = gradient(reflection_pad)
+replication_pad_backward = gradient(edge_pad, mode="replicate")
+
+
+def functional(name: str, x: Tensor, *arguments: Any) -> Any:
+    """Calls the function of this name for as many axes as x has after its channels."""
+    return offered(getattr(F, name.format(x.ndim - 2)), x, *arguments)
+
+
+def max_window(x: Tensor, attrs: dict[str, Any]) -> list[list[int]]:
+    kernel = each_axis(x.ndim - 2, attrs["kernel"])
+    return [each_axis(x.ndim - 2, attrs[name], kernel) for name in ("kernel", "stride", "padding", "dilation")]
+
+
+def max_pool(x: Tensor, ceil_mode: bool, index_dtype: str, **attrs: Any) -> Any:
+    values, indices = functional("max_pool{}d_with_indices", x, *max_window(x, attrs), ceil_mode)
+    return values, indices.to(dtype(index_dtype))
+
+
+def max_pool_backward(grad: Tensor, x: Tensor, indices: Tensor, ceil_mode: bool, **attrs: Any) -> Any:
+    window = max_window(x, attrs)
+    if x.ndim == 3:
+        # As in PyTorch's own max_pool1d, a row is a plane of height 1.
+        planes = [each.unsqueeze(2) for each in (grad, x, indices.long())]
+        window = [[height, *own] for height, own in zip((1, 1, 0, 1), window)]
+        return offered(torch.ops.aten.max_pool2d_with_indices_backward, *planes[:2], *window, ceil_mode, planes[2])[
+            :, :, 0
+        ]
+    backward = getattr(torch.ops.aten, f"max_pool{x.ndim - 2}d_with_indices_backward")
+    return offered(backward, grad, x, *window, ceil_mode, indices.long())
+
+
+def adaptive_max_pool(x: Tensor, output_size: list[int], index_dtype: str, **_: Any) -> Any:
+    values, indices = functional(
+        "adaptive_max_pool{}d_with_indices", x, each_axis(x.ndim - 2, output_size, x.shape[2:])
+    )
+    return values, indices.to(dtype(index_dtype))
+
+
+def adaptive_max_pool_backward(grad: Tensor, x: Tensor, indices: Tensor, **_: Any) -> Any:
+    if x.ndim == 3:
+        return adaptive_max_pool_backward(*(each.unsqueeze(2) for each in (grad, x, indices))).squeeze(2)
+    # In 3D, strided indices make PyTorch corrupt its heap, and the calls that follow would take the blame.
+    indices = indices.long().contiguous() if x.ndim == 5 else indices.long()
+    return offered(getattr(torch.ops.aten, f"adaptive_max_pool{x.ndim - 2}d_backward"), grad, x, indices)
+
+
+def adaptive_avg_pool(x: Tensor, output_size: list[int], **_: Any) -> Any:
+    return functional("adaptive_avg_pool{}d", x, each_axis(x.ndim - 2, output_size, x.shape[2:]))
+
+
+def pool(x: Tensor, kind: str, ceil_mode: bool, exclude_padding: bool, **attrs: Any) -> Any:
+    kernel = each_axis(x.ndim - 2, attrs["kernel"], x.shape[2:])
+    stride, padding = each_axis(x.ndim - 2, attrs["stride"], kernel), each_axis(x.ndim - 2, attrs["pad_before"])
+    if padding != each_axis(x.ndim - 2, attrs["pad_after"]) or any(pad > k // 2 for pad, k in zip(padding, kernel)):
+        raise NotImplementedError("PyTorch pads both sides alike, by at most half the kernel")
+    if kind == "max":
+        return functional("max_pool{}d", x, kernel, stride, padding, 1, ceil_mode)
+    if x.ndim == 5 and any(length < k for length, k in zip(x.shape[2:], kernel)):
+        raise NotImplementedError("avg_pool3d takes no input smaller than its kernel, padded or not")
+    window = (kernel, stride, padding, ceil_mode, not exclude_padding)
+    if kind == "avg":
+        return functional("avg_pool{}d", x, *window)
+    # As lp_pool2d does, but with the root of the mean.
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    return functional("avg_pool{}d", wide.square(), *window).sqrt().to(x.dtype)
+
+
+pool1d = pool2d = pool
+max_pool1d_with_argmax = max_pool2d_with_argmax = max_pool
+adaptive_max_pool1d = adaptive_max_pool2d = adaptive_max_pool
+adaptive_avg_pool1d = adaptive_avg_pool2d = adaptive_avg_pool3d = adaptive_avg_pool
+backwards = (max_pool_backward, adaptive_max_pool_backward, gradient(pool, kind="avg"), gradient(adaptive_avg_pool))
+globals().update(zip(POOL_GRADIENTS, (backward for backward in backwards for _ in range(3))))

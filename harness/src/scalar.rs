@@ -78,6 +78,39 @@ pub fn integer_range(dtype: DType) -> [i128; 2] {
     }
 }
 
+/// Whether this is a float that has a value here: one that operators compute with, or `f8e5m2` or `f8e4m3fn`.
+pub fn has_fractions(dtype: DType) -> bool {
+    dtype.is_float() || matches!(dtype, DType::F8E5M2 | DType::F8E4M3FN)
+}
+
+/// The fraction bits of an 8-bit float, the exponent of its least normal number, and the bits of its greatest magnitude.
+/// `f8e4m3fn` has no infinity, and saturates instead, as in PyTorch.
+fn byte_float(dtype: DType) -> (i32, i32, Bits) {
+    if dtype == DType::F8E5M2 { (2, -14, 0x7c) } else { (3, -6, 0x7e) }
+}
+
+fn real_of_byte(dtype: DType, bits: Bits) -> f64 {
+    let ((fraction_bits, least, greatest), magnitude) = (byte_float(dtype), bits % 0x80);
+    let above_least = (magnitude as i32 >> fraction_bits).max(1) - 1;
+    let value = match magnitude {
+        _ if magnitude > greatest => f64::NAN,
+        0x7c if dtype == DType::F8E5M2 => f64::INFINITY,
+        _ => libm::scalbn(
+            (magnitude as i32 - (above_least << fraction_bits)).into(),
+            least + above_least - fraction_bits,
+        ),
+    };
+    if bits == magnitude { value } else { -value }
+}
+
+fn nearest_byte(dtype: DType, value: f64) -> Bits {
+    let ((fraction_bits, least, greatest), size) = (byte_float(dtype), value.abs().min(1e9));
+    let exponent = libm::ilogb(size).max(least);
+    let steps = libm::scalbn(size, fraction_bits - exponent).round_ties_even() as i32;
+    let magnitude = ((((exponent - least) << fraction_bits) + steps) as Bits).min(greatest);
+    if value.is_nan() { 0x7f } else { magnitude | Bits::from(value.is_sign_negative()) << 7 }
+}
+
 /// The value of a real element.
 #[inline]
 pub fn real(dtype: DType, bits: Bits) -> f64 {
@@ -86,6 +119,7 @@ pub fn real(dtype: DType, bits: Bits) -> f64 {
         DType::F32 => f32::from_bits(bits as u32).into(),
         DType::F16 => f16::from_bits(bits as u16).into(),
         DType::BF16 => bf16::from_bits(bits as u16).into(),
+        DType::F8E5M2 | DType::F8E4M3FN => real_of_byte(dtype, bits),
         _ => integer(dtype, bits) as f64,
     }
 }
@@ -100,6 +134,7 @@ pub fn nearest(dtype: DType, value: f64) -> Bits {
         DType::F32 => (value as f32).to_bits().into(),
         DType::F16 => f16::from_f32(value as f32).to_bits().into(),
         DType::BF16 => bf16::from_f32(value as f32).to_bits().into(),
+        DType::F8E5M2 | DType::F8E4M3FN => nearest_byte(dtype, value),
         _ => {
             let [least, most] = integer_range(dtype);
             (value.round() as i128).clamp(least, most) as Bits & all_ones(dtype)
@@ -232,7 +267,7 @@ pub fn show(dtype: DType, bits: Bits) -> String {
             parts(dtype, bits).map(|part| show(dtype.part(), part)).collect::<Vec<_>>().join(", ")
         ),
         DType::Bool if bits <= 1 => (bits == 1).to_string(),
-        _ if dtype.is_float() => format!("{:?}", real(dtype, bits) as f32),
+        _ if has_fractions(dtype) => format!("{:?}", real(dtype, bits) as f32),
         _ if dtype.is_integer() => integer(dtype, bits).to_string(),
         _ => hex(dtype, bits),
     }

@@ -11,6 +11,7 @@ use libloading::Library;
 use opdiff_contract::{DType, Error, Format, Operands, Plan, Spec};
 
 use super::folder::{Flat, flatten};
+use super::plain::PlainFunction;
 use super::{InProcess, Kernels, status_error};
 use crate::case::Allowance;
 
@@ -59,7 +60,11 @@ struct Functions {
     is_single_use: bool,
 }
 
+/// `path` may end in `#` and a [plain function](super::plain).
 pub fn load(path: &Path) -> Result<InProcess> {
+    let split = path.to_str().filter(|_| !path.exists()).and_then(|text| text.split_once('#'));
+    let (path, plain) = split.map_or((path, None), |(file, function)| (Path::new(file), Some(function)));
+    let plain = plain.map(PlainFunction::read).transpose()?;
     // SAFETY: running the user's code is the point, and the worker is there to contain it. The library is
     // never unloaded, so its symbols stay valid.
     let library = unsafe { Library::new(path::absolute(path)?) }
@@ -86,7 +91,13 @@ pub fn load(path: &Path) -> Result<InProcess> {
     let is_single_use =
         symbol::<*const c_int>(library, "opdiff_single_use").is_some_and(|flag| unsafe { *flag } != 0);
     let mut kernels = Kernels::new();
-    for op in Registry::in_use().iter() {
+    if let Some(plain) = &plain {
+        let name = plain.symbol();
+        let address = symbol(library, name)
+            .with_context(|| format!("it exports no {name}; in C++ and CUDA, declare it `extern \"C\"`"))?;
+        kernels = plain.kernels(address)?;
+    }
+    for op in Registry::in_use().iter().filter(|_| plain.is_none()) {
         let name = format!("opdiff_{}", op.name());
         let Some(run) = symbol(library, &name) else { continue };
         let functions = Functions {
@@ -102,11 +113,10 @@ pub fn load(path: &Path) -> Result<InProcess> {
     }
     let mut backend = kernels.backend();
     backend.about.other_functions = other_functions(path);
-    let expected = crate::text::listed(Registry::in_use().iter().map(|op| format!("opdiff_{}", op.name())));
     ensure!(
         !backend.about.ops.is_empty(),
         anyhow!(
-            "it exports none of {expected}; include opdiff.h, which `opdiff header` prints{}",
+            "it exports none of the functions opdiff_OPERATOR; include opdiff.h, which `opdiff header` prints, or name a plain function as `opdiff list OPERATOR --stub c` shows{}",
             backend.about.warnings().iter().map(|warning| format!("; {warning}")).collect::<String>()
         )
     );
@@ -118,6 +128,7 @@ pub fn load(path: &Path) -> Result<InProcess> {
     backend.about.ops.values_mut().for_each(|declared| declared.clone_from(&dtypes));
     backend.about.version = text("opdiff_version");
     backend.about.device = text("opdiff_device");
+    plain.iter().for_each(|plain| plain.declare(&mut backend.about));
     Ok(backend)
 }
 

@@ -15,6 +15,8 @@ pub mod partner;
 #[cfg(feature = "cli")]
 mod pipe;
 #[cfg(feature = "cli")]
+pub mod plain;
+#[cfg(feature = "cli")]
 mod process;
 pub mod protocol;
 #[cfg(feature = "cli")]
@@ -30,6 +32,7 @@ use std::ops::Range;
 use anyhow::Result;
 pub use in_process::InProcess;
 pub use kernels::Kernels;
+use opdiff_contract::profile::Row;
 use opdiff_contract::{DType, Error, Status};
 
 use self::timing::Timing;
@@ -74,6 +77,8 @@ pub struct About {
     pub is_forward_only: bool,
     /// The strides that it declares, which are drawn unless fewer are asked for.
     pub layouts: Option<Layouts>,
+    /// By operator, the conditions that a call must meet for it to take it. Only such calls are drawn.
+    pub accepts: BTreeMap<String, Row>,
     /// Whether its calls are too slow to make each in every variant, so that drawn cases take turns at them.
     pub takes_turns: bool,
     /// By operator, the code paths that a thorough run should reach.

@@ -67,6 +67,7 @@ impl Partner {
             on_request: hello.on_request,
             other_functions: hello.other_functions,
             doubts: hello.warnings,
+            accepts: hello.accepts,
             allow: allowances(&hello.allow)?,
             allow_for: hello
                 .allow_for

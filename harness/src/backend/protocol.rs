@@ -5,6 +5,7 @@ use std::io::{Read, Write};
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
+use opdiff_contract::profile::Row;
 use opdiff_contract::{DType, Format, Spec};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -41,6 +42,8 @@ pub struct Hello {
     pub forward_only: bool,
     /// The strides that its kernels take, if not any.
     pub layout: Option<String>,
+    /// By operator, conditions as in a profile, if it takes only some calls.
+    pub accepts: BTreeMap<String, Row>,
     /// Whether a drawn case is to be run in one of the variants, and not in all.
     pub takes_turns: bool,
     /// Whether its first call may need time to compile.

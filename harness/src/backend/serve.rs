@@ -68,6 +68,7 @@ fn hello(backend: &Result<Box<dyn Backend>>) -> Hello {
         runs_again: true,
         forward_only: about.is_forward_only,
         layout: about.layouts.map(|layouts| layouts.to_string()),
+        accepts: about.accepts,
         takes_turns: false,
         compiles: about.is_outside,
         memory_checks: about.memory_checks,

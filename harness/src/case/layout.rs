@@ -16,6 +16,8 @@ named! {
         Pitched = "pitched",
         /// Also permuted, stepped, reversed, and on inputs broadcast and overlapping.
         Any = "any",
+        /// No gaps, with axis 1 innermost where there are three axes or more: PyTorch's `channels_last`.
+        ChannelsLast = "channels-last",
     }
 }
 
@@ -27,6 +29,15 @@ impl Layouts {
                 spec.strides.last().is_none_or(|&inner| inner == 1) && Layout::of(spec).is_pitched()
             }
             Self::Any => true,
+            Self::ChannelsLast => Layout::channels_last(spec.rank()).describes(spec),
+        }
+    }
+
+    /// What is drawn for a kernel that declares these, when `asked` is asked for.
+    pub(crate) fn narrowed(self, asked: Self) -> Self {
+        match (self, asked) {
+            (Self::Any, _) | (Self::Pitched, Self::Packed) => asked,
+            _ => self,
         }
     }
 }
@@ -83,6 +94,22 @@ pub struct Layout(pub Vec<Placement>);
 impl Layout {
     pub fn packed(rank: usize) -> Self {
         Self((0..rank).rev().map(|axis| Placement { axis, gap: 0, direction: 1 }).collect())
+    }
+
+    /// Without gaps, and with axis 1 innermost.
+    pub fn channels_last(rank: usize) -> Self {
+        let mut layout = Self::packed(rank);
+        layout.0[..rank.saturating_sub(1)].rotate_right(usize::from(rank > 1));
+        layout
+    }
+
+    /// Whether the elements of `spec` lie as this layout would put them.
+    pub fn describes(&self, spec: &Spec) -> bool {
+        spec.is_empty()
+            || spec
+                .axes()
+                .zip(self.strides(&spec.shape))
+                .all(|((len, stride), own)| len == 1 || stride == own)
     }
 
     /// The layout whose [`Layout::strides`] for this shape are the spec's, one-long axes aside.

@@ -74,7 +74,8 @@ impl Known {
         let attempt = || {
             let json = Json::parse(&read_text(path)?)?;
             json.versioned(&["known"])?.required("known", |list| {
-                list.each(|entry| Self::read(entry, path.parent().unwrap_or(Path::new(""))))
+                let entries = list.each(|entry| Self::read(entry, path.parent().unwrap_or(Path::new(""))))?;
+                Ok(entries.into_iter().flatten().collect())
             })
         };
         attempt().with_context(|| path.display().to_string())
@@ -86,34 +87,40 @@ impl Known {
         format!("{op:?} {kinds:?} {symptoms:?} {when:?} {values:?} {message:?}")
     }
 
-    fn read(json: &Json, folder: &Path) -> Result<Self> {
+    /// One for each operator that the entry names.
+    fn read(json: &Json, folder: &Path) -> Result<Vec<Self>> {
         let fields = json.fields(
             "field",
             &["op", "kind", "symptom", "dtype", "when", "values", "message", "reason", "case"],
         )?;
-        let op = fields.required("op", |op| Registry::in_use().named(op.text()?))?;
-        let mut when = fields.optional("when", |when| profile::read_row(&op, when))?.unwrap_or_default();
-        if let Some(dtypes) =
-            fields.optional("dtype", |list| list.each(|dtype| names::dtype(dtype.text()?)))?
-        {
-            when.insert("dtype".into(), serde_json::json!(dtypes).try_into()?);
-        }
-        let known = Self {
-            op,
-            reason: fields.required("reason", Json::text)?.into(),
-            case: fields.optional("case", |case| read::case(case, folder, Registry::in_use()))?,
-            kinds: fields.required("kind", |list| list.each(|kind| Kind::parse(kind.text()?)))?,
-            symptoms: fields
-                .optional("symptom", |list| list.each(|symptom| Symptom::parse(symptom.text()?)))?
-                .unwrap_or_default(),
-            values: fields
-                .optional("values", |list| list.each(|class| ValueClass::parse(class.text()?)))?
-                .unwrap_or_default(),
-            message: fields.optional("message", Json::text)?.unwrap_or_default().into(),
-            when,
+        let ops = fields.required("op", |list| list.each(|op| Registry::in_use().named(op.text()?)))?;
+        let case = fields.optional("case", |case| read::case(case, folder, Registry::in_use()))?;
+        let is_own = |op: &Operator| case.as_ref().is_some_and(|case| case.op.is(op) || ops.len() == 1);
+        let of_operator = |op: &Operator| {
+            let mut when = fields.optional("when", |when| profile::read_row(op, when))?.unwrap_or_default();
+            if let Some(dtypes) =
+                fields.optional("dtype", |list| list.each(|dtype| names::dtype(dtype.text()?)))?
+            {
+                when.insert("dtype".into(), serde_json::json!(dtypes).try_into()?);
+            }
+            let known = Self {
+                op: op.clone(),
+                reason: fields.required("reason", Json::text)?.into(),
+                case: case.clone().filter(|_| is_own(op)),
+                kinds: fields.required("kind", |list| list.each(|kind| Kind::parse(kind.text()?)))?,
+                symptoms: fields
+                    .optional("symptom", |list| list.each(|symptom| Symptom::parse(symptom.text()?)))?
+                    .unwrap_or_default(),
+                values: fields
+                    .optional("values", |list| list.each(|class| ValueClass::parse(class.text()?)))?
+                    .unwrap_or_default(),
+                message: fields.optional("message", Json::text)?.unwrap_or_default().into(),
+                when,
+            };
+            ensure!(!known.reason.trim().is_empty(), "reason: say why this finding is accepted");
+            Ok(known)
         };
-        ensure!(!known.reason.trim().is_empty(), "reason: say why this finding is accepted");
-        Ok(known)
+        ops.iter().map(of_operator).collect()
     }
 }
 

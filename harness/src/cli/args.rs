@@ -10,6 +10,7 @@ use humantime::parse_duration;
 use opdiff_contract::{DType, Format};
 
 use super::bench::BenchArgs;
+use super::stubs::Language;
 use crate::case::{Allowance, Names};
 use crate::faults::selftest;
 use crate::generate::{Layouts, MOST_ELEMENTS, Values};
@@ -147,8 +148,15 @@ Examples:
         #[command(flatten)]
         reports: ReportArgs,
     },
-    /// Lists the operators, profiles, backends, allowances and SIMD levels
-    List,
+    /// Lists the operators, profiles, backends, allowances and SIMD levels, or describes one operator
+    #[command(after_help = "Examples:\n  opdiff list conv2d\n  opdiff list rms_norm --stub c > mine.c")]
+    List {
+        /// Prints this operator's inputs, attributes and outputs
+        op: Option<String>,
+        /// Prints a kernel to start from instead: rust, c or python
+        #[arg(long, value_name = "LANGUAGE", requires = "op", value_parser = Language::parse)]
+        stub: Option<Language>,
+    },
     /// Prints opdiff.h, for C kernels
     #[command(after_help = "Example:\n  opdiff header > opdiff.h")]
     Header,
@@ -194,7 +202,7 @@ pub struct DrawArgs {
     /// Only these formats: ND, NCDHW, NCHW, NDHWC
     #[arg(long, value_name = "F,..", value_delimiter = ',', value_parser = names::format)]
     pub format: Vec<Format>,
-    /// packed, pitched (padded outer strides, packed innermost axis) or any
+    /// packed, pitched (padded outer strides, packed innermost axis), channels-last or any
     #[arg(long, default_value = "any", value_parser = Layouts::parse)]
     pub layout: Layouts,
     /// all, no-nan or finite [default: all, but finite for an operator from --define]

@@ -8,13 +8,14 @@ use opdiff_contract::{DType, Error, Format};
 use opdiff_optimized::{Level, Optimized};
 
 use super::open::KINDS;
+use super::stubs::Language;
 use crate::backend::Kernels;
 use crate::case::profile;
 use crate::case::read::{self, Found};
-use crate::case::{Allowance, Schema};
+use crate::case::{Allowance, Names, Schema};
 use crate::faults;
 use crate::operator::Case;
-use crate::operator::Registry;
+use crate::operator::{Registry, mistake};
 use crate::report::render::Table;
 use crate::terminal::{complain, say};
 use crate::text::listed;
@@ -73,15 +74,29 @@ pub fn header() -> String {
     )
 }
 
+pub fn describe(name: &str, stub: Option<Language>) -> Result<u8> {
+    let op = Registry::in_use().named(name)?;
+    op.definition().check().map_err(mistake)?;
+    if let Some(language) = stub {
+        say(language.stub(&op).trim_end());
+        return Ok(0);
+    }
+    say(format_args!("{}: {}", op.name(), listed(op.dtypes())));
+    op.definition().describe().iter().for_each(|(name, takes)| say(format_args!("  {name:<16} {takes}")));
+    for (n, output) in op.definition().outline().iter().flat_map(|outline| &outline.outputs).enumerate() {
+        say(format_args!("  {:<16} {}", format!("output {n}"), output.written));
+    }
+    op.definition().rules().iter().for_each(|rule| say(format_args!("  {:<16} {rule}", "valid only if")));
+    say(format_args!("Facts for profiles and known findings: {}", listed(op.fact_names())));
+    say(format_args!("A kernel to start from: opdiff list {} --stub rust|c|python", op.name()));
+    Ok(0)
+}
+
 pub fn list() -> u8 {
-    say("Operators");
+    say("Operators; `opdiff list NAME` describes one");
     for op in Registry::in_use().iter() {
-        say(format_args!("  {}: {}", op.name(), listed(op.dtypes())));
-        op.definition()
-            .describe()
-            .iter()
-            .for_each(|(name, takes)| say(format_args!("    {name:<16} {takes}")));
-        say(format_args!("    facts for profiles: {}", listed(op.fact_names())));
+        let takes = op.definition().describe().into_iter().map(|each| each.0);
+        say(format_args!("  {}({})", op.name(), listed(takes)));
     }
 
     let profiles = Profile::built_in();
@@ -94,7 +109,8 @@ pub fn list() -> u8 {
         _ if rows.iter().any(Row::is_empty) => "all",
         _ => "some",
     };
-    Registry::in_use().iter().for_each(|op| {
+    // The built-in profiles have rows only for the typed operators, and `any` accepts all.
+    Registry::in_use().iter().filter(|op| op.definition().is_typed()).for_each(|op| {
         matrix.push(
             [op.name()].into_iter().chain(profiles.iter().map(|profile| support(profile.rows(op.name())))),
         )

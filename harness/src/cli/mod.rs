@@ -7,6 +7,7 @@ mod launch;
 mod open;
 mod python;
 mod reports;
+mod stubs;
 mod tensors;
 
 use std::io::Write;
@@ -138,7 +139,8 @@ fn execute(command: Command) -> Result<u8> {
         Command::Bench(args) => bench::run(&args),
         Command::Selftest(args) => faults::selftest::run(&args.options()),
         Command::Report { paths, reports } => reports.merge(&paths),
-        Command::List => Ok(inspect::list()),
+        Command::List { op: None, .. } => Ok(inspect::list()),
+        Command::List { op: Some(op), stub } => inspect::describe(&op, stub),
         Command::Header => {
             say(inspect::header());
             Ok(0)

@@ -77,6 +77,14 @@ impl Number {
         self.through(f32::ln, f64::ln)
     }
 
+    pub fn tanh(self) -> Self {
+        self.through(f32::tanh, f64::tanh)
+    }
+
+    pub fn erf(self) -> Self {
+        self.through(libm::erff, libm::erf)
+    }
+
     pub fn sqrt(self) -> Self {
         self.through(f32::sqrt, f64::sqrt)
     }
@@ -144,6 +152,8 @@ pub struct Work<'a> {
     pub tensors: Vec<Tensor>,
     /// Its result, in place of `output`.
     pub moved: Option<Vec<Bits>>,
+    /// The second output, if there is one.
+    pub indices: Vec<usize>,
 }
 
 impl Work<'_> {
@@ -159,6 +169,26 @@ impl Work<'_> {
         }
     }
 
+    /// The elements of an input in row-major order; none if it is left out.
+    pub fn input(&self, n: usize) -> Vec<Number> {
+        self.inputs.get(n).and_then(|input| input.as_slice()).unwrap_or_default().to_vec()
+    }
+
+    /// As [`Work::input`], broadcast to `shape`.
+    pub fn broadcast(&self, n: usize, shape: &[usize]) -> Vec<Number> {
+        self.inputs[n].broadcast(shape).expect("the call is valid").iter().copied().collect()
+    }
+
+    /// A number in the working precision.
+    pub fn number(&self, value: f64) -> Number {
+        Number { value, is_double: self.call.dtype() == DType::F64 }.like(value)
+    }
+
+    /// Sets the output's elements, in row-major order.
+    pub fn give(&mut self, values: Vec<Number>) {
+        self.output.as_slice_mut().expect("the output is packed").copy_from_slice(&values);
+    }
+
     /// Cuts the output off where it should be rounded.
     pub fn truncate(&mut self) {
         let fraction_bits = Float::of(self.call.dtype()).fraction_bits;
@@ -166,7 +196,7 @@ impl Work<'_> {
     }
 }
 
-/// Carries out a valid call of an operator with one output.
+/// Carries out a valid call of an operator with one output, and perhaps its indices.
 pub fn run(request: &Request, regions: &mut [Region], kernel: fn(&mut Work)) -> Result<(), Error> {
     let call: &dyn Any = request.valid()?;
     let call =
@@ -188,11 +218,16 @@ pub fn run(request: &Request, regions: &mut [Region], kernel: fn(&mut Work)) -> 
         output: ArrayD::from_elem(&spec.shape[..], zero),
         tensors,
         moved: None,
+        indices: Vec::new(),
     };
     kernel(&mut work);
     let bits = work
         .moved
         .unwrap_or_else(|| work.output.iter().map(|y| scalar::nearest(spec.dtype, y.value)).collect());
     Tensor::blank(spec.clone()).filled(|flat| bits[flat]).scatter(regions[request.inputs.len()].tensor());
+    if let Some(spec) = request.outputs.get(1) {
+        let indices = Tensor::blank(spec.clone()).filled(|flat| work.indices[flat] as Bits);
+        indices.scatter(regions[request.inputs.len() + 1].tensor());
+    }
     Ok(())
 }

@@ -1,18 +1,36 @@
 //! Planted faults, and kernels that are lawful but different, for measuring the harness itself.
 //! The generator knows nothing of them.
 
+/// Kernels for families of operators, each named after its operator: first the lawful ones, and then the faulty ones
+/// with their [`Fault::conditions`].
+macro_rules! family {
+    (
+        lawful { $($how:literal for $($right:literal)+ => $lawful:expr;)* }
+        faulty { $($what:literal ($conditions:literal) for $($wrong:literal)+ => $faulty:expr;)* }
+    ) => {
+        pub const KERNELS: &[super::Fault] = &[
+            $($(super::lawful_kernel(concat!("lawful-", $right, "-", $how), $right, &[], $lawful),)+)*
+            $($(super::faulty_kernel(concat!($wrong, "-", $what), $wrong, $conditions, $faulty),)+)*
+        ];
+    };
+}
+
 mod altered;
 mod backend;
 mod elementwise;
+mod functions;
 mod handmade;
 mod lawful;
+mod layers;
 mod norms;
 mod pooling;
+mod selections;
 pub mod selftest;
 mod softmax;
 mod state;
 mod sums;
 mod usual;
+mod windows;
 
 use anyhow::Result;
 
@@ -79,6 +97,10 @@ pub fn all() -> impl Iterator<Item = Fault> {
         softmax::KERNELS,
         norms::KERNELS,
         sums::KERNELS,
+        functions::KERNELS,
+        selections::KERNELS,
+        layers::KERNELS,
+        windows::KERNELS,
     ];
     families.into_iter().flatten().copied()
 }

@@ -34,7 +34,10 @@ pub fn spoil(draw: &mut Draw, mut case: Case) -> Option<Case> {
 
 fn leave_out(draw: &mut Draw, case: &mut Case) -> Option<String> {
     match draw.range(0..=2) {
-        0 => case.inputs.pop().map(|_| "inputs".into()),
+        0 => {
+            case.inputs.truncate(case.op.definition().required_inputs().unwrap_or(usize::MAX));
+            case.inputs.pop().map(|_| "inputs".into())
+        }
         1 => case.outputs.as_mut().filter(|outputs| outputs.len() > 1)?.pop().map(|_| "outputs".into()),
         _ => {
             let required: Vec<_> =

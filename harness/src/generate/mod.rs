@@ -1,6 +1,7 @@
 //! Draws cases. Each is a function of (seed, operator, index) alone, so threads and shards change nothing.
 
 mod invalid;
+mod magnitudes;
 mod place;
 mod recipes;
 pub mod values;
@@ -10,7 +11,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 
 pub use crate::case::Layouts;
-use opdiff_contract::profile::{Profile, broken};
+use opdiff_contract::profile::{Profile, Row, broken};
 use opdiff_contract::{DType, Error, Format, Spec, Status};
 pub use values::Values;
 
@@ -39,6 +40,8 @@ pub struct Scope {
     pub reverses: bool,
     /// By operator, the dtypes that the backend declares. Others are only drawn now and then, in case it has more.
     pub favoured: BTreeMap<String, Vec<DType>>,
+    /// By operator, the conditions under which the backend takes a call.
+    pub accepts: BTreeMap<String, Row>,
     /// The most elements of a drawn tensor.
     pub most_elements: usize,
     /// The most rows of one: its elements over the length of its last axis. An interpreter takes them one by one.
@@ -56,6 +59,7 @@ impl Default for Scope {
             invalid: false,
             reverses: true,
             favoured: BTreeMap::new(),
+            accepts: BTreeMap::new(),
             most_elements: MOST_ELEMENTS,
             most_rows: usize::MAX,
         }
@@ -98,17 +102,20 @@ impl Scope {
     }
 
     /// Gives hard values to the inputs of a valid case that have none.
-    fn fill(&self, case: &mut Case, call: &dyn AnyCall, noise: Noise) {
+    fn fill(&self, case: &mut Case, call: &dyn AnyCall, noise: Noise) -> Result<(), Error> {
         let (op, arithmetic) = (case.op.clone(), call.arithmetic());
         if arithmetic != Arithmetic::Derived {
-            return values::fill_hard(case, arithmetic, self.values_of(&op), noise);
+            values::fill_hard(case, arithmetic, self.values_of(&op), noise);
+            return Ok(());
         }
         let rules = |n| recipes::Rules {
             domain: call.domain(n),
             specials: self.values_of(&op),
             masks: call.domain(n) == Domain::Mask && self.values_in(&op, Domain::Mask) != Values::Finite,
         };
+        let blank: Vec<_> = (0..case.inputs.len()).filter(|&n| case.inputs[n].data.is_none()).collect();
         recipes::fill(case, rules, noise);
+        case.remake(call, blank)
     }
 
     fn asked_dtypes(&self, op: &Operator) -> Vec<DType> {
@@ -165,6 +172,8 @@ impl Scope {
 
     /// A placed case without values that meets a row of the profile, or if `outside` breaks one condition of it.
     fn sketch<'a>(&'a self, draw: &mut Draw<'a>, op: &Operator, outside: bool) -> Drawn<(Case, Request)> {
+        let accepted = self.accepts.get(op.name());
+        draw.row = accepted.unwrap_or(draw.row);
         if let Some(profile) = &self.profile {
             let rows = profile.rows(op.name());
             draw.row = &rows[draw.range(0..=rows.len() - 1)];
@@ -183,6 +192,11 @@ impl Scope {
             // disagree, and checking the case will say so.
             Err(_) => return Ok(draw.row.is_empty().then_some((case, request))),
         }
+        if let Some(row) = accepted
+            && broken(row, &case.request().valid()?.facts()).next().is_some()
+        {
+            return Ok(None);
+        }
         if let Some(profile) = &self.profile {
             // Some facts are about strides, so they are taken from the call as it has been placed.
             let facts = case.request().valid()?.facts();
@@ -195,10 +209,11 @@ impl Scope {
 
     /// A case with values, and with no earlier call.
     fn lone<'a>(&'a self, draw: &mut Draw<'a>, op: &Operator) -> Drawn<Case> {
-        Ok(self.sketch(draw, op, false)?.map(|(mut case, request)| {
-            request.valid().into_iter().for_each(|call| self.fill(&mut case, call, draw.noise()));
-            case
-        }))
+        let Some((mut case, request)) = self.sketch(draw, op, false)? else { return Ok(None) };
+        if let Ok(call) = request.valid() {
+            self.fill(&mut case, call, draw.noise())?;
+        }
+        Ok(Some(case))
     }
 
     fn valid<'a>(&'a self, draw: &mut Draw<'a>, op: &Operator) -> Drawn<Case> {
@@ -245,9 +260,10 @@ impl Scope {
         }
         sibling.inputs.iter_mut().for_each(|input| input.data = None);
         let request = sibling.request();
-        self.fill(&mut sibling, request.valid().ok()?, draw.noise());
         // An edit of an attribute can make the output far larger.
-        (self.admits(&sibling) && self.can_afford(&request)).then_some(sibling)
+        let call = request.valid().ok().filter(|_| self.can_afford(&request))?;
+        self.fill(&mut sibling, call, draw.noise()).ok()?;
+        self.admits(&sibling).then_some(sibling)
     }
 
     fn invalid<'a>(&'a self, draw: &mut Draw<'a>, op: &Operator) -> Drawn<Case> {
@@ -283,7 +299,8 @@ impl Scope {
 pub fn fill(case: &mut Case, seed: u64) {
     let noise = Noise::new(seed).fork(fingerprint(case.summary().as_bytes()));
     if let Ok(call) = case.request().valid() {
-        Scope::default().fill(case, call, noise);
+        // If an input cannot be made from the others, it keeps drawn values, which are valid too.
+        let _ = Scope::default().fill(case, call, noise);
     }
     case.earlier.iter_mut().for_each(|earlier| fill(earlier, seed.wrapping_add(1)));
 }

@@ -10,10 +10,18 @@ use crate::operator::Draw;
 
 /// Places the inputs of a case, which have no values yet, and supplies its `outputs`.
 pub fn place(draw: &mut Draw, case: &mut Case, outputs: &[Spec], scope: &Scope) {
-    let layouts = scope.layouts;
+    let op = case.op.definition();
+    let layouts = match scope.layouts {
+        // A kernel's paths for networks need all tensors dense and alike, which single draws seldom are.
+        Layouts::Any if op.has_channels() => {
+            draw.pick(&[Layouts::Any, Layouts::Any, Layouts::Packed, Layouts::ChannelsLast])
+        }
+        asked => asked,
+    };
     let mut order = None;
-    for input in &mut case.inputs {
-        let layout = draw_layout(draw, input.spec.rank(), layouts, true);
+    for (n, input) in case.inputs.iter_mut().enumerate() {
+        // Values that follow from others need an address each.
+        let layout = draw_layout(draw, input.spec.rank(), layouts, !op.is_made(n));
         *input = placed(draw, &input.spec, &layout, layouts);
         order = Some(layout);
     }
@@ -35,7 +43,10 @@ pub fn place(draw: &mut Draw, case: &mut Case, outputs: &[Spec], scope: &Scope) 
     }
 }
 
-fn draw_layout(draw: &mut Draw, rank: usize, layouts: Layouts, is_input: bool) -> Layout {
+fn draw_layout(draw: &mut Draw, rank: usize, layouts: Layouts, may_overlap: bool) -> Layout {
+    if layouts == Layouts::ChannelsLast {
+        return Layout::channels_last(rank);
+    }
     let mut layout = Layout::packed(rank);
     if rank == 0 || layouts == Layouts::Packed || draw.chance(if layouts == Layouts::Any { 40 } else { 15 }) {
         return layout;
@@ -61,10 +72,10 @@ fn draw_layout(draw: &mut Draw, rank: usize, layouts: Layouts, is_input: bool) -
     for _ in 0..draw.pick(&[0, 0, 0, 0, 1, 3]) {
         layout.0[anywhere(draw)].direction = -1;
     }
-    if is_input && draw.chance(12) {
+    if may_overlap && draw.chance(12) {
         layout.0[anywhere(draw)].direction = 0;
     }
-    if is_input && draw.chance(4) {
+    if may_overlap && draw.chance(4) {
         layout.0[anywhere(draw)].gap = -draw.range(1..=4isize);
     }
     layout

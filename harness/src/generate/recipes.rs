@@ -5,7 +5,7 @@
 
 use opdiff_contract::{DType, Spec};
 
-use super::Values;
+use super::{Values, magnitudes};
 use crate::case::Tensor;
 use crate::noise::Noise;
 use crate::operator::{Case, Domain};
@@ -82,10 +82,25 @@ fn filled(
     mut noise: Noise,
 ) -> Tensor {
     let (dtype, count) = (input.dtype(), input.spec.len());
-    if let Domain::IndexBelow(len) = rules.domain {
-        let mut position = positions(len, noise);
-        return input
-            .filled(|flat| rules.domain.nearest(dtype, scalar::nearest(dtype, position(flat) as f64)));
+    if let Domain::IndexBelow(len, none) = rules.domain {
+        let (mut position, mut gaps) = (positions(len, noise), noise.fork(0));
+        let none = none.filter(|_| gaps.one_in(2));
+        return input.filled(|flat| {
+            let value = none.filter(|_| gaps.one_in(4)).map_or(position(flat) as f64, |none| none as f64);
+            rules.domain.nearest(dtype, scalar::nearest(dtype, value))
+        });
+    }
+    if scalar::has_fractions(dtype) && !dtype.is_float() {
+        return input.filled(|_| {
+            rules.domain.nearest(dtype, magnitudes::any_byte(dtype, rules.specials, &mut noise))
+        });
+    }
+    if rules.domain == Domain::AnyMagnitude && dtype.is_float() && shared.is_none() && noise.one_in(2) {
+        let exponents = magnitudes::exponents(dtype, &mut noise);
+        return input.filled(|_| match has_specials && noise.one_in(4) {
+            true => special(dtype, rules.specials, &mut noise),
+            false => magnitudes::number(dtype, exponents, &mut noise),
+        });
     }
     let (recipe, lanes) = (Recipe::draw(&input.spec, shared, rules.masks, &mut noise), noise.fork(0));
     let special_at = (has_specials && dtype.is_float()).then(|| [(); 2].map(|()| noise.below(count)));
@@ -112,7 +127,7 @@ fn filled(
             _ if dtype.is_integer() => {
                 scalar::nearest(dtype, if recipe.bulk == Bulk::SmallIntegers { value } else { 32.0 * value })
             }
-            Domain::Anything | Domain::Mask | Domain::IndexBelow(_) => {
+            Domain::Anything | Domain::AnyMagnitude | Domain::Mask | Domain::IndexBelow(..) => {
                 scalar::nearest(dtype, value.clamp(-greatest, greatest))
             }
         };

@@ -4,7 +4,7 @@ use opdiff_contract::DType;
 
 use super::wide::Wide;
 use crate::case::Tensor;
-use crate::scalar::{self, Bits, Class};
+use crate::scalar::{self, Bits};
 
 /// The right values of one output.
 #[derive(Clone)]
@@ -53,7 +53,9 @@ impl Bound {
     pub fn contains(&self, dtype: DType, bits: Bits, flushes: bool) -> Option<bool> {
         match *self {
             Self::Exact => Some(false),
-            Self::Nan => Some(scalar::parts(dtype, bits).all(|part| Class::Nan.is_in(dtype.part(), part))),
+            Self::Nan => {
+                Some(scalar::parts(dtype, bits).all(|part| scalar::real(dtype.part(), part).is_nan()))
+            }
             Self::Between(low, high) if (low..=high).contains(&scalar::real(dtype, bits)) => Some(true),
             Self::Between(low, high) | Self::Vague(low, high) => {
                 let ends = [low, high].map(|end| scalar::nearest(dtype, end));

@@ -44,6 +44,11 @@ pub trait AnyCall: Any + Send + Sync {
         Domain::Anything
     }
 
+    /// The values of an input that is [made](super::Definition::is_made) from the other `inputs`.
+    fn made_input(&self, input: usize, inputs: &[Tensor]) -> Result<Tensor, Error> {
+        Ok(inputs[input].clone())
+    }
+
     /// A line for the diagnosis of a wrong element.
     fn explain(&self, _inputs: &[Tensor], _output: usize, _index: &[usize]) -> Result<Option<String>, Error> {
         Ok(None)

@@ -10,11 +10,14 @@ use crate::scalar::{self, Bits, Float};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Domain {
     Anything,
+    /// Anything, and the whole range of the dtype is drawn on purpose.
+    AnyMagnitude,
     /// Anything, and negative infinity is drawn on purpose.
     Mask,
     Positive,
     Between(f64, f64),
-    IndexBelow(usize),
+    /// Perhaps with a negative number that stands for no position.
+    IndexBelow(usize, Option<i64>),
 }
 
 impl Domain {
@@ -22,11 +25,11 @@ impl Domain {
     /// not hold are rounded as any other number.
     pub fn ends(self, dtype: DType) -> Option<[Bits; 2]> {
         match self {
-            Self::Anything | Self::Mask => None,
+            Self::Anything | Self::AnyMagnitude | Self::Mask => None,
             Self::Positive if dtype.is_float() => Some([1, Float::of(dtype).infinity()]),
             Self::Positive => Some([1, scalar::nearest(dtype, f64::INFINITY)]),
             Self::Between(low, high) => Some([low, high].map(|end| scalar::nearest(dtype, end))),
-            Self::IndexBelow(len) => Some([0, scalar::nearest(dtype, len as f64 - 1.0)]),
+            Self::IndexBelow(len, _) => Some([0, scalar::nearest(dtype, len as f64 - 1.0)]),
         }
     }
 
@@ -36,6 +39,7 @@ impl Domain {
             return bits;
         };
         match () {
+            () if matches!(self, Self::IndexBelow(_, Some(none)) if value(bits) == none as f64) => bits,
             () if value(bits) > value(most) => most,
             () if value(bits) >= value(least) => bits,
             () => least,
@@ -52,10 +56,13 @@ impl Domain {
 impl fmt::Display for Domain {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Anything | Self::Mask => f.write_str("any value"),
+            Self::Anything | Self::AnyMagnitude | Self::Mask => f.write_str("any value"),
             Self::Positive => f.write_str("positive"),
             Self::Between(low, high) => write!(f, "from {low} to {high}"),
-            Self::IndexBelow(len) => write!(f, "a position from 0 to {}", *len as i128 - 1),
+            Self::IndexBelow(len, none) => {
+                write!(f, "a position from 0 to {}", *len as i128 - 1)?;
+                none.iter().try_for_each(|none| write!(f, ", or {none}"))
+            }
         }
     }
 }

@@ -79,6 +79,14 @@ impl<'a> Draw<'a> {
             .is_none_or(|condition| condition.holds(&json!(value)) != (self.flipped == Some(fact)))
     }
 
+    /// The one value that the profile leaves `fact`, if it leaves only one.
+    pub fn pinned(&self, fact: &str) -> Option<&'a serde_json::Value> {
+        match self.row.get(fact).filter(|_| self.flipped != Some(fact))? {
+            Condition::OneOf(values) if values.len() == 1 => values.first(),
+            _ => None,
+        }
+    }
+
     /// One of `choices` that suits the profile's condition on `fact`, if any does.
     pub fn choose<T: Clone + Serialize>(&mut self, fact: &str, choices: &[T]) -> T {
         let suitable: Vec<_> = choices.iter().filter(|choice| self.suits(fact, choice)).cloned().collect();

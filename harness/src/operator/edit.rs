@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{Domain, Length, Request, TiedAxis};
 use crate::case::Schema;
 use crate::case::layout::{Layout, Oddity};
-use crate::case::{Tensor, for_each_offset};
+use crate::case::{Tensor, for_each_offset, unravel};
 use crate::operator::Case;
 use crate::scalar::{self, Bits, Class};
 
@@ -23,6 +23,8 @@ pub enum Edit {
     },
     /// Removes the axes of a length of one.
     DropAxis(String),
+    /// Leaves out the last input, which is optional.
+    DropInput,
     /// Sets an attribute, or leaves it to its default.
     Attr(String, Option<Value>),
     /// Removes one oddity, or with `None` all of them, from one of [`Case::tensors`].
@@ -43,7 +45,9 @@ pub enum Edit {
 impl Edit {
     /// The edits of shape, attributes and layout that could make `case` simpler, the boldest first.
     pub fn of_structure(case: &Case) -> Vec<Self> {
-        let mut edits = Vec::new();
+        let has_optional =
+            case.op.definition().required_inputs().is_some_and(|least| case.inputs.len() > least);
+        let mut edits = Vec::from_iter(has_optional.then_some(Self::DropInput));
         for Length { label, len, shorter, .. } in case.lengths() {
             // Cutting powers of two keeps a length's remainder, on which a fault in a tail depends.
             let powers = (0..usize::BITS).rev().map(|bit| 1 << bit).filter(|&cut| cut < len);
@@ -90,11 +94,10 @@ impl Edit {
             let mut lists: Vec<_> = (1..list.len())
                 .rev()
                 .map(|len| list[..len].to_vec())
-                .chain((list.len() > 1).then(|| list[1..].to_vec()))
+                .chain((1..list.len().min(3)).map(|skipped| list[skipped..].to_vec()))
                 .collect();
-            // One value for three axes can be lowered for all of them, or for each.
-            for list in [Some(list.clone()), (list.len() == 1).then(|| list.repeat(3))].into_iter().flatten()
-            {
+            // One value for several axes can be lowered for all of them, or for each.
+            for list in (1..=if list.len() == 1 { 3 } else { 1 }).map(|times| list.repeat(times)) {
                 for (at, &value) in list.iter().enumerate() {
                     for lower in lower_than(value) {
                         lists.push([&list[..at], &[lower], &list[at + 1..]].concat());
@@ -131,6 +134,7 @@ impl Edit {
     pub fn apply(&self, case: &Case) -> Option<Case> {
         let mut edited = case.clone();
         self.change(&mut edited)?;
+        self.refit(&mut edited)?;
         if edited.expect_error.is_none()
             && let Some(supplied) = edited.outputs.take()
         {
@@ -148,9 +152,37 @@ impl Edit {
         Some(edited)
     }
 
+    /// Brings the inputs that follow from the rest of a call into line with it.
+    fn refit(&self, case: &mut Case) -> Option<()> {
+        let op = case.op.clone();
+        let fitted = op.definition().fitted_inputs(&case.attrs, &case.input_specs());
+        for (input, spec) in case.inputs.iter_mut().zip(fitted.iter().flatten()) {
+            if input.dtype() != spec.dtype {
+                *input = converted(input, spec.dtype);
+            }
+            if input.spec.shape != spec.shape {
+                *input = resized(input, &spec.shape, self.keeps_the_back())?;
+            }
+        }
+        let all = 0..case.inputs.len();
+        if all.clone().any(|n| op.definition().is_made(n))
+            && case.inputs.iter().all(|input| input.data.is_some())
+        {
+            case.remake(case.request().valid().ok()?, all).ok()?;
+        }
+        Some(())
+    }
+
+    fn keeps_the_back(&self) -> bool {
+        match self {
+            Self::Both(first, _) => first.keeps_the_back(),
+            other => matches!(other, Self::Crop { keep, .. } if keep.start > 0),
+        }
+    }
+
     fn change(&self, case: &mut Case) -> Option<()> {
         let (op, tied) = (case.op.clone(), |case: &Case, label: &str, len: usize| {
-            case.lengths().into_iter().find(|own| own.label == label && own.len == len).map(|own| own.axes)
+            case.lengths().into_iter().find(|own| own.label == label && own.len == len)
         });
         let convert = |case: &mut Case, new: &dyn Fn(&Tensor) -> Tensor| {
             let inputs =
@@ -162,8 +194,9 @@ impl Edit {
         };
         match *self {
             Self::Crop { ref length, len, ref keep } => {
-                let limits = index_limits(case);
-                for TiedAxis { input, axis, step } in tied(case, length, len)? {
+                let (limits, Length { axes, attribute, .. }) = (index_limits(case), tied(case, length, len)?);
+                case.attrs.extend(attribute.map(|name| (name, keep.len().into())));
+                for TiedAxis { input, axis, step } in axes {
                     let (input, step) = (&mut case.inputs[input], usize::try_from(step).ok()?);
                     let own =
                         keep.start * step..input.spec.shape[axis].checked_sub((len - keep.end) * step)?;
@@ -173,7 +206,7 @@ impl Edit {
             }
             Self::DropAxis(ref length) => {
                 // From the back, so that the axes yet to go keep their numbers.
-                for TiedAxis { input, axis, .. } in tied(case, length, 1)?.into_iter().rev() {
+                for TiedAxis { input, axis, .. } in tied(case, length, 1)?.axes.into_iter().rev() {
                     let rank = case.inputs[input].spec.rank() as i64;
                     for (name, _) in
                         op.definition().axis_attributes().into_iter().filter(|own| own.1 == input)
@@ -188,6 +221,7 @@ impl Edit {
                     (spec.shape.remove(axis) == 1).then(|| spec.strides.remove(axis))?;
                 }
             }
+            Self::DropInput => drop(case.inputs.pop()),
             Self::Attr(ref name, Some(ref value)) => drop(case.attrs.insert(name.clone(), value.clone())),
             Self::Attr(ref name, None) => drop(case.attrs.shift_remove(name)?),
             Self::Straighten(n, which) => {
@@ -229,8 +263,9 @@ fn index_limits(case: &Case) -> Vec<Option<usize>> {
         return Vec::new();
     }
     let request = Request::new(&case.op, &case.attrs, case.input_specs(), None);
-    let limit =
-        |n| if let Domain::IndexBelow(limit) = request.valid().ok()?.domain(n) { Some(limit) } else { None };
+    let limit = |n| {
+        if let Domain::IndexBelow(limit, _) = request.valid().ok()?.domain(n) { Some(limit) } else { None }
+    };
     (0..case.inputs.len()).map(limit).collect()
 }
 
@@ -239,8 +274,9 @@ fn follow_crop(case: &mut Case, limits_before: &[Option<usize>], start: usize) {
     for (n, limit) in index_limits(case).into_iter().enumerate() {
         if let Some(limit) = limit.filter(|&limit| Some(limit) != limits_before[n]) {
             let input = &case.inputs[n];
-            case.inputs[n] = input.filled(|flat| {
-                input.get(flat).saturating_sub(start as Bits).min(limit.saturating_sub(1) as Bits)
+            case.inputs[n] = input.filled(|flat| match input.get(flat) {
+                none if scalar::integer(input.dtype(), none) < 0 => none,
+                position => position.saturating_sub(start as Bits).min(limit.saturating_sub(1) as Bits),
             });
         }
     }
@@ -271,11 +307,37 @@ fn cropped(tensor: &Tensor, axis: usize, keep: &Range<usize>) -> Tensor {
     Tensor { offset: tensor.offset, ..Tensor::new(laid_like(&tensor.spec, &spec), data) }.consistent()
 }
 
+/// The tensor in another `shape`, with its elements at the front or at the back of each axis, and repeated where
+/// an axis grows. `None` if it would grow by much.
+fn resized(tensor: &Tensor, shape: &[usize], keeps_the_back: bool) -> Option<Tensor> {
+    let (old, spec) = (&tensor.spec, Spec::new(tensor.dtype(), shape));
+    (spec.check().is_ok() && spec.len() <= 4 * old.len() + 64 && (spec.is_empty() || !old.is_empty()))
+        .then_some(())?;
+    let blank = Tensor { offset: tensor.offset, ..Tensor::blank(laid_like(old, &spec)) };
+    if tensor.data.is_none() {
+        return Some(blank);
+    }
+    let source = |flat: usize| {
+        let along = unravel(flat, shape).into_iter().zip(shape).zip(&old.shape);
+        along.fold(0, |source, ((at, &len), &old)| {
+            source * old + (at + if keeps_the_back { old.saturating_sub(len) } else { 0 }) % old
+        })
+    };
+    Some(
+        blank.filled(|flat| {
+            tensor.get(if old.rank() == shape.len() { source(flat) } else { flat % old.len() })
+        }),
+    )
+}
+
 /// The nearest values in another dtype. A complex number gives its real part.
 fn converted(tensor: &Tensor, dtype: DType) -> Tensor {
     let mut blank =
         Tensor { offset: tensor.offset % (64 / dtype.size()), ..Tensor::blank(tensor.spec.clone()) };
     blank.spec.dtype = dtype;
+    if tensor.data.is_none() {
+        return blank;
+    }
     let part = tensor.dtype().part();
     blank.filled(|flat| scalar::nearest(dtype, scalar::real(part, tensor.get(flat) & scalar::all_ones(part))))
 }

@@ -11,6 +11,7 @@ mod domain;
 mod draw;
 pub mod edit;
 mod formula;
+mod outline;
 mod real;
 mod registry;
 mod request;
@@ -29,6 +30,7 @@ pub use self::call::{AnyCall, Situations};
 pub use self::domain::Domain;
 pub use self::draw::Draw;
 pub use self::formula::{Arithmetic, Formula, Term};
+pub use self::outline::{Extent, Outline, Port, PortType};
 pub use self::real::{Model, Real};
 pub use self::registry::Registry;
 pub use self::request::Request;
@@ -98,6 +100,41 @@ pub trait Definition: Send + Sync {
         false
     }
 
+    /// Its tensors and lengths by name, if it has a signature.
+    fn outline(&self) -> Option<Outline> {
+        None
+    }
+
+    /// What must hold of a call beside its shapes, for people to read.
+    fn rules(&self) -> Vec<&str> {
+        Vec::new()
+    }
+
+    /// The value of an attribute in a call of this dtype that gives none, if the operator has a signature.
+    fn default_of(&self, _attribute: &str, _: DType) -> Option<&Value> {
+        None
+    }
+
+    /// How many inputs a call must have, if it may have more.
+    fn required_inputs(&self) -> Option<usize> {
+        None
+    }
+
+    /// Whether an input's values are made from the others'; see [`AnyCall::made_input`].
+    fn is_made(&self, _input: usize) -> bool {
+        false
+    }
+
+    /// Whether axis 1 of its tensors is their channels.
+    fn has_channels(&self) -> bool {
+        false
+    }
+
+    /// The inputs that a call must have after an edit, where their shapes or dtypes follow from the rest of it.
+    fn fitted_inputs(&self, _: &Attrs, _inputs: &[Spec]) -> Option<Vec<Spec>> {
+        None
+    }
+
     /// Each attribute that is an axis, with the input that it is an axis of.
     fn axis_attributes(&self) -> Vec<(&str, usize)> {
         Vec::new()
@@ -118,6 +155,8 @@ pub struct Length {
     pub axes: Vec<TiedAxis>,
     /// The shorter values that it may have, in order, if they are listed.
     pub shorter: Vec<usize>,
+    /// The attribute that it also is.
+    pub attribute: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug)]

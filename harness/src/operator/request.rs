@@ -96,6 +96,18 @@ impl Case {
         Ok(())
     }
 
+    /// Gives new values to those of the `inputs` that are made from the others.
+    pub fn remake(
+        &mut self,
+        call: &dyn AnyCall,
+        inputs: impl IntoIterator<Item = usize>,
+    ) -> Result<(), Error> {
+        for n in inputs.into_iter().filter(|&n| self.op.0.is_made(n)) {
+            self.inputs[n] = call.made_input(n, &self.inputs)?;
+        }
+        Ok(())
+    }
+
     /// The reference's outputs for a valid case whose inputs have values.
     pub fn reference_outputs(&self) -> Result<Vec<Tensor>> {
         let request = Request::new(&self.op, &self.attrs, self.input_specs(), None);

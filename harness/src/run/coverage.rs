@@ -109,7 +109,7 @@ fn in_layouts(request: &Request, scope: &Scope) -> Situations {
     let layouts = scope.layouts;
     let (met, has_gaps): (Vec<_>, _) = (
         request.inputs.iter().flat_map(|input| Layout::of(input).oddities()).collect(),
-        layouts != Layouts::Packed,
+        matches!(layouts, Layouts::Pitched | Layouts::Any),
     );
     let inputs = Oddity::ALL.map(|oddity| {
         let is_drawn = layouts == Layouts::Any && (scope.reverses || oddity != Oddity::Reversed);

@@ -117,6 +117,12 @@ impl Fuzz {
         Ok(self)
     }
 
+    /// Accepts the known findings in a file, as `--known` does.
+    pub fn known(mut self, path: impl AsRef<Path>) -> Result<Self, RunError> {
+        self.settings.known = Known::read_all(path.as_ref()).map_err(RunError)?.into();
+        Ok(self)
+    }
+
     /// Grants an allowance on top of those that the kernels declare.
     pub fn allow(mut self, allowance: Allowance) -> Self {
         self.settings.allow.push(allowance);
@@ -198,12 +204,13 @@ impl Fuzz {
         let about = backend.about();
         let ops = self.operators(about)?;
         let declared = if about.is_packed { Some(Layouts::Packed) } else { about.layouts };
-        let layouts = declared.map_or(self.scope.layouts, |declared| declared.min(self.scope.layouts));
+        let layouts = declared.map_or(self.scope.layouts, |declared| declared.narrowed(self.scope.layouts));
         let scope = Scope {
             invalid: self.settings.invalid || !about.is_outside,
             layouts,
             reverses: !about.is_forward_only,
             favoured: about.ops.clone(),
+            accepts: about.accepts.clone(),
             ..self.scope.clone()
         };
         let (start, next, stop, seen) =
@@ -316,7 +323,8 @@ fn limits(ops: &[Operator], scope: &Scope) -> Vec<String> {
         (scope.most_rows != usize::MAX).then(|| format!("at most {} rows", scope.most_rows)),
         (!scope.invalid).then(|| "valid calls only".into()),
     ];
-    limits.into_iter().flatten().collect()
+    let accepted = scope.accepts.values().flatten().map(|(fact, condition)| format!("{fact} {condition}"));
+    limits.into_iter().flatten().chain(accepted.filter(|limit| !limit.starts_with("dtype"))).collect()
 }
 
 impl Default for Fuzz {

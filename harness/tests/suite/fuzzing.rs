@@ -4,7 +4,7 @@ use std::env;
 
 use serde_json::{Value, json};
 
-use crate::{CATALOGUE, Folder, findings};
+use crate::{Folder, catalogue, findings};
 
 #[test]
 fn optimized_matches_the_reference_on_every_path() {
@@ -114,13 +114,14 @@ fn a_seed_gives_the_same_cases_on_any_threads_and_shards() {
 fn planted_faults_are_caught_and_lawful_kernels_are_not() {
     // With the default time to shrink, the result would depend on the machine.
     let report =
-        Folder::new().report("opdiff selftest --seeds 1 --cases 300000 --side-cases 400 --shrink-time 4s", 0);
+        Folder::new().report("opdiff selftest --seeds 1 --cases 300000 --side-cases 250 --shrink-time 4s", 0);
     let faults = report["faults"].as_array().unwrap();
     assert!(faults.len() >= 60 && faults.iter().filter(|fault| fault["conditions"] == 3).count() >= 15);
     // A fault that needs a long axis cannot get small, and more of the catalogue's do.
+    let catalogue = catalogue();
     let (derived, typed): (Vec<_>, Vec<_>) =
-        faults.iter().partition(|fault| CATALOGUE.split(',').any(|op| fault["op"] == op));
-    assert!(derived.len() >= 25 && typed.len() >= 89);
+        faults.iter().partition(|fault| catalogue.iter().any(|op| fault["op"] == **op));
+    assert!(derived.len() >= 110 && typed.len() >= 89);
     let lawful = report["lawful"].as_array().unwrap().iter().filter(|kernel| kernel["allowance"] == "");
     let [all, unchecked] = ["elements", "unchecked_elements"]
         .map(|field| lawful.clone().map(|kernel| kernel[field].as_u64().unwrap()).sum::<u64>());

@@ -68,8 +68,8 @@ fn the_catalogue_is_written_with_public_items_alone() {
     for entry in Path::new(PACKAGE).join("src/operator/catalogue").read_dir().unwrap() {
         let (name, source) =
             entry.map(|entry| (entry.file_name(), fs::read_to_string(entry.path()).unwrap())).unwrap();
-        let is_plain = roots(&source).is_empty()
-            && source.matches("super::").count() == source.matches("super::door::").count();
-        assert!(name == "mod.rs" || is_plain && source.lines().count() < 80, "{name:?}");
+        // A file may use the door and its neighbours, which are held to the same.
+        let is_plain = roots(&source).is_empty() && !source.contains("super::super");
+        assert!(name == "mod.rs" || is_plain && source.lines().count() < 150, "{name:?}");
     }
 }

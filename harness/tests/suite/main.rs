@@ -4,6 +4,7 @@
 mod allowances;
 mod bench;
 mod bounds;
+mod catalogue;
 mod checks;
 mod dumps;
 mod evidence;
@@ -14,6 +15,7 @@ mod layers;
 mod library;
 mod operators;
 mod peers;
+mod plain;
 mod reports;
 mod robustness;
 mod workers;
@@ -27,7 +29,12 @@ use serde_json::Value;
 const OPDIFF: &str = env!("CARGO_BIN_EXE_opdiff");
 const PACKAGE: &str = env!("CARGO_MANIFEST_DIR");
 
-const CATALOGUE: &str = "softmax,log_softmax,layer_norm,rms_norm,matmul,cumsum,gather";
+/// The built-in operators that have a signature. The header declares them after the six typed ones.
+fn catalogue() -> Vec<String> {
+    let header = Folder::new().sh("opdiff header").exits(0).text;
+    let names = header.lines().filter_map(|line| line.strip_prefix("OPDIFF_DECLARE(")?.strip_suffix(')'));
+    names.skip(6).map(Into::into).collect()
+}
 
 /// A scratch folder in which commands run.
 struct Folder(tempfile::TempDir);

@@ -9,7 +9,7 @@ use opdiff::{
 };
 use serde_json::{Value, json};
 
-use crate::{CATALOGUE, Folder, findings};
+use crate::{Folder, catalogue, findings};
 
 fn fuzz(
     op: &Operator,
@@ -282,13 +282,13 @@ fn softmax_case(data: Value) -> Value {
 #[test]
 fn the_catalogue_works_in_every_command() {
     let folder = Folder::new();
-    let draw = format!("--op {CATALOGUE} --seed 1 --cases 280");
+    let draw = format!("--op {} --seed 1 --cases 500", catalogue().join(","));
     folder
         .sh(&format!("opdiff fuzz --backend 'cmd:opdiff worker --backend reference' --invalid {draw}"))
         .exits(0)
         .says("median width");
-    folder.sh(&format!("opdiff export --out cases {draw} && for each in cases/*; do cp $each/expected0.bin $each/output0.bin; done; opdiff replay cases")).exits(0).says("280 checked");
-    folder.sh("opdiff list").says("an input i64[<=*outer m <=*inner], positions below n");
+    folder.sh(&format!("opdiff export --out cases {draw} && for each in cases/*; do for n in 0 1; do [ ! -e $each/expected$n.bin ] || cp $each/expected$n.bin $each/output$n.bin; done; done; opdiff replay cases")).exits(0).says("500 checked");
+    folder.sh("opdiff list gather").says("an input i64[<=*outer m <=*inner], positions below n");
     folder.sh("opdiff header").says("OPDIFF_DECLARE(rms_norm)");
     folder.sh("opdiff fuzz --op softmax --cases 20").exits(2).says("no kernel for softmax");
 

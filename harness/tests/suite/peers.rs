@@ -41,7 +41,8 @@ fn python_kernels_pass_and_fail() {
 fn the_reference_agrees_with_the_libraries_but_for_their_known_faults() {
     for (backend, cases) in [("numpy", 10_000), ("torch", 20_000), ("onnxruntime", 10_000)] {
         let report = Folder::new().report(&format!("opdiff fuzz --backend {backend} --known $PACKAGE/../known/{backend}.json --seed 1 --cases {cases}"), 0);
-        assert!(report["checked"].as_u64() > Some(cases / 4), "{report}");
+        let least = if backend == "onnxruntime" { cases / 2 } else { cases / 10 * 9 };
+        assert!(report["checked"].as_u64() > Some(least), "{report}");
     }
 }
 
@@ -100,4 +101,13 @@ fn neon_matches_the_reference() {
         .sh("opdiff fuzz --invalid --backend \"cmd:$NEON_WORKER\" --timeout 1m --seed 1 --cases 6000")
         .exits(0)
         .says("neon");
+}
+
+#[test]
+#[ignore = "needs the onnx package"]
+fn the_reference_passes_the_node_tests_of_onnx() {
+    let folder = Folder::new();
+    folder.sh("$OPDIFF_PYTHON $PACKAGE/tests/suite/onnx_nodes.py > nodes.jsonl").exits(0);
+    let report = folder.report("opdiff replay nodes.jsonl", 0);
+    assert!(report["checked"].as_u64() > Some(300) && report["unsupported"] == 0, "{report}");
 }

@@ -21,6 +21,8 @@ ALIGNMENT = 64
 class Tensors(Arrays):
     is_forward_only = True
     own_output_checks = ("poison in what the kernel allocates",)
+    # Whether the last call was given any. A computed NaN may have the same bits, as log(-5.957) has in f16.
+    has_poisoned = False
 
     def __init__(self, device: str) -> None:
         self.torch = importlib.import_module("torch")
@@ -56,7 +58,7 @@ class Tensors(Arrays):
 
     def store(self, result: Any, output: Any, inputs: list[Any]) -> None:
         """An element that still holds our poison keeps the engine's, which then says that it was never written."""
-        if has_nan(result) and not any(map(has_nan, inputs)):
+        if self.has_poisoned and has_nan(result) and not any(map(has_nan, inputs)):
             bits = getattr(self.torch, f"int{8 * result.itemsize}")
             poison = self.torch.full((result.itemsize // 2,), POISON, dtype=self.torch.int16).view(bits).item()
             result = result.to(output.device).view(bits)
@@ -72,9 +74,10 @@ class Tensors(Arrays):
                 self.driver.set_device(self.device)
             if compiler := sys.modules.get("torch._dynamo"):
                 setting.enter_context(always_compiling(compiler.config))
-            guarded = setting.enter_context(allocator()(side)).guarded if watches else []
+            watcher = setting.enter_context(allocator()(side)) if watches else None
             yield
-        for buffer, size, described in guarded:
+        self.has_poisoned = watcher is not None and watcher.has_poisoned
+        for buffer, size, described in watcher.guarded if watcher else []:
             padding = buffer.bytes.view("int16")[(size + 1) // 2 :]
             if where := buffer.stray() or (None if (padding == POISON).all() else "past the end of"):
                 raise StrayAccess(f"touched memory {where} a tensor that it allocated\n{described}")
@@ -113,6 +116,8 @@ def allocator() -> Any:
     below_modes = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.Python)
 
     class Allocator(TorchDispatchMode):  # type: ignore[misc]
+        has_poisoned = False
+
         supports_higher_order_operators = True
 
         def __init__(self, side: str | None) -> None:
@@ -138,7 +143,7 @@ def allocator() -> Any:
         def poisoned(self, tensor: Any) -> Any:
             if type(tensor) is not torch.Tensor or tensor.layout != torch.strided or not tensor.numel():
                 return tensor
-            storage = tensor.untyped_storage()
+            storage, self.has_poisoned = tensor.untyped_storage(), True
             if self.side and tensor.is_cpu and len(self.guarded) < MOST_GUARDED:
                 buffer = Guarded(len(storage) + -len(storage) % ALIGNMENT, self.side)
                 buffer.bytes.view("int16")[:] = POISON

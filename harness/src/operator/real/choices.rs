@@ -10,6 +10,13 @@ fn is_surely_above(a: Ball, b: Ball) -> bool {
     a.centre - b.centre > MARGIN * (a.radius + b.radius)
 }
 
+/// Whether every lawful kernel prefers `best` to an `other` that the reference ranks after it.
+fn stays_ahead(best: Ball, other: Ball, model: Model) -> bool {
+    let is_ruled = other.is_exact() && best.is_exact() && !model.takes_any_tie();
+    let is_below_nan = best.centre.is_nan() && !other.centre.is_nan() && !other.is_unbounded();
+    is_ruled || is_below_nan || is_surely_above(best, other)
+}
+
 impl Real {
     /// A whole number that is `centre`, but that a kernel may find anywhere between `ends`.
     fn whole(centre: f64, [low, high]: [f64; 2], model: Model) -> Self {
@@ -75,13 +82,29 @@ impl Real {
         let best = (0..balls.len())
             .reduce(|best, at| if beats(balls[at].centre, balls[best].centre) { at } else { best })
             .expect("`Real::argmax` needs a value");
-        let loses = |other: Ball| {
-            let is_ruled = other.is_exact() && balls[best].is_exact() && !model.takes_any_tie();
-            let is_below_nan = balls[best].centre.is_nan() && !other.centre.is_nan() && !other.is_unbounded();
-            is_ruled || is_below_nan || is_surely_above(balls[best], other)
-        };
-        let is_certain = balls.iter().enumerate().all(|(at, &other)| at == best || loses(other));
+        let is_certain =
+            balls.iter().enumerate().all(|(at, &other)| at == best || stays_ahead(balls[best], other, model));
         Self::forced(best as f64, is_certain && !balls[best].is_unbounded(), model)
+    }
+
+    /// The positions of `values` from the greatest down, with NaN above all and the first of equal ones first. Each
+    /// is unchecked where [`Real::argmax`] would be.
+    pub fn ranking(values: &[Self]) -> Vec<Self> {
+        let model = values.iter().fold(Model::PLAIN, |model, value| model.with(value.model));
+        // No ball is wider than the widest, so a place that is sure against its neighbours is sure against all.
+        let widest = values.iter().map(|value| value.ball(model).radius).fold(0.0, f64::max);
+        let ball = |at: usize| Ball { centre: values[at].centre, radius: widest };
+        let mut order: Vec<_> = (0..values.len()).collect();
+        order.sort_by(|&a, &b| {
+            let (a, b) = (values[a].centre, values[b].centre);
+            b.partial_cmp(&a).unwrap_or(b.is_nan().cmp(&a.is_nan()))
+        });
+        let place = |place: usize| {
+            let mut pairs = order[place.saturating_sub(1)..].windows(2).take(1 + place.min(1));
+            let is_certain = pairs.all(|pair| stays_ahead(ball(pair[0]), ball(pair[1]), model));
+            Self::forced(order[place] as f64, is_certain, model)
+        };
+        (0..order.len()).map(place).collect()
     }
 
     /// 1 if the value is less than `other`, and otherwise 0.

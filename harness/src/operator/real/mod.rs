@@ -101,6 +101,9 @@ impl Real {
     /// Negative infinity, from which a maximum starts.
     pub const NEG_INFINITY: Self = Self::constant(f64::NEG_INFINITY);
 
+    /// A result that the definition leaves open. It counts as unchecked, as does all that is computed from it.
+    pub const UNCHECKED: Self = Self { radius: f64::INFINITY, due: Due::Settled, ..Self::constant(0.0) };
+
     const fn constant(centre: f64) -> Self {
         Self { centre, radius: 0.0, due: Due::Constant, gain: 0.0, model: Model::PLAIN }
     }
@@ -201,7 +204,8 @@ impl Real {
                 self
             };
         }
-        Self { radius: self.radius_before_last_rounding(), due: Due::Cast(dtype), gain: 0.0, ..self }
+        // A kernel that skips the rounding may go on to take a product's factors in any order, so the gain stays.
+        Self { radius: self.radius_before_last_rounding(), due: Due::Cast(dtype), ..self }
     }
 
     /// Ends a sum, so that a kernel may not regroup its terms with later ones: `(a - b).rounded() - c`

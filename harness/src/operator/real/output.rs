@@ -51,8 +51,14 @@ impl Real {
             if let Due::Cast(_) = self.due { self.radius } else { self.radius_before_last_rounding() };
         let ends = match self.due {
             Due::Stored if centre.is_nan() || round(centre) == centre => return Bound::Exact,
-            _ if radius == f64::INFINITY || centre.is_nan() && !dtype.is_float() => return Bound::None,
+            _ if radius == f64::INFINITY || centre.is_nan() && !scalar::has_fractions(dtype) => {
+                return Bound::None;
+            }
             _ if centre.is_nan() => return Bound::Nan,
+            // A position or a count has not been through the working precision.
+            Due::Constant | Due::InexactConstant | Due::Settled if radius == 0.0 && dtype.is_integer() => {
+                return Bound::Between(round(centre), round(centre));
+            }
             Due::Between(low, high) => [low, high],
             _ if dtype == DType::F64 => [centre - MARGIN * radius, centre + MARGIN * radius],
             _ => Ball { centre, radius }.ends(MARGIN),
@@ -64,8 +70,11 @@ impl Real {
             .into_iter()
             .chain(cast)
             .fold(ends, |[low, high], step| [low.min(step.round(low)), high.max(step.round(high))]);
-        let [low, high] =
-            if dtype.is_float() && dtype.size() == 2 { outwards_in_f32([low, high]) } else { [low, high] };
+        let [low, high] = if scalar::has_fractions(dtype) && dtype.size() <= 2 {
+            outwards_in_f32([low, high])
+        } else {
+            [low, high]
+        };
         // A result may be flushed before the rounding that would have made it normal.
         let least_normal = Precision::of(dtype).least_normal;
         let flushed = |end: f64| if model.flushes() && end.abs() < least_normal { 0.0 } else { end };
@@ -78,7 +87,7 @@ impl Real {
     }
 }
 
-/// A kernel may round to 16 bits by way of `f32`, or at once. These ends allow for both.
+/// A kernel may round to 16 or 8 bits by way of `f32`, or at once. These ends allow for both.
 fn outwards_in_f32([low, high]: [f64; 2]) -> [f64; 2] {
     let (near_low, near_high) = (low as f32, high as f32);
     [

@@ -25,6 +25,14 @@ pub struct Attributes {
     pub(super) ranks: BTreeMap<String, usize>,
     /// Counted from the front.
     pub(super) axes: BTreeMap<String, usize>,
+    /// For each attribute that is a list of axes: counted from the front, and in order.
+    pub(super) axis_lists: BTreeMap<String, Vec<usize>>,
+    /// Of each input; `None` for one that is left out.
+    pub(super) shapes: BTreeMap<String, Option<Vec<usize>>>,
+}
+
+pub(super) fn as_dtype(name: &Value) -> Option<DType> {
+    DType::ALL.iter().copied().find(|dtype| name == dtype.name())
 }
 
 #[track_caller]
@@ -74,6 +82,39 @@ impl Attributes {
     #[track_caller]
     pub fn axis(&self, name: &str) -> usize {
         *found(self.axes.get(name), "axis attribute", name, self.axes.keys())
+    }
+
+    /// An attribute that is a list of axes: counted from the front, and in order.
+    #[track_caller]
+    pub fn axes(&self, name: &str) -> &[usize] {
+        found::<&Vec<_>>(self.axis_lists.get(name), "list of axes", name, self.axis_lists.keys())
+    }
+
+    /// An attribute that is a list, as the call gave it.
+    #[track_caller]
+    pub fn ints(&self, name: &str) -> Vec<i64> {
+        self.get("list attribute", name, Value::as_array).iter().filter_map(Value::as_i64).collect()
+    }
+
+    /// An attribute that is a dtype; the call's if it is left out.
+    #[track_caller]
+    pub fn dtype_of(&self, name: &str) -> DType {
+        if self.has(name) { self.get("dtype attribute", name, as_dtype) } else { self.dtype }
+    }
+
+    /// Whether the call gives this optional input or attribute. An empty list counts as not given.
+    #[track_caller]
+    pub fn has(&self, name: &str) -> bool {
+        let of_attr =
+            |value: &Value| !value.is_null() && value.as_array().is_none_or(|list| !list.is_empty());
+        let has = self.values.get(name).map(of_attr).or(self.shapes.get(name).map(Option::is_some));
+        found(has, "input or attribute", name, self.shapes.keys().chain(self.values.keys()))
+    }
+
+    /// The shape of an input.
+    #[track_caller]
+    pub fn shape(&self, input: &str) -> &[usize] {
+        found(self.shapes.get(input).and_then(Option::as_deref), "input", input, self.shapes.keys())
     }
 
     /// A length that the inputs' shapes name.

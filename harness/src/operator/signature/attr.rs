@@ -1,14 +1,20 @@
 //! An attribute as a signature declares it.
 
-use std::ops::RangeInclusive;
+use std::ops::{RangeFrom, RangeInclusive};
 
 use opdiff_contract::DType;
 use serde_json::Value;
 
+use super::{Attributes, Hook};
 use crate::case::Form;
 use crate::text::listed;
 
-/// The values that an attribute takes: an array of choices, a range, or an axis of an input.
+/// The most magnitude of an integer that has no limit of its own, so that a definition's arithmetic cannot overflow.
+const MOST: i64 = i32::MAX as i64;
+
+type Span = dyn Fn(&Attributes, usize) -> RangeInclusive<i64> + Send + Sync;
+
+/// The values that an attribute takes: an array of choices, a range, a list, a dtype, or axes of an input.
 ///
 /// ```
 /// use opdiff::Attr;
@@ -16,6 +22,7 @@ use crate::text::listed;
 /// let eps = Attr::from([1e-5, 1e-6]).default(1e-5);
 /// let groups = Attr::from(1..=8);
 /// let axis = Attr::axis_of("x").default(-1);
+/// let kernel = Attr::list([1, 2], 1..).drawn(|call, axis| 1..=call.shape("x")[2 + axis] as i64);
 /// ```
 ///
 /// A call with another integer or word is invalid. Real numbers only say what is drawn: a case file may
@@ -26,6 +33,10 @@ pub struct Attr {
     pub(super) takes: Takes,
     /// Each for one dtype or for all; the last that applies counts.
     pub(super) defaults: Vec<(Option<DType>, Value)>,
+    /// Where its integers are drawn from, if that depends on the rest of the call.
+    pub(super) span: Option<Hook<Span>>,
+    /// An earlier attribute whose value it is mostly drawn with.
+    pub(super) twin: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -34,6 +45,10 @@ pub(super) enum Takes {
     Integers(RangeInclusive<i64>),
     Reals(RangeInclusive<f64>),
     AxisOf(String),
+    AxesOf(String),
+    DTypes(Vec<Value>),
+    /// With as many integers as one of these counts.
+    Lists(Vec<usize>, RangeInclusive<i64>),
 }
 
 /// The type of an attribute's values: `f64`, `i64`, `bool` or `&str`.
@@ -52,8 +67,8 @@ macro_rules! literals {
 literals!(f64, i64, bool, &str);
 
 impl Attr {
-    fn new(takes: Takes) -> Self {
-        Self { takes, defaults: Vec::new() }
+    pub(super) fn new(takes: Takes) -> Self {
+        Self { takes, defaults: Vec::new(), span: None, twin: None }
     }
 
     /// An axis of the input of this name, counted from its end if negative. Where the input's shape has two
@@ -62,9 +77,47 @@ impl Attr {
         Self::new(Takes::AxisOf(input.into()))
     }
 
-    /// The value in a call that gives none. Without a default, every call must give one.
+    /// One or more different axes of the input of this name. If it is [`Attr::optional`], none given means all.
+    pub fn axes_of(input: &str) -> Self {
+        Self::new(Takes::AxesOf(input.into()))
+    }
+
+    /// One of these dtypes, for [`Input::dtype_from`](super::Input::dtype_from). If it is [`Attr::optional`], none
+    /// given means the call's.
+    pub fn dtype_among(dtypes: impl IntoIterator<Item = DType>) -> Self {
+        Self::new(Takes::DTypes(dtypes.into_iter().map(|dtype| dtype.name().into()).collect()))
+    }
+
+    /// A list that has as many integers as one of `counts`. A count that is repeated is drawn more often.
+    pub fn list(counts: impl IntoIterator<Item = usize>, values: RangeFrom<i64>) -> Self {
+        Self::new(Takes::Lists(counts.into_iter().collect(), values.start.max(-MOST)..=MOST))
+    }
+
+    /// Draws each integer from a range, mostly near zero. `span` gets the integer's place in the list, and a call
+    /// that has its lengths and the attributes before this one. It does not limit which calls are valid.
+    pub fn drawn(
+        self,
+        span: impl Fn(&Attributes, usize) -> RangeInclusive<i64> + Send + Sync + 'static,
+    ) -> Self {
+        Self { span: Some(Hook(std::sync::Arc::new(span))), ..self }
+    }
+
+    /// Is mostly [drawn](Attr::drawn) with the value of an earlier attribute, as the padding at an axis's two ends is.
+    pub fn often_like(self, attr: &str) -> Self {
+        Self { twin: Some(attr.into()), ..self }
+    }
+
+    /// The value in a call that gives none; of a list, its one value. Without a default, every call must give one.
     pub fn default(mut self, value: impl Literal) -> Self {
-        self.defaults.insert(0, (None, value.into()));
+        let value = if self.form() == Form::Ints { vec![value.into()].into() } else { value.into() };
+        self.defaults.insert(0, (None, value));
+        self
+    }
+
+    /// May be left out. It is then null, or an empty list where it may be one; see [`Attributes::has`].
+    pub fn optional(mut self) -> Self {
+        let empty = Value::Array(Vec::new());
+        self.defaults.insert(0, (None, if self.admits(&empty) { empty } else { Value::Null }));
         self
     }
 
@@ -85,6 +138,8 @@ impl Attr {
         match &self.takes {
             Takes::Integers(_) | Takes::AxisOf(_) => Form::Int,
             Takes::Reals(_) => Form::Real,
+            Takes::AxesOf(_) | Takes::Lists(..) => Form::Ints,
+            Takes::DTypes(_) => Form::DType,
             Takes::Choices(choices) => match choices.first() {
                 Some(Value::Bool(_)) => Form::Flag,
                 Some(Value::String(_)) => {
@@ -98,10 +153,20 @@ impl Attr {
 
     /// Whether a call may give `value`. Whether an axis exists is for the call's shapes to say.
     pub(super) fn admits(&self, value: &Value) -> bool {
+        let is_in = |range: &RangeInclusive<i64>, value: &Value| {
+            value.as_i64().is_some_and(|number| range.contains(&number))
+        };
         match &self.takes {
+            _ if value.is_null() => self.default_for(None) == Some(value),
             _ if self.form() == Form::Real => value.is_number(),
-            Takes::Choices(choices) => choices.contains(value),
-            Takes::Integers(range) => value.as_i64().is_some_and(|number| range.contains(&number)),
+            Takes::Choices(choices) | Takes::DTypes(choices) => choices.contains(value),
+            Takes::Integers(range) => is_in(range, value),
+            Takes::Lists(counts, range) => value.as_array().is_some_and(|list| {
+                counts.contains(&list.len()) && list.iter().all(|each| is_in(range, each))
+            }),
+            Takes::AxesOf(_) => {
+                value.as_array().is_some_and(|list| !list.is_empty() && list.iter().all(Value::is_i64))
+            }
             Takes::Reals(_) | Takes::AxisOf(_) => value.is_i64(),
         }
     }
@@ -112,12 +177,31 @@ impl Attr {
             Takes::Choices(choices) if self.form() == Form::Real => {
                 format!("a number, such as {}", listed(choices))
             }
-            Takes::Choices(choices) => format!("one of {}", listed(choices)),
+            Takes::Choices(choices) | Takes::DTypes(choices) => {
+                format!("one of {}", listed(distinct(choices)))
+            }
+            Takes::Lists(counts, range) => {
+                let mut counts = distinct(counts);
+                counts.sort();
+                let counts = counts.iter().map(ToString::to_string).collect::<Vec<_>>().join(" or ");
+                format!("a list of {counts} integers from {} to {MOST}", range.start())
+            }
+            Takes::AxesOf(input) => format!("a list of one or more axes of {input}"),
             Takes::Integers(range) => format!("an integer from {} to {}", range.start(), range.end()),
             Takes::Reals(range) => format!("a number, drawn from {} to {}", range.start(), range.end()),
             Takes::AxisOf(input) => format!("an axis of {input}"),
         }
     }
+}
+
+/// Choices may be repeated, to be drawn more often.
+fn distinct<T: PartialEq>(choices: &[T]) -> Vec<&T> {
+    choices
+        .iter()
+        .enumerate()
+        .filter(|&(at, choice)| !choices[..at].contains(choice))
+        .map(|each| each.1)
+        .collect()
 }
 
 impl<T: Literal, const N: usize> From<[T; N]> for Attr {
@@ -129,6 +213,12 @@ impl<T: Literal, const N: usize> From<[T; N]> for Attr {
 impl From<RangeInclusive<i64>> for Attr {
     fn from(range: RangeInclusive<i64>) -> Self {
         Self::new(Takes::Integers(range))
+    }
+}
+
+impl From<RangeFrom<i64>> for Attr {
+    fn from(range: RangeFrom<i64>) -> Self {
+        Self::from(range.start..=MOST)
     }
 }
 

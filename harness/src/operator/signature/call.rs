@@ -7,14 +7,14 @@ use opdiff_contract::profile::Facts;
 use opdiff_contract::{DType, Error, Spec, check_outputs};
 
 use super::bind::Binding;
-use super::declared::{Declared, Formula, Reference, last_axis_fact};
+use super::declared::{Declared, Formula, Reference};
 use super::input::Holds;
 use super::read::OutputShape;
 
 use super::{Arguments, Attributes, Output};
 use crate::case::{Allowance, Attrs, Tensor};
 use crate::operator::real::{Model, Real};
-use crate::operator::{Answer, AnyCall, Arithmetic, Definition, Domain, Situations};
+use crate::operator::{Answer, AnyCall, Arithmetic, Domain, Situations};
 use crate::text::listed;
 use crate::{limits, panics, scalar};
 
@@ -97,6 +97,7 @@ impl Declared {
     fn domain(&self, binding: &Binding, n: usize) -> Domain {
         match self.signature.inputs[n].1.holds {
             Holds::Anything => Domain::Anything,
+            Holds::AnyMagnitude => Domain::AnyMagnitude,
             Holds::Positive => Domain::Positive,
             Holds::Between(low, high) => Domain::Between(low, high),
             Holds::Mask => Domain::Mask,
@@ -104,7 +105,7 @@ impl Declared {
                 let limit = self.shapes.index_limits[n]
                     .as_ref()
                     .map_or(0, |limit| limit.value(&binding.attributes.lengths));
-                Domain::IndexBelow(limit.max(0) as usize)
+                Domain::IndexBelow(limit.max(0) as usize, self.signature.inputs[n].1.no_position)
             }
         }
     }
@@ -134,6 +135,9 @@ impl Declared {
     /// About how many steps the reference takes: one for each combination of the lengths, unless every output is
     /// declared to be like an input. An empty tensor may still have any number of empty lanes.
     fn work(&self, binding: &Binding, inputs: &[Spec]) -> u64 {
+        if let Some(steps) = &self.signature.steps {
+            return panics::catch(|| steps(&binding.attributes) as u64).unwrap_or(u64::MAX);
+        }
         let product = |lens: &mut dyn Iterator<Item = u64>| {
             lens.fold(1u64, |product, len| product.saturating_mul(len.max(1)))
         };
@@ -150,7 +154,7 @@ impl Declared {
         largest.max(product(
             &mut lengths
                 .iter()
-                .filter(|length| !values.contains_key(length.0))
+                .filter(|length| !values.contains_key(length.0) && !self.is_computed(length.0))
                 .map(|length| *length.1 as u64),
         ))
     }
@@ -166,7 +170,7 @@ impl Declared {
                         usize::try_from(expression.value(lengths))
                             .map_err(|_| Error::invalid("shape", format!("{expression} is negative")))
                     });
-                    Ok(Spec::new(own.unwrap_or(*dtype), lens.collect::<Result<Vec<_>, Error>>()?))
+                    Ok(Spec::new(own.dtype_in(*dtype, values), lens.collect::<Result<Vec<_>, Error>>()?))
                 }
             });
             return declared.collect();
@@ -238,14 +242,7 @@ impl AnyCall for DeclaredCall {
     }
 
     fn facts(&self) -> Facts {
-        let Attributes { dtype, values, lengths, axes, .. } = &self.bound().attributes;
-        let facts = Facts::of_tensors(&self.inputs, &self.outputs).with("dtype", dtype);
-        let facts =
-            self.declared.shapes.names.iter().fold(facts, |facts, name| facts.with(name, lengths[name]));
-        let facts = self.declared.axis_attributes().into_iter().fold(facts, |facts, (name, n)| {
-            facts.with(&last_axis_fact(name), axes[name] + 1 == self.inputs[n].rank())
-        });
-        values.iter().fold(facts, |facts, (name, value)| facts.with(name, value))
+        self.declared.facts(self.bound(), &self.inputs, &self.outputs)
     }
 
     fn answers(&self, inputs: &[Tensor], allow: &[Allowance]) -> Result<Vec<Answer>, Error> {
@@ -286,6 +283,20 @@ impl AnyCall for DeclaredCall {
 
     fn domain(&self, n: usize) -> Domain {
         self.declared.domain(self.bound(), n)
+    }
+
+    fn made_input(&self, n: usize, inputs: &[Tensor]) -> Result<Tensor, Error> {
+        let ((name, input), old) = (&self.declared.signature.inputs[n], &inputs[n]);
+        let Some(source) = &input.source else { return Ok(old.clone()) };
+        let made = self.declared.ask("source of", name, || source.0(&self.arguments(inputs, &[])))?;
+        if made.shape() != old.spec.shape {
+            let (made, right) = (made.shape(), &old.spec.shape);
+            return Err(self
+                .declared
+                .mistake(format_args!("the source of {name} gives {made:?}, not {right:?}")));
+        }
+        let mut values = made.iter().map(|value| scalar::nearest(old.dtype(), value.value()));
+        Ok(old.filled(|_| values.next().unwrap_or_default()))
     }
 
     fn explain(&self, inputs: &[Tensor], output: usize, index: &[usize]) -> Result<Option<String>, Error> {

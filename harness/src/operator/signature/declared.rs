@@ -11,7 +11,7 @@ use super::input::Holds;
 use super::read::Shapes;
 use super::{Arguments, Attr, Foreign, Outputs, Signature};
 use crate::case::{Attribute, Attrs};
-use crate::operator::{AnyCall, Case, Definition, Draw, Length, Operator};
+use crate::operator::{AnyCall, Case, Definition, Draw, Length, Operator, Outline};
 use opdiff_contract::profile::Facts;
 
 pub type Formula = dyn Fn(&Arguments) -> Outputs + Send + Sync;
@@ -73,32 +73,32 @@ impl Definition for Declared {
     }
 
     fn fact_names(&self) -> Vec<String> {
-        let own = self.attributes.iter().map(|attribute| &attribute.name).chain(&self.shapes.names).cloned();
-        Facts::COMMON
-            .map(String::from)
-            .into_iter()
-            .chain(own)
-            .chain(self.axis_attributes().into_iter().map(|axis| last_axis_fact(axis.0)))
-            .collect()
+        let mut names = Vec::from(Facts::COMMON.map(String::from));
+        for (name, _) in self.own_facts() {
+            names.extend((!names.contains(&name)).then_some(name));
+        }
+        names
     }
 
     fn describe(&self) -> Vec<(String, String)> {
         let inputs = self.signature.inputs.iter().map(|(name, input)| {
             let holds = match &input.holds {
-                Holds::Anything => String::new(),
+                Holds::Anything | Holds::AnyMagnitude => String::new(),
                 Holds::Positive => ", positive".into(),
                 Holds::Between(low, high) => format!(", from {low} to {high}"),
                 Holds::IndexBelow(limit) => format!(", positions below {limit}"),
                 Holds::Mask => ", may hold -inf".into(),
             };
-            (
-                name.clone(),
-                format!("an input {}[{}]{holds}", input.dtype.map_or("", DType::name), input.shape),
-            )
+            let none = input.no_position.map(|none| format!(" or {none}")).unwrap_or_default();
+            let optional = if input.is_optional { " optional" } else { "" };
+            (name.clone(), format!("an{optional} input {}{holds}{none}", input.written()))
         });
         let attrs = self.signature.attrs.iter().map(|(name, attr)| {
-            let default =
-                attr.default_for(None).map_or("required".into(), |value| format!("{value} by default"));
+            let default = match attr.default_for(None) {
+                None => "required".into(),
+                Some(serde_json::Value::Null) => "optional".into(),
+                Some(value) => format!("{value} by default"),
+            };
             (name.clone(), format!("{}; {default}", attr.describe()))
         });
         inputs.chain(attrs).collect()
@@ -147,26 +147,54 @@ impl Definition for Declared {
     }
 
     fn has_own_dtype(&self, n: usize) -> bool {
-        self.signature.inputs.get(n).is_some_and(|input| input.1.dtype.is_some())
+        self.signature.inputs.get(n).is_some_and(|input| input.1.has_own_dtype())
+    }
+
+    fn outline(&self) -> Option<Outline> {
+        Some(self.as_outline())
+    }
+
+    fn rules(&self) -> Vec<&str> {
+        self.signature.rules.iter().map(|rule| rule.0.as_str()).collect()
+    }
+
+    fn default_of(&self, attribute: &str, dtype: DType) -> Option<&serde_json::Value> {
+        self.signature.attrs.iter().find(|attr| attr.0 == attribute)?.1.default_for(Some(dtype))
+    }
+
+    fn required_inputs(&self) -> Option<usize> {
+        Some(self.signature.required_inputs().len())
+    }
+
+    fn is_made(&self, n: usize) -> bool {
+        self.signature.inputs.get(n).is_some_and(|input| input.1.source.is_some())
+    }
+
+    fn has_channels(&self) -> bool {
+        self.signature.has_channels
+    }
+
+    fn fitted_inputs(&self, attrs: &Attrs, inputs: &[Spec]) -> Option<Vec<Spec>> {
+        self.fitted(attrs, inputs).ok()
     }
 
     fn axis_attributes(&self) -> Vec<(&str, usize)> {
         let input = |attr: &Attr| match &attr.takes {
             Takes::AxisOf(name) => self.signature.position(name).ok(),
-            Takes::Choices(_) | Takes::Integers(_) | Takes::Reals(_) => None,
+            Takes::Choices(_)
+            | Takes::Integers(_)
+            | Takes::Reals(_)
+            | Takes::AxesOf(_)
+            | Takes::DTypes(_)
+            | Takes::Lists(..) => None,
         };
         self.signature.attrs.iter().filter_map(|(name, attr)| Some((name.as_str(), input(attr)?))).collect()
     }
 
     fn choices(&self, attribute: &str) -> &[serde_json::Value] {
         match self.signature.attrs.iter().find(|attr| attr.0 == attribute).map(|attr| &attr.1.takes) {
-            Some(Takes::Choices(choices)) => choices,
+            Some(Takes::Choices(choices) | Takes::DTypes(choices)) => choices,
             _ => &[],
         }
     }
-}
-
-/// The name of the fact that says whether the axis `attribute` is the last, however it is counted.
-pub fn last_axis_fact(attribute: &str) -> String {
-    format!("last_{attribute}")
 }

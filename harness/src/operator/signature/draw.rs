@@ -6,8 +6,11 @@ use opdiff_contract::{DType, Error, MAX_RANK, Spec};
 use serde_json::{Value, json};
 
 use super::attr::Takes;
+use super::bind::require;
 use super::declared::Declared;
+use super::facts::given_fact;
 use super::shape::{Axes, Expression, Lengths, Slack};
+use super::values::{draw_axes, draw_in_span, draw_value};
 use crate::case::{Attrs, Tensor};
 use crate::operator::{Case, Definition, Draw};
 
@@ -18,6 +21,8 @@ const WIDTHS: [usize; 16] =
 const MOST_WORK: usize = 1 << 20;
 /// The budget of the few calls that are large along every axis, as those of real models are.
 const BULK: usize = 1 << 16;
+/// What an operator that counts its own steps may spend on each element of the budget.
+const STEPS_PER_ELEMENT: usize = 48;
 const ATTEMPTS: usize = 2000;
 
 impl Declared {
@@ -28,11 +33,10 @@ impl Declared {
         let mut refusal = Error::invalid("shape", "an axis would be negative");
         for attempt in 0..ATTEMPTS {
             // A signature may need more room than the smallest calls get.
-            let Some((attrs, inputs)) = self.sketch(draw, draw.budget + attempt * attempt / 50) else {
-                continue;
-            };
-            match self.bind(&attrs, &inputs).and_then(|binding| self.check_foreign(&binding, &inputs)) {
-                Ok(()) => return Ok((attrs, inputs)),
+            let budget = draw.budget + attempt * attempt / 50;
+            let Some((mut attrs, inputs)) = self.sketch(draw, budget) else { continue };
+            match self.complete(draw, &mut attrs, inputs, budget) {
+                Ok(inputs) => return Ok((attrs, inputs)),
                 Err(mistake @ Error::Failed(_)) => return Err(mistake),
                 Err(other) => refusal = other,
             }
@@ -42,6 +46,55 @@ impl Declared {
             .mistake(format_args!("its lengths cannot be met; in the last of {ATTEMPTS} tries, {reason}")))
     }
 
+    /// Gives a sketch the attributes and axes that depend on its lengths, and refuses it unless it is then a valid call.
+    fn complete(
+        &self,
+        draw: &mut Draw,
+        attrs: &mut Attrs,
+        inputs: Vec<Spec>,
+        budget: usize,
+    ) -> Result<Vec<Spec>, Error> {
+        let late: Vec<_> = self
+            .signature
+            .attrs
+            .iter()
+            .filter_map(|(name, attr)| Some((name, attr, attr.span.as_ref()?)))
+            .collect();
+        if !late.is_empty() {
+            let mut call = self.bind_shapes(attrs, &inputs)?.attributes;
+            for (name, attr, span) in late {
+                if let Some(twin) =
+                    attr.twin.as_ref().filter(|_| !draw.row.contains_key(name) && draw.chance(70))
+                {
+                    attrs[name] = call.values[twin].clone();
+                    call.values[name] = attrs[name].clone();
+                    continue;
+                }
+                // Kernels have paths of their own for the defaults.
+                let default = attr.default_for(Some(call.dtype));
+                if let Some(default) = default.filter(|_| !draw.row.contains_key(name) && draw.chance(35)) {
+                    call.values[name] = default.clone();
+                    attrs.shift_remove(name);
+                    continue;
+                }
+                let value = self.ask("range of", name, || {
+                    draw_in_span(draw, name, &attr.takes, &|at| span.0(&call, at))
+                })?;
+                call.values[name] = value.clone();
+                attrs[name] = value;
+            }
+        }
+        let inputs = self.fitted(attrs, &inputs)?;
+        let binding = self.bind(attrs, &inputs)?;
+        if let Some(steps) = &self.signature.steps {
+            let most = (STEPS_PER_ELEMENT * budget).min(2 * MOST_WORK);
+            let steps = self.ask("function", "steps", || steps(&binding.attributes))?;
+            require(steps <= most as f64, "shape", || format!("the reference would take {steps} steps"))?;
+        }
+        self.check_foreign(&binding, &inputs)?;
+        Ok(inputs)
+    }
+
     /// A call that meets the shapes, but perhaps not the rules.
     fn sketch(&self, draw: &mut Draw, budget: usize) -> Option<(Attrs, Vec<Spec>)> {
         let dtype = draw.dtype();
@@ -49,15 +102,22 @@ impl Declared {
             .signature
             .attrs
             .iter()
-            .map(|(name, attr)| (name.clone(), draw_value(draw, name, &attr.takes)))
+            .map(|(name, attr)| match self.usual(name) {
+                Some(usual) => (name.clone(), draw.int(name, |draw| draw.pick(usual) as i64).into()),
+                None => (name.clone(), draw_value(draw, name, &attr.takes)),
+            })
             .collect();
         let ranks = self.draw_ranks(draw);
-        let axes: Vec<_> = self.shapes.inputs.iter().map(|shape| shape.axes(|group| ranks[group])).collect();
+        let is_given =
+            |(name, input): &&(String, super::Input)| !input.is_optional || draw.flag(&given_fact(name), 55);
+        let given = self.signature.inputs.iter().take_while(is_given).count();
+        let axes: Vec<_> =
+            self.shapes.inputs[..given].iter().map(|shape| shape.axes(|group| ranks[group])).collect();
         let integers =
             attrs.iter().filter_map(|(name, value)| Some((name.clone(), value.as_i64()?))).collect();
         let lengths = self.draw_lengths(draw, &axes, integers, budget);
 
-        let is_loose = draw.chance(60);
+        let is_loose = draw.flag("broadcasts", 60);
         let mut inputs = Vec::new();
         for ((axes, shape), (_, input)) in axes.iter().zip(&self.shapes.inputs).zip(&self.signature.inputs) {
             let len = |(expression, slack): &(Expression, Slack)| {
@@ -74,7 +134,7 @@ impl Declared {
             {
                 lens.drain(..draw.range(0..=ranks[group]));
             }
-            inputs.push(Spec::new(input.dtype.unwrap_or(dtype), lens));
+            inputs.push(Spec::new(input.dtype_in(dtype, &attrs), lens));
         }
         for (name, n) in self.axis_attributes() {
             let (shape, rank) = (&self.shapes.inputs[n], inputs[n].rank() as i64);
@@ -87,12 +147,25 @@ impl Declared {
             };
             attrs[name] = draw.choose(name, &[axis, axis, axis - rank]).into();
         }
-        for (name, attr) in &self.signature.attrs {
-            if attr.default_for(Some(dtype)).is_some_and(|default| attrs[name] == *default || draw.chance(3))
-                && draw.chance(50)
-            {
+        for (name, attr) in self.signature.attrs.iter().filter(|attr| attr.1.span.is_none()) {
+            if let Takes::AxesOf(input) = &attr.takes {
+                attrs[name] = draw_axes(draw, name, inputs[self.signature.position(input).ok()?].rank());
+            }
+            let is_left_out = match attr.default_for(Some(dtype)) {
+                Some(Value::Null) => {
+                    let drawn = &attrs[name];
+                    drawn.is_null() || draw.choose(name, &[&Value::Null, drawn, drawn]).is_null()
+                }
+                Some(default) => (attrs[name] == *default || draw.chance(3)) && draw.chance(50),
+                None => false,
+            };
+            if is_left_out {
                 attrs.shift_remove(name);
             }
+        }
+        let values = self.with_defaults(&attrs, &inputs);
+        for (spec, (_, input)) in inputs.iter_mut().zip(&self.signature.inputs) {
+            spec.dtype = input.dtype_in(dtype, &values);
         }
         Some((attrs, inputs))
     }
@@ -108,7 +181,10 @@ impl Declared {
                 _ => &[20, 14, 6, 1, 1],
             };
             for (group, _) in shape.groups() {
-                ranks.entry(group.clone()).or_insert_with(|| draw.weighted(weights).min(room));
+                let is_absent = self.is_computed(group) || draw.pinned(group) == Some(&1.into());
+                ranks
+                    .entry(group.clone())
+                    .or_insert_with(|| if is_absent { 0 } else { draw.weighted(weights).min(room) });
             }
         }
         ranks
@@ -127,6 +203,11 @@ impl Declared {
             axes.iter().flat_map(|axis| axis.0.names().cloned()).collect::<Vec<_>>()
         };
         let by_input: Vec<_> = axes.iter().map(|axes| names_in(axes)).collect();
+        for (name, usual) in &self.signature.usual {
+            lengths.entry(name.clone()).or_insert_with(|| {
+                draw.int(name, |draw| self.nearest_allowed(name, draw.pick(usual)) as i64)
+            });
+        }
         let mut open: Vec<_> =
             by_input.iter().flatten().filter(|name| !lengths.contains_key(*name)).cloned().collect();
         open.sort();
@@ -147,6 +228,9 @@ impl Declared {
         let (is_tiled, is_aligned) =
             (budget >= 1000 && draw.chance(50), draw.chance(if is_bulky { 50 } else { 30 }));
         let mut work = (budget * budget.isqrt()).min(if is_bulky { MOST_WORK } else { MOST_WORK / 4 });
+        if self.signature.steps.is_some() && !is_bulky {
+            work = usize::MAX;
+        }
         for (turn, name) in open.iter().enumerate() {
             let used = |names: &Vec<String>| {
                 names
@@ -187,6 +271,10 @@ impl Declared {
         lengths
     }
 
+    pub fn usual(&self, name: &str) -> Option<&[usize]> {
+        self.signature.usual.iter().find(|own| own.0 == name).map(|own| &own.1[..])
+    }
+
     fn nearest_allowed(&self, name: &str, len: usize) -> usize {
         let allowed = self.signature.lengths.iter().find(|own| own.0 == name).map(|own| &own.1);
         allowed.and_then(|allowed| allowed.range(len..).next().or(allowed.last())).copied().unwrap_or(len)
@@ -214,28 +302,6 @@ impl Declared {
             return None;
         };
         Some(rule)
-    }
-}
-
-fn draw_value(draw: &mut Draw, name: &str, takes: &Takes) -> Value {
-    match takes {
-        Takes::Choices(choices) => draw.choose(name, choices),
-        Takes::Integers(range) => {
-            let (least, most) = (*range.start(), *range.end());
-            let natural = |draw: &mut Draw| match draw.weighted(&[1, 1, 4, 2]) {
-                0 => least,
-                1 => most,
-                2 => draw.range(least..=most.min(least.saturating_add(8))),
-                _ => draw.range(range.clone()),
-            };
-            draw.int(name, natural).into()
-        }
-        Takes::Reals(range) => {
-            // Few digits, so that a finding is easy to read.
-            let share = f64::from(draw.range(0..=16)) / 16.0;
-            (range.start() + share * (range.end() - range.start())).into()
-        }
-        Takes::AxisOf(_) => 0.into(),
     }
 }
 

@@ -39,6 +39,6 @@ impl Attr {
     /// Choices that are not known until the program runs. All are of one [`Literal`](super::Literal) type.
     #[doc(hidden)]
     pub fn one_of(choices: Vec<serde_json::Value>) -> Self {
-        Self { takes: Takes::Choices(choices), defaults: Vec::new() }
+        Self::new(Takes::Choices(choices))
     }
 }

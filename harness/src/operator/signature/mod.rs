@@ -4,13 +4,17 @@ mod arguments;
 mod attr;
 mod bind;
 mod call;
+mod computed;
 mod declared;
 mod draw;
+mod facts;
 mod foreign;
 mod input;
+mod outline;
 mod read;
 mod shape;
 mod situations;
+mod values;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -29,7 +33,8 @@ use super::Operator;
 /// The most values that [`Signature::lengths`] takes from its iterator.
 const MOST_LENGTHS: usize = 1 << 16;
 
-type Rule = dyn Fn(&Attributes) -> bool + Send + Sync;
+type Property<T> = dyn Fn(&Attributes) -> T + Send + Sync;
+type Rule = Property<bool>;
 type Explanation = dyn Fn(&Arguments, usize, &[usize]) -> String + Send + Sync;
 
 /// The inputs and attributes of an operator. [`Operator::new`] starts one, and [`Signature::reference`] makes
@@ -43,8 +48,28 @@ pub struct Signature {
     attrs: Vec<(String, Attr)>,
     outputs: Vec<Declaration>,
     lengths: Vec<(String, BTreeSet<usize>)>,
+    usual: Vec<(String, Vec<usize>)>,
+    computed: Vec<(String, Arc<Property<Vec<usize>>>)>,
     rules: Vec<(String, Arc<Rule>)>,
+    facts: Vec<(String, Arc<Rule>)>,
+    steps: Option<Arc<Property<f64>>>,
+    has_channels: bool,
     explanation: Option<Arc<Explanation>>,
+}
+
+/// A user's function, in a type that is `Clone` and `Debug`.
+struct Hook<F: ?Sized>(Arc<F>);
+
+impl<F: ?Sized> Clone for Hook<F> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<F: ?Sized> fmt::Debug for Hook<F> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a function")
+    }
 }
 
 /// What a signature says of an output.
@@ -56,7 +81,7 @@ enum Declaration {
 
 /// Whether a [`Real`](super::Real) can stand for an element of `dtype`.
 fn is_real(dtype: DType) -> bool {
-    dtype.is_float() || dtype.is_integer() || dtype == DType::Bool
+    crate::scalar::has_fractions(dtype) || dtype.is_integer() || dtype == DType::Bool
 }
 
 impl Operator {
@@ -87,7 +112,12 @@ impl Operator {
             attrs: Vec::new(),
             outputs: Vec::new(),
             lengths: Vec::new(),
+            usual: Vec::new(),
+            computed: Vec::new(),
             rules: Vec::new(),
+            facts: Vec::new(),
+            steps: None,
+            has_channels: false,
             explanation: None,
         }
     }
@@ -135,6 +165,40 @@ impl Signature {
     /// Lets a named length have only these values, such as `(8..=8192).step_by(8)`; at most 65,536 count.
     pub fn lengths(mut self, name: &str, values: impl IntoIterator<Item = usize>) -> Self {
         self.lengths.push((name.into(), values.into_iter().take(MOST_LENGTHS).collect()));
+        self
+    }
+
+    /// Draws a named length, or an integer attribute, from these values. Any other is valid too.
+    pub fn usually(mut self, name: &str, values: impl IntoIterator<Item = usize>) -> Self {
+        self.usual.push((name.into(), values.into_iter().take(MOST_LENGTHS).collect()));
+        self
+    }
+
+    /// Works out a group of axes, such as the `*out` of a pooling, for calls that meet every [`Signature::only_if`].
+    /// Outputs and inputs may have it, and an input that does is resized as the call shrinks.
+    pub fn computed(
+        mut self,
+        group: &str,
+        lengths: impl Fn(&Attributes) -> Vec<usize> + Send + Sync + 'static,
+    ) -> Self {
+        self.computed.push((group.into(), Arc::new(lengths)));
+        self
+    }
+
+    /// Says about how many steps the reference takes, where the product of all lengths is a poor guess. Calls that
+    /// take too many are not drawn.
+    pub fn steps(self, steps: impl Fn(&Attributes) -> f64 + Send + Sync + 'static) -> Self {
+        Self { steps: Some(Arc::new(steps)), ..self }
+    }
+
+    /// Says that axis 1 of its tensors is their channels, so that some calls are drawn with those innermost.
+    pub fn with_channels(self) -> Self {
+        Self { has_channels: true, ..self }
+    }
+
+    /// Names a property of a call. Reports count the calls that have it, and profiles and known findings may ask.
+    pub fn fact(mut self, name: &str, holds: impl Fn(&Attributes) -> bool + Send + Sync + 'static) -> Self {
+        self.facts.push((name.into(), Arc::new(holds)));
         self
     }
 

@@ -8,7 +8,7 @@ use opdiff_contract::DType;
 use super::attr::Takes;
 use super::input::Holds;
 use super::shape::{Expression, Lengths, Shape, Slack, is_name};
-use super::{Attr, Declaration, Signature, is_real};
+use super::{Attr, Declaration, Input, Signature, is_real};
 use crate::case::Form;
 use crate::text::listed;
 use opdiff_contract::profile::Facts;
@@ -24,8 +24,8 @@ pub struct Shapes {
 }
 
 pub enum OutputShape {
-    /// With its dtype, if that is not the call's.
-    Own(Shape, Option<DType>),
+    /// With what says its dtype.
+    Own(Shape, Input),
     LikeInput(usize),
 }
 
@@ -40,6 +40,19 @@ impl Signature {
     pub(super) fn axis_of(&self, n: usize) -> Option<&String> {
         let is_own = |attr: &Attr| matches!(&attr.takes, Takes::AxisOf(input) if *input == self.inputs[n].0);
         self.attrs.iter().find(|attr| is_own(&attr.1)).map(|attr| &attr.0)
+    }
+
+    /// The inputs that every call has.
+    pub(super) fn required_inputs(&self) -> &[(String, Input)] {
+        &self.inputs[..self.inputs.iter().take_while(|input| !input.1.is_optional).count()]
+    }
+
+    /// Whether `input` takes its dtype from an attribute that is one, if from any.
+    fn check_dtype_attr(&self, input: &Input) -> Result<()> {
+        let Some(name) = &input.dtype_attr else { return Ok(()) };
+        let is_dtype = self.attrs.iter().any(|attr| attr.0 == *name && attr.1.form() == Form::DType);
+        ensure!(is_dtype, "there is no attribute {name:?} that is a dtype");
+        Ok(())
     }
 
     /// The number of the input of this name.
@@ -59,14 +72,24 @@ impl Signature {
             ensure!(seen.insert(name), "{name:?} is declared twice");
         }
         ensure!(
-            self.inputs.iter().any(|input| input.1.dtype.is_none()),
+            self.required_inputs().iter().any(|input| !input.1.has_own_dtype()),
             "it needs an input that has the call's dtype"
         );
         ensure!(!self.dtypes.is_empty(), "it takes no dtype");
         for dtype in self.inputs.iter().filter_map(|input| input.1.dtype).chain(self.dtypes.iter().copied()) {
             ensure!(is_real(dtype), "an input cannot be {dtype}: a reference computes with real numbers");
         }
-        for (name, input) in &self.inputs {
+        let required = self.required_inputs().len();
+        for (n, (name, input)) in self.inputs.iter().enumerate() {
+            ensure!(
+                input.is_optional || n < required,
+                "input {name} follows an optional one, so it must be one too"
+            );
+            self.check_dtype_attr(input).with_context(|| format!("input {name}"))?;
+            ensure!(
+                input.no_position.is_none_or(|none| none < 0 && matches!(input.holds, Holds::IndexBelow(_))),
+                "input {name}: `or_none` takes a negative number, and follows `index_below`"
+            );
             match input.holds {
                 Holds::Between(low, high) => {
                     ensure!(
@@ -78,7 +101,7 @@ impl Signature {
                     input.dtype.is_some_and(DType::is_integer),
                     "input {name}: positions are integers"
                 ),
-                Holds::Anything | Holds::Positive | Holds::Mask => {}
+                Holds::Anything | Holds::AnyMagnitude | Holds::Positive | Holds::Mask => {}
             }
         }
         for (name, attr) in &self.attrs {
@@ -92,10 +115,27 @@ impl Signature {
                 }
                 Takes::Integers(range) => !range.is_empty(),
                 Takes::Reals(range) => !range.is_empty() && (range.end() - range.start()).is_finite(),
-                Takes::AxisOf(input) => {
-                    self.position(input).map(|_| true).with_context(|| format!("attribute {name}"))?
+                Takes::DTypes(dtypes) => {
+                    !dtypes.is_empty() && dtypes.iter().filter_map(super::arguments::as_dtype).all(is_real)
+                }
+                Takes::Lists(counts, range) => !counts.is_empty() && !range.is_empty(),
+                Takes::AxisOf(input) | Takes::AxesOf(input) => {
+                    let n = self.position(input).with_context(|| format!("attribute {name}"))?;
+                    ensure!(n < required, "attribute {name}: the input {input} is optional");
+                    true
                 }
             };
+            let mut earlier = self.attrs.iter().take_while(|own| own.0 != *name);
+            ensure!(
+                attr.twin
+                    .as_ref()
+                    .is_none_or(|twin| attr.span.is_some() && earlier.any(|own| own.0 == *twin)),
+                "attribute {name}: `often_like` follows `drawn`, and takes an earlier attribute"
+            );
+            ensure!(
+                attr.span.is_none() || matches!(attr.takes, Takes::Integers(_) | Takes::Lists(..)),
+                "attribute {name}: `drawn` is for a range of integers or a list"
+            );
             ensure!(has_values, "attribute {name} needs at least one value, and only finite ones");
             for (_, default) in &attr.defaults {
                 ensure!(
@@ -128,12 +168,24 @@ impl Signature {
             shapes.inputs.push(shape);
         }
 
+        // An attribute that is drawn after the lengths cannot be part of one.
         let integers = self.attrs.iter().filter(|attr| attr.1.form() == Form::Int);
+        for (name, _) in integers.clone().filter(|attr| attr.1.span.is_some()) {
+            let mut names = shapes.inputs.iter().flat_map(Shape::expressions).flat_map(|each| each.0.names());
+            ensure!(
+                names.all(|own| own != name),
+                "attribute {name} is part of a shape; use `usually`, not `drawn`"
+            );
+        }
+        let required = &shapes.inputs[..self.required_inputs().len()];
         let mut known: Lengths = integers.map(|attr| (attr.0.clone(), 1)).collect();
         let expressions = || shapes.inputs.iter().flat_map(Shape::expressions);
         let mut names = Vec::new();
-        while let Some(name) =
-            expressions().filter(|each| each.1 != Slack::Shorter).find_map(|each| each.0.sole_unknown(&known))
+        while let Some(name) = required
+            .iter()
+            .flat_map(Shape::expressions)
+            .filter(|each| each.1 != Slack::Shorter)
+            .find_map(|each| each.0.sole_unknown(&known))
         {
             ensure!(!Facts::COMMON.contains(&name.as_str()), "a length cannot be called {name:?}");
             ensure!(
@@ -172,17 +224,18 @@ impl Signature {
                 .with_context(|| format!("input {name}"))?;
             shapes.index_limits.push(limit);
         }
-        for (name, values) in &self.lengths {
+        let listed_lengths = self.lengths.iter().map(|own| (&own.0, own.1.len()));
+        for (name, count) in listed_lengths.chain(self.usual.iter().map(|own| (&own.0, own.1.len()))) {
             check(name)?;
-            ensure!(!values.is_empty(), "the length {name} is left with no value");
+            ensure!(count > 0, "the length {name} is left with no value");
         }
         for (n, output) in self.outputs.iter().enumerate() {
             let output = match output {
                 Declaration::Own(output) => output,
                 Declaration::Like(input) => {
-                    shapes.outputs.push(OutputShape::LikeInput(
-                        self.position(input).with_context(|| format!("output {n}"))?,
-                    ));
+                    let like = self.position(input).with_context(|| format!("output {n}"))?;
+                    ensure!(like < required.len(), "output {n}: the input {input} is optional");
+                    shapes.outputs.push(OutputShape::LikeInput(like));
                     continue;
                 }
             };
@@ -193,10 +246,12 @@ impl Signature {
                 .try_for_each(check)
                 .with_context(|| format!("output {n}"))?;
             for (group, _) in shape.groups() {
-                let is_known = shapes.inputs.iter().flat_map(Shape::groups).any(|own| own.0 == group);
+                let is_known = required.iter().flat_map(Shape::groups).any(|own| own.0 == group)
+                    || self.computed.iter().any(|own| own.0 == *group);
                 ensure!(is_known, "output {n}: no input has the group {group}");
             }
-            shapes.outputs.push(OutputShape::Own(shape, output.dtype));
+            self.check_dtype_attr(output).with_context(|| format!("output {n}"))?;
+            shapes.outputs.push(OutputShape::Own(shape, output.clone()));
         }
         Ok(Shapes { names, ..shapes })
     }

@@ -6,6 +6,7 @@ use super::bind::Binding;
 use super::declared::Declared;
 use super::shape::Slack;
 use crate::operator::Situations;
+use crate::panics;
 
 type Kind = (&'static str, fn(i64) -> bool);
 
@@ -16,8 +17,14 @@ const KINDS: [Kind; 3] = [
 ];
 
 impl Declared {
-    pub fn situations(&self, Binding { attributes, sites }: &Binding, inputs: &[Spec]) -> Situations {
-        let names: Vec<_> = self.shapes.names.iter().filter(|name| !name.starts_with('_')).collect();
+    pub fn situations(&self, binding: &Binding, inputs: &[Spec]) -> Situations {
+        let attributes = &binding.attributes;
+        let names: Vec<_> = self
+            .shapes
+            .names
+            .iter()
+            .filter(|name| !name.starts_with('_') && self.usual(name).is_none())
+            .collect();
         let mut met = Situations::new();
         for &name in &names {
             let allowed = self.signature.lengths.iter().find(|own| own.0 == *name);
@@ -40,8 +47,18 @@ impl Declared {
             met.push(("eight long rows or more".into(), inputs.iter().any(is_bulky)));
         }
         if self.shapes.inputs.iter().flat_map(|shape| &shape.parts).any(|part| part.1 != Slack::None) {
-            let is_short = sites.iter().any(|site| site.len != site.expression.value(&attributes.lengths));
-            met.push(("a broadcast or shorter axis".into(), is_short));
+            met.push(("a broadcast or shorter axis".into(), binding.has_short_axis()));
+        }
+        for (name, _) in self.signature.inputs.iter().filter(|input| input.1.is_optional) {
+            met.extend([true, false].map(|has| {
+                (
+                    format!("{} {name}", if has { "with" } else { "without" }).into(),
+                    attributes.has(name) == has,
+                )
+            }));
+        }
+        for (name, holds) in &self.signature.facts {
+            met.push((name.replace('_', " ").into(), panics::catch(|| holds(attributes)) == Ok(true)));
         }
         met
     }

@@ -175,7 +175,13 @@ where
                 let tied = TiedAxis { input, axis, step: 1 };
                 match lengths.iter_mut().find(|own| own.label == label && own.len == len) {
                     Some(own) => own.axes.push(tied),
-                    None => lengths.push(Length { label, len, axes: vec![tied], shorter: Vec::new() }),
+                    None => lengths.push(Length {
+                        label,
+                        len,
+                        axes: vec![tied],
+                        shorter: Vec::new(),
+                        attribute: None,
+                    }),
                 }
             }
         }
