@@ -49,7 +49,7 @@ typedef struct {
  * "stride" stands for the kernel. opdiff_int and opdiff_stride give the effective value. A flag is one
  * integer, 0 or 1, and an axis may be negative. A quantization is two attributes, such as
  * "input_quant.scale" and "input_quant.zero_point". One that is null, such as "axes" for all axes, is
- * left out. */
+ * left out. An optional input, such as a bias, is there if input_count says so. */
 typedef struct {
     const char *name;
     int64_t count; /* of ints */
@@ -114,13 +114,14 @@ static inline int64_t opdiff_int(const opdiff_call *call, const char *name, int6
     return attr && n < attr->count ? attr->ints[n] : otherwise;
 }
 
-/* The effective "kernel" of a pooling call along axis `n` of D, H and W: an empty one is the whole input. */
+/* The effective "kernel" of a typed 3D pooling along axis `n` of D, H and W: an empty one is the whole input.
+ * For the catalogue's poolings, which take [N, C, ...], it is opdiff_int(call, "kernel", n, x->shape[2 + n]). */
 static inline int64_t opdiff_kernel(const opdiff_call *call, int64_t n) {
     const opdiff_tensor *x = call->inputs;
     return opdiff_int(call, "kernel", n, x->shape[x->rank - (x->format == OPDIFF_NDHWC ? 4 : 3) + n]);
 }
 
-/* The effective "stride" of a pooling call along axis `n` of D, H and W: an empty one is the kernel. */
+/* The effective "stride" of a typed 3D pooling along axis `n` of D, H and W: an empty one is the kernel. */
 static inline int64_t opdiff_stride(const opdiff_call *call, int64_t n) {
     return opdiff_int(call, "stride", n, opdiff_kernel(call, n));
 }

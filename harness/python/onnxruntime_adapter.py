@@ -25,7 +25,7 @@ CONTRIB = "com.microsoft"
 LATER_OPSETS = {"RMSNormalization": 23, "Attention": 23, "RotaryEmbedding": 23, "Swish": 24}
 # The runtime's Python interface takes and gives these only as raw memory.
 RAW = ("bfloat16", "float8_e5m2", "float8_e4m3fn")
-TYPES = {
+FLOATS = {
     "f64": TensorProto.DOUBLE,
     "f32": TensorProto.FLOAT,
     "f16": TensorProto.FLOAT16,
@@ -96,8 +96,10 @@ def run(kind: str, inputs: list[Array], outputs: int = 1, **attributes: Any) -> 
         return [from_runtime(y) for y in results]
     except (ERRORS.Fail, ERRORS.InvalidArgument) as error:
         raise ValueError(str(error)) from None
-    except ERRORS.NotImplemented as error:
-        raise NotImplementedError(str(error)) from None
+    except (ERRORS.NotImplemented, ERRORS.RuntimeException) as error:
+        if isinstance(error, ERRORS.NotImplemented) or "out of computation range" in str(error):
+            raise NotImplementedError(str(error)) from None
+        raise
 
 
 def each_axis(lengths: tuple[int, ...], values: list[int], default: Any = ()) -> list[int]:
@@ -290,6 +292,8 @@ def top_k(x: Array, k: int, axis: int, largest: bool, **_: Any) -> list[Array]:
 
 
 def attention(q: Array, k: Array, v: Array, *mask: Array, scale: float | None, causal: bool, **_: Any) -> Array:
+    if not len(q):
+        raise NotImplementedError("Attention takes no empty batch")
     # The runtime broadcasts a mask over batches and heads, but not over queries.
     masks = [np.broadcast_to(own, (*own.shape[:2], q.shape[2], k.shape[2])) for own in mask]
     return run("Attention", [q, k, v, *masks], is_causal=int(causal), scale=scale)[0]
@@ -307,7 +311,7 @@ def cross_entropy(logits: Array, target: Array, reduction: str, label_smoothing:
 
 
 def cast(x: Array, out_dtype: str, **_: Any) -> Array:
-    return run("Cast", [x], to=TYPES[out_dtype], saturate=int(out_dtype != "f8e5m2"))[0]
+    return run("Cast", [x], to=FLOATS[out_dtype], saturate=int(out_dtype != "f8e5m2"))[0]
 
 
 def linear(kind: str, x: Array, scale: Array, zero_point: Array, axis: int) -> Array:

@@ -103,30 +103,45 @@ def max_pool3d_with_argmax(
     into(outputs, torch._C._nn.max_pool3d_with_indices, x, kernel, stride, padding, dilation, ceil_mode)
 
 
-def pool3d(x: Tensor, kind: str, ceil_mode: bool, format: str, out: Tensor, **attrs: Any) -> None:
+def pool3d(x: Tensor, format: str, out: Tensor, **attrs: Any) -> None:
     x, out = channels_first(x, format), channels_first(out, format)
     require_channels(x)
-    kernel = each_axis(3, attrs["kernel"], x.shape[-3:])
-    stride, padding = each_axis(3, attrs["stride"], kernel), each_axis(3, attrs["pad_before"])
-    if kind == "l2":
+    if attrs["kind"] == "l2":
         raise NotImplementedError("lp_pool3d takes the root of the sum, and has no padding")
-    if padding != each_axis(3, attrs["pad_after"]) or any(pad > k // 2 for pad, k in zip(padding, kernel)):
+    if attrs["kind"] == "avg" and x.is_floating_point():
+        return into([out], torch._C._nn.avg_pool3d, x, *pool_window(x, 3, attrs), not attrs["exclude_padding"])
+    put(out, pool(x, 3, **attrs) if x.ndim == 5 or attrs["kind"] == "max" else pool(x[None], 3, **attrs)[0])
+
+
+def pool_window(x: Tensor, axes: int, attrs: dict[str, Any]) -> tuple[Any, ...]:
+    kernel = each_axis(axes, attrs["kernel"], x.shape[-axes:])
+    padding = each_axis(axes, attrs["pad_before"])
+    if padding != each_axis(axes, attrs["pad_after"]) or any(pad > k // 2 for pad, k in zip(padding, kernel)):
         raise NotImplementedError("PyTorch pads both sides alike, by at most half the kernel")
-    if attrs["output_quant"] not in (None, attrs["input_quant"] or {"scale": 1, "zero_point": 0}):
-        raise NotImplementedError("PyTorch's pooling does not requantize")
-    if kind == "max":
-        return put(out, offered(F.max_pool3d, x, kernel, stride, padding, 1, ceil_mode))
-    if not x.is_floating_point():
-        quant = attrs["input_quant"] or {"scale": 1.0, "zero_point": 0}
-        if x.ndim == 4:
-            x, out = x[None], out[None]
-        x = torch._make_per_tensor_quantized_tensor(x, quant["scale"], quant["zero_point"])
-    elif any(length < k for length, k in zip(x.shape[-3:], kernel)):
+    is_small = any(length < k for length, k in zip(x.shape[-axes:], kernel))
+    if is_small and axes == 3 and attrs["kind"] == "avg" and x.is_floating_point():
         raise NotImplementedError("avg_pool3d takes no input smaller than its kernel, padded or not")
-    window = (kernel, stride, padding, ceil_mode, not attrs["exclude_padding"])
-    if x.is_quantized:
-        return put(out, offered(F.avg_pool3d, x, *window).int_repr())
-    into([out], torch._C._nn.avg_pool3d, x, *window)
+    return kernel, each_axis(axes, attrs["stride"], kernel), padding, attrs["ceil_mode"]
+
+
+def pool(x: Tensor, axes: int | None = None, **attrs: Any) -> Any:
+    axes = axes or x.ndim - 2
+    *window, ceil_mode = pool_window(x, axes, attrs)
+    quant = attrs.get("input_quant") or {"scale": 1, "zero_point": 0}
+    if attrs.get("output_quant") not in (None, quant):
+        raise NotImplementedError("PyTorch's pooling does not requantize")
+    if attrs["kind"] == "max":
+        return offered(getattr(F, f"max_pool{axes}d"), x, *window, 1, ceil_mode)
+
+    def mean(x: Tensor) -> Any:
+        return offered(getattr(F, f"avg_pool{axes}d"), x, *window, ceil_mode, not attrs["exclude_padding"])
+
+    if not x.is_floating_point():
+        return mean(torch._make_per_tensor_quantized_tensor(x, quant["scale"], quant["zero_point"])).int_repr()
+    if attrs["kind"] == "avg":
+        return mean(x)
+    # As lp_pool2d does, but with the root of the mean.
+    return mean(x.to(torch.promote_types(x.dtype, torch.float32)).square()).sqrt().to(x.dtype)
 
 
 def replication_pad(x: Tensor, padding: list[int], out: Tensor, **_: Any) -> None:
@@ -239,6 +254,8 @@ def quantize(x: Tensor, scale: Tensor, zero_point: Tensor, axis: int, out_dtype:
     codes = torch.qint8 if out_dtype == "i8" else torch.quint8
     if len(scale) == 1:
         return offered(torch.quantize_per_tensor, x.float(), scale.item(), zero_point.item(), codes).int_repr()
+    # PyTorch takes a channels-last x only along its first two axes.
+    x = x.contiguous() if axis % x.ndim > 1 else x
     return offered(torch.quantize_per_channel, x.float(), scale, zero_point.long(), axis % x.ndim, codes).int_repr()
 
 
@@ -340,23 +357,6 @@ def adaptive_max_pool_backward(grad: Tensor, x: Tensor, indices: Tensor, **_: An
 
 def adaptive_avg_pool(x: Tensor, output_size: list[int], **_: Any) -> Any:
     return functional("adaptive_avg_pool{}d", x, each_axis(x.ndim - 2, output_size, x.shape[2:]))
-
-
-def pool(x: Tensor, kind: str, ceil_mode: bool, exclude_padding: bool, **attrs: Any) -> Any:
-    kernel = each_axis(x.ndim - 2, attrs["kernel"], x.shape[2:])
-    stride, padding = each_axis(x.ndim - 2, attrs["stride"], kernel), each_axis(x.ndim - 2, attrs["pad_before"])
-    if padding != each_axis(x.ndim - 2, attrs["pad_after"]) or any(pad > k // 2 for pad, k in zip(padding, kernel)):
-        raise NotImplementedError("PyTorch pads both sides alike, by at most half the kernel")
-    if kind == "max":
-        return functional("max_pool{}d", x, kernel, stride, padding, 1, ceil_mode)
-    if x.ndim == 5 and any(length < k for length, k in zip(x.shape[2:], kernel)):
-        raise NotImplementedError("avg_pool3d takes no input smaller than its kernel, padded or not")
-    window = (kernel, stride, padding, ceil_mode, not exclude_padding)
-    if kind == "avg":
-        return functional("avg_pool{}d", x, *window)
-    # As lp_pool2d does, but with the root of the mean.
-    wide = x.to(torch.promote_types(x.dtype, torch.float32))
-    return functional("avg_pool{}d", wide.square(), *window).sqrt().to(x.dtype)
 
 
 pool1d = pool2d = pool

@@ -104,7 +104,8 @@ impl Stub<'_> {
                 Form::Flag => "flag",
                 Form::Ints => "ints",
                 Form::DType => return format!("{name} = call.dtype_of({name:?})"),
-                Form::Word(_) | Form::Quant => "word",
+                Form::Quant => return format!("{name} = call.quantization({name:?})"),
+                Form::Word(_) => "word",
             };
             match self.op.definition().default_of(name, self.dtype) {
                 Some(Value::Null) => format!("{name} = call.has({name:?}).then(|| call.{getter}({name:?}))"),

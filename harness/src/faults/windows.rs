@@ -17,6 +17,8 @@ enum Mistake {
     /// A window that starts in the padding starts at zero instead, whatever its dilation.
     ClampsStart,
     LastTie,
+    /// The zero point is taken off the mean and not off each code, so padding counts as the code 0.
+    KeepsZeroPoint,
     /// A gradient is stored, where it should be added.
     Overwrites,
     /// Every group reads the first group's channels.
@@ -86,7 +88,14 @@ fn volume(work: &Work) -> usize {
 
 fn pool(work: &mut Work, kind: &str, placing: Placing, mistake: Mistake) {
     let (windows, mut y) = (windows(work, placing, mistake), Vec::new());
-    for x in work.input(0).chunks(volume(work)) {
+    let quantizations = work.call.dtype().is_integer().then(|| {
+        let input = work.call.quantization("input_quant").unwrap_or((1.0, 0));
+        [input, work.call.quantization("output_quant").unwrap_or(input)]
+    });
+    let zero_point =
+        quantizations.filter(|_| mistake != Mistake::KeepsZeroPoint).map_or(0.0, |both| both[0].1 as f64);
+    let x: Vec<_> = work.input(0).into_iter().map(|x| x - zero_point).collect();
+    for x in x.chunks(volume(work)) {
         for (taps, divisor) in &windows {
             let inside = || taps.iter().flatten().copied();
             let wins = |at: usize, best: usize| {
@@ -105,6 +114,12 @@ fn pool(work: &mut Work, kind: &str, placing: Placing, mistake: Mistake) {
             });
             work.indices.push(best);
         }
+    }
+    if let Some([(scale, own), (new_scale, new)]) = quantizations {
+        let late = own as f64 - zero_point;
+        y.iter_mut().for_each(|y| {
+            *y = y.like(((*y - late) * scale / new_scale).value.round_ties_even()) + new as f64
+        });
     }
     work.give(y);
 }
@@ -201,6 +216,7 @@ family! {
     }
     faulty {
         "counts-the-overhang" (3) for "pool1d" "pool2d" => |w| pool(w, w.call.word("kind"), PADDED, Mistake::CountsOverhang);
+        "pads-with-the-code-zero" (3) for "pool2d" => |w| pool(w, w.call.word("kind"), PADDED, Mistake::KeepsZeroPoint);
         "clamps-the-start" (2) for "max_pool1d_with_argmax" "max_pool2d_with_argmax" => |w| {
             pool(w, "max", DILATED, Mistake::ClampsStart);
         };

@@ -9,9 +9,10 @@ use proptest::prelude::{Just, Strategy, any};
 use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::noise::Noise;
+use crate::scalar::integer_range;
 
 pub struct Draw<'a> {
     runner: TestRunner,
@@ -80,7 +81,7 @@ impl<'a> Draw<'a> {
     }
 
     /// The one value that the profile leaves `fact`, if it leaves only one.
-    pub fn pinned(&self, fact: &str) -> Option<&'a serde_json::Value> {
+    pub fn pinned(&self, fact: &str) -> Option<&'a Value> {
         match self.row.get(fact).filter(|_| self.flipped != Some(fact))? {
             Condition::OneOf(values) if values.len() == 1 => values.first(),
             _ => None,
@@ -117,7 +118,7 @@ impl<'a> Draw<'a> {
             _ if self.flipped == Some(fact) => {
                 (1..=64).map(|step| value + step).filter(|other| self.suits(fact, other)).take(1).collect()
             }
-            Some(Condition::OneOf(values)) => values.iter().filter_map(serde_json::Value::as_i64).collect(),
+            Some(Condition::OneOf(values)) => values.iter().filter_map(Value::as_i64).collect(),
             Some(Condition::Within(bounds)) => {
                 let unit = bounds.multiple_of.unwrap_or(1).max(1);
                 let from_least = bounds
@@ -167,6 +168,19 @@ impl<'a> Draw<'a> {
             _ => self.range(1..=most.min(1100)),
         };
         if len <= most { len } else { self.range(1..=most.min(5)) }
+    }
+
+    /// A scale and a zero point for codes of `dtype`.
+    pub fn quantization(&mut self, dtype: DType) -> Value {
+        let [least, most] = integer_range(dtype).map(|code| code as i64);
+        let scale = match self.weighted(&[6, 6, 1]) {
+            // Powers of two make results that lie exactly half-way.
+            0 => 2f64.powi(self.range(-2..=2)),
+            1 => f64::from(self.range(10..=400)) / 1000.0,
+            _ => self.pick(&[1e-18, 1e-3, 300.0, 1e18]),
+        };
+        let anywhere = self.range(least..=most);
+        json!({"scale": scale, "zero_point": self.pick(&[0, least, most, anywhere, anywhere])})
     }
 
     /// A non-empty shape. The axes take turns at the budget in random order.

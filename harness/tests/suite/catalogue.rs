@@ -112,10 +112,8 @@ fn channels_last_draws_nothing_else() {
     let op = Operator::built_in("adaptive_avg_pool2d").unwrap();
     let kernel = |_: &Attributes, operands: Operands| {
         let x = operands.inputs[0].spec();
-        assert_eq!(
-            x.strides,
-            [x.len() / x.shape[0], 1, x.shape[1] * x.shape[3], x.shape[1]].map(|stride| stride as isize)
-        );
+        let [_, c, h, w] = x.shape[..] else { panic!("it has four axes") };
+        assert_eq!(x.strides, [h * w * c, 1, w * c, c].map(|stride| stride as isize));
         Err(opdiff::Error::Unsupported("seen".into()))
     };
     let fuzz = Fuzz::new().cases(50).layouts(opdiff::Layouts::ChannelsLast);

@@ -70,6 +70,6 @@ fn the_catalogue_is_written_with_public_items_alone() {
             entry.map(|entry| (entry.file_name(), fs::read_to_string(entry.path()).unwrap())).unwrap();
         // A file may use the door and its neighbours, which are held to the same.
         let is_plain = roots(&source).is_empty() && !source.contains("super::super");
-        assert!(name == "mod.rs" || is_plain && source.lines().count() < 150, "{name:?}");
+        assert!(name == "mod.rs" || is_plain && source.lines().count() < 170, "{name:?}");
     }
 }

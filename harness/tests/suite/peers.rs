@@ -63,6 +63,8 @@ fn a_python_file_is_tested_on_the_catalogue_only_where_it_means_to_be() {
     python("import numpy as np\ndef cumsum(x, axis): return np.cumsum(x, axis)", "--dtype f32,f16")
         .exits(1)
         .says("with --allow narrow-accumulator");
+    let logs = "import numpy as np\ndef log(text): pass\ndef sqrt(x): log('called'); return np.sqrt(x)\n";
+    python(logs, "--dtype f32").exits(0).says("offers    sqrt\n").says("log is taken for a helper");
     python(&format!("def f(x: int): pass\nassert f.__annotations__['x'] is int\n{compare}"), "").exits(0);
 }
 

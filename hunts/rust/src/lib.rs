@@ -15,7 +15,8 @@ impl<T: Element> Dense<T> {
         let array = view.array::<T>()?;
         let mut order: Vec<_> = (0..array.ndim()).collect();
         order.sort_by_key(|&axis| -array.strides()[axis].abs());
-        let axes = (0..order.len()).map(|axis| order.iter().take_while(|&&own| own != axis).count()).collect();
+        let axes =
+            (0..order.len()).map(|axis| order.iter().take_while(|&&own| own != axis).count()).collect();
         let array = array.permuted_axes(order);
         Ok(Self { values: array.iter().copied().collect(), shape: array.shape().into(), axes })
     }
@@ -42,7 +43,9 @@ pub fn store(output: &mut ViewMut, shape: &[usize], values: Vec<f64>) -> Result<
 /// A list attribute, with a value for each of `N` axes.
 pub fn each_axis<const N: usize>(call: &Attributes, name: &str, if_empty: &[usize]) -> [usize; N] {
     let list = call.ints(name);
-    std::array::from_fn(|axis| list.iter().cycle().nth(axis).map_or_else(|| if_empty[axis], |&value| value as usize))
+    std::array::from_fn(|axis| {
+        list.iter().cycle().nth(axis).map_or_else(|| if_empty[axis], |&value| value as usize)
+    })
 }
 
 /// Declines a call that the library does not offer.

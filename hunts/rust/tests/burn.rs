@@ -14,7 +14,10 @@ type Kernel = fn(&Call) -> Result<Vec<TensorData>>;
 struct Call<'a>(&'a Attributes, &'a [opdiff::View<'a>]);
 
 impl Call<'_> {
-    fn data<T: opdiff::Element + burn_tensor::Element, const D: usize>(&self, n: usize) -> Result<(TensorData, [usize; D])> {
+    fn data<T: opdiff::Element + burn_tensor::Element, const D: usize>(
+        &self,
+        n: usize,
+    ) -> Result<(TensorData, [usize; D])> {
         let Dense { values, shape, axes } = Dense::<T>::of(&self.1[n])?;
         offered_if(shape.len() <= D && !values.is_empty(), "too many axes, or empty")?;
         let added = D - shape.len();
@@ -35,7 +38,8 @@ impl Call<'_> {
     }
 
     fn index<const D: usize>(&self, n: usize) -> Result<Tensor<D, Int>> {
-        self.data::<i64, D>(n).map(|(data, axes)| Tensor::<D, Int>::from_data(data, &Device::flex()).permute(axes))
+        self.data::<i64, D>(n)
+            .map(|(data, axes)| Tensor::<D, Int>::from_data(data, &Device::flex()).permute(axes))
     }
 
     fn axis(&self) -> usize {
@@ -48,11 +52,24 @@ impl Call<'_> {
 
     fn list<const N: usize>(&self, name: &str) -> [usize; N] {
         let size = &self.0.shape("x")[2..];
-        each_axis(self.0, name, &if name == "stride" && !self.0.has(name) { self.list::<N>("kernel").to_vec() } else { size.to_vec() })
+        each_axis(
+            self.0,
+            name,
+            &if name == "stride" && !self.0.has(name) {
+                self.list::<N>("kernel").to_vec()
+            } else {
+                size.to_vec()
+            },
+        )
     }
 
     fn conv<const N: usize>(&self) -> ConvOptions<N> {
-        ConvOptions::new(self.list("stride"), self.list("padding"), self.list("dilation"), self.0.length("groups"))
+        ConvOptions::new(
+            self.list("stride"),
+            self.list("padding"),
+            self.list("dilation"),
+            self.0.length("groups"),
+        )
     }
 
     fn pads<const N: usize>(&self, before: &str, after: &str) -> [(usize, usize); N] {
@@ -82,7 +99,10 @@ impl Call<'_> {
     fn pad(&self, mode: PadMode) -> Result<Tensor<ANY>> {
         let pads = self.0.ints("padding");
         offered_if(pads.iter().all(|&pad| pad >= 0), "it does not crop")?;
-        Ok(self.any(0)?.pad(pads.chunks(2).rev().map(|pair| (pair[0] as usize, pair[1] as usize)).collect::<Vec<_>>(), mode))
+        Ok(self.any(0)?.pad(
+            pads.chunks(2).rev().map(|pair| (pair[0] as usize, pair[1] as usize)).collect::<Vec<_>>(),
+            mode,
+        ))
     }
 }
 

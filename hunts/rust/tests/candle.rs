@@ -32,10 +32,14 @@ const KERNELS: &[(&str, Kernel)] = &[
         Ok(x[0].contiguous()?.cumsum(call.axis("axis"))?)
     }),
     ("gather", |call, x| Ok(x[0].contiguous()?.gather(&x[1].contiguous()?, call.axis("axis"))?)),
-    ("scatter_add", |call, x| Ok(x[0].scatter_add(&x[1].contiguous()?, &x[2].contiguous()?, call.axis("axis"))?)),
+    ("scatter_add", |call, x| {
+        Ok(x[0].scatter_add(&x[1].contiguous()?, &x[2].contiguous()?, call.axis("axis"))?)
+    }),
     ("reduce_sum", |call, x| Ok(x[0].sum(call.axes("axes"))?)),
     ("reduce_mean", |call, x| Ok(x[0].mean(call.axes("axes"))?)),
-    ("reduce_max", |call, x| Ok(call.axes("axes").iter().try_fold(x[0].clone(), |x, &axis| x.max_keepdim(axis))?)),
+    ("reduce_max", |call, x| {
+        Ok(call.axes("axes").iter().try_fold(x[0].clone(), |x, &axis| x.max_keepdim(axis))?)
+    }),
     ("argmax", |call, x| Ok(x[0].argmax(call.axis("axis"))?)),
     ("softmax", |call, x| match call.axis("axis") {
         last if last + 1 == x[0].rank() => Ok(ops::softmax_last_dim(&x[0].contiguous()?)?),
@@ -43,11 +47,14 @@ const KERNELS: &[(&str, Kernel)] = &[
     }),
     ("log_softmax", |call, x| Ok(ops::log_softmax(&x[0], call.axis("axis"))?)),
     ("rms_norm", |call, x| Ok(ops::rms_norm(&x[0].contiguous()?, &x[1], call.float("eps") as f32)?)),
-    ("layer_norm", |call, x| Ok(ops::layer_norm(&x[0].contiguous()?, &x[1], &x[2], call.float("eps") as f32)?)),
+    ("layer_norm", |call, x| {
+        Ok(ops::layer_norm(&x[0].contiguous()?, &x[1], &x[2], call.float("eps") as f32)?)
+    }),
     ("group_norm", |call, x| {
         offered_if(x[0].rank() > 2, "it needs an axis after the channels")?;
         let (channels, groups) = (x[1].elem_count(), call.length("groups"));
-        Ok(candle_nn::GroupNorm::new(x[1].clone(), x[2].clone(), channels, groups, call.float("eps"))?.forward(&x[0])?)
+        Ok(candle_nn::GroupNorm::new(x[1].clone(), x[2].clone(), channels, groups, call.float("eps"))?
+            .forward(&x[0])?)
     }),
     ("rotary_embedding", |call, x| {
         let rope = if call.flag("interleaved") { rotary_emb::rope_i } else { rotary_emb::rope };
@@ -63,8 +70,12 @@ const KERNELS: &[(&str, Kernel)] = &[
         with_bias(x[0].conv2d(&x[1], padding, stride, dilation, call.length("groups"))?, x.get(2))
     }),
     ("pool2d", |call, x| {
-        let is_padded = ["pad_before", "pad_after"].iter().any(|name| call.ints(name).iter().any(|&pad| pad > 0));
-        offered_if(!is_padded && !call.flag("ceil_mode") && call.word("kind") != "l2", "no padding, ceil mode or l2")?;
+        let is_padded =
+            ["pad_before", "pad_after"].iter().any(|name| call.ints(name).iter().any(|&pad| pad > 0));
+        offered_if(
+            !is_padded && !call.flag("ceil_mode") && call.word("kind") != "l2",
+            "no padding, ceil mode or l2",
+        )?;
         let kernel = each_axis::<2>(call, "kernel", &call.shape("x")[2..]);
         let pool = match call.word("kind") {
             "max" => Tensor::max_pool2d_with_stride::<(usize, usize)>,
@@ -91,7 +102,11 @@ fn tensor(view: &View) -> Result<Tensor> {
         Ok(Tensor::from_vec(values, shape, &Device::Cpu)?.permute(axes)?)
     }
     offered_if(!view.spec().is_empty(), "it does not promise to take empty tensors")?;
-    if view.spec().dtype == opdiff::DType::I64 { of::<i64>(Dense::of(view)?) } else { of::<f32>(Dense::of(view)?) }
+    if view.spec().dtype == opdiff::DType::I64 {
+        of::<i64>(Dense::of(view)?)
+    } else {
+        of::<f32>(Dense::of(view)?)
+    }
 }
 
 fn run(kernel: Kernel, call: &Attributes, mut operands: Operands) -> Result<()> {
@@ -101,16 +116,19 @@ fn run(kernel: Kernel, call: &Attributes, mut operands: Operands) -> Result<()> 
 
 #[test]
 fn candle_has_only_its_known_faults() {
-    let kernels = KERNELS.iter().fold(Kernels::new().allow(Allowance::NanPayload), |kernels, &(name, kernel)| {
-        kernels.with_operator(&Operator::built_in(name).unwrap(), move |call, operands| {
-            run(kernel, call, operands).map_err(|error| match error.downcast::<Error>() {
-                Ok(own) => *own,
-                // These are candle's ways to decline a layout.
-                Err(other) if other.to_string().contains("contiguous") => Error::Unsupported(other.to_string()),
-                Err(other) => Error::Failed(other.to_string()),
+    let kernels =
+        KERNELS.iter().fold(Kernels::new().allow(Allowance::NanPayload), |kernels, &(name, kernel)| {
+            kernels.with_operator(&Operator::built_in(name).unwrap(), move |call, operands| {
+                run(kernel, call, operands).map_err(|error| match error.downcast::<Error>() {
+                    Ok(own) => *own,
+                    // These are candle's ways to decline a layout.
+                    Err(other) if other.to_string().contains("contiguous") => {
+                        Error::Unsupported(other.to_string())
+                    }
+                    Err(other) => Error::Failed(other.to_string()),
+                })
             })
-        })
-    });
+        });
     let report = hunt("candle").run(&kernels).unwrap();
     println!("{report}");
     assert!(report.passed());

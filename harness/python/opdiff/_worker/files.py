@@ -1,5 +1,6 @@
 """The worker for `py:FILE`, and for the libraries' adapters: kernels are functions named after their operators."""
 
+import dis
 import sys
 import types
 from collections.abc import Callable
@@ -32,6 +33,10 @@ def takes_format(function: Callable[..., Any]) -> bool:
 
 def words(declared: Any) -> list[str]:
     return [declared] if isinstance(declared, str) else [str(word) for word in declared]
+
+
+def globals_of(code: types.CodeType) -> list[str]:
+    return [step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"]
 
 
 class File:
@@ -67,7 +72,15 @@ class File:
         own = [op for op in others if self.is_own(op) and op not in self.ops["defined"]]
         # Beside kernels for the six, which all end in `**_`, a function that does not is their helper.
         own = [op for op in own if not found or takes_format(getattr(module, op))]
+        own = [op for op in own if op not in self.helpers()]
         return found + own + [op for op in self.ops["defined"] if hasattr(module, op)]
+
+    def helpers(self) -> list[str]:
+        """The file's functions with an operator's name, such as `log`, that it uses itself and that lack `**_`."""
+        own = {name: value for name, value in vars(self.module).items() if self.is_own(name)}
+        codes = {name: value.__code__ for name, value in own.items() if hasattr(value, "__code__")}
+        used = {name for user, code in codes.items() for name in globals_of(code) if name != user}
+        return [op for op in self.ops["others"] if op in codes and op in used and not takes_format(own[op])]
 
     def is_own(self, name: str) -> bool:
         return getattr(getattr(self.module, name, None), "__module__", None) == self.module.__name__
@@ -78,6 +91,8 @@ class File:
             meant = get_close_matches(name, SETTINGS, n=1, cutoff=0.85)
             if meant and meant[0] not in names:
                 warnings.append(f"{name} is no setting and has no effect; was {meant[0]} meant?")
+        if "OPS" not in names:
+            warnings += [f"{name} is taken for a helper; to check it, name it in OPS" for name in self.helpers()]
         if "torch" in names and "TENSORS" not in names and not isinstance(self.arrays, Tensors):
             warnings.append('the kernels get NumPy arrays; for tensors, put TENSORS = "torch" in the file')
         return warnings

@@ -105,6 +105,7 @@ impl<'a> Matching<'a> {
             self.op.attributes().iter().map(|own| &*own.name).chain(extents).chain(["dtype"]).collect();
         let name = names::word("setting", name, &all)?.to_owned();
         let value = match self.attribute(&name) {
+            Some(Attribute { form: Form::Quant, .. }) => bail!("a quantization needs opdiff.h"),
             Some(_) => {
                 let json = Json::parse(text).unwrap_or_else(|_| Json::Text(text.into()));
                 read::attrs(self.op, &Json::Object(vec![(name.clone(), json)]))?

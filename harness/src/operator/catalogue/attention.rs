@@ -2,7 +2,7 @@
 //! query i sees keys 0 to i. A query that sees no key gives zeros.
 
 use super::door::{Attr, DType, Input, Operator, Real};
-use super::flat::{array, broadcast, elements};
+use super::flat::{array, batches, broadcast, elements};
 
 pub fn operator() -> Operator {
     Operator::new("attention")
@@ -19,7 +19,7 @@ pub fn operator() -> Operator {
                 ["b", "h", "g", "l", "s", "d", "e"].map(|name| call.length(name) as f64);
             b * h * g * l * s * (d + e + 8.0)
         })
-        .usually("b", [1, 1, 1, 2])
+        .usually("b", batches())
         .usually("h", [1, 1, 1, 2, 3])
         .usually("g", [1, 1, 1, 2, 4])
         .fact("grouped_heads", |call| call.length("g") > 1 && call.length("h") > 1)

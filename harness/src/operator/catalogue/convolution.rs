@@ -2,7 +2,7 @@
 //! its own group, and is not flipped.
 
 use super::door::{Attr, Attributes, Input, Operator, Real};
-use super::flat::{OUTSIDE, array, elements, positions};
+use super::flat::{OUTSIDE, array, batches, elements, positions};
 use super::window::{Slide, along, names, per_axis, size};
 
 pub fn operators() -> Vec<Operator> {
@@ -25,9 +25,9 @@ fn convolution(axes: usize) -> Operator {
         .output("n groups*m *out")
         .steps(|call| {
             let factors = [call.shape("weight"), &outputs(call), &[call.length("n")]].concat();
-            factors.into_iter().map(|factor| factor as f64).product()
+            factors.into_iter().map(|factor| factor.max(1) as f64).product()
         })
-        .usually("n", [1, 1, 1, 2, 3])
+        .usually("n", batches())
         .usually("groups", [1, 1, 1, 1, 1, 1, 2, 2, 3, 4, 8, 17])
         .with_channels()
         .fact("depthwise", |call| call.length("c") == 1 && call.int("groups") > 1);

@@ -6,6 +6,11 @@ use super::door::ndarray::ArrayD;
 /// A position along an axis that is in the padding. It stays out of range in [`positions`].
 pub const OUTSIDE: usize = usize::MAX;
 
+/// The lengths to draw for a batch axis, which kernels mostly just loop over. One in fifty is empty.
+pub fn batches() -> Vec<usize> {
+    [[1, 1, 1, 1, 2, 2, 3].repeat(7), vec![0]].concat()
+}
+
 pub fn elements(x: &ArrayD<Real>) -> &[Real] {
     x.as_slice().expect("inputs are in row-major order")
 }

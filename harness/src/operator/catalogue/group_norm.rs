@@ -2,7 +2,7 @@
 //! channel.
 
 use super::door::{Attr, Operator, Real};
-use super::flat::{array, elements};
+use super::flat::{array, batches, elements};
 
 pub fn operator() -> Operator {
     Operator::new("group_norm")
@@ -13,7 +13,7 @@ pub fn operator() -> Operator {
         .attr("eps", Attr::from([1e-5, 1e-6, 1e-3]).default(1e-5))
         .only_if("no group is empty", |call| !call.shape("x")[1..].contains(&0))
         .output_like("x")
-        .usually("n", [1, 1, 2, 3])
+        .usually("n", batches())
         .usually("groups", [1, 1, 2, 2, 3, 4, 8, 32])
         .with_channels()
         .reference(|call| {

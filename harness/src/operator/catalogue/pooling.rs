@@ -1,38 +1,68 @@
 //! The maximum, the mean or the root of the mean square of each window, and the gradient of the mean.
 
+use super::door::DType::{BF16, F16, F32, F64, I8, U8};
 use super::door::{Attr, Attributes, Operator, Real, Signature};
 use super::flat::{array, elements, take};
+use super::quantization::code;
 use super::window::{ADAPTIVE, Placing, Slide, Window, along, per_axis, size};
 
 pub fn operators() -> Vec<Operator> {
     let mut all = Vec::new();
     for axes in 1..=3 {
         // `pool3d` is a typed operator.
-        if axes < 3 {
-            let pool =
-                PADDED.signature(&format!("pool{axes}d"), axes, false).attr("kind", ["max", "avg", "l2"]);
-            all.push(forward(pool, PADDED, |call| call.word("kind")));
-        }
+        all.extend((axes < 3).then(|| pool(axes)));
         let adaptive =
             |is_backward| ADAPTIVE.signature(&format!("adaptive_avg_pool{axes}d"), axes, is_backward);
         all.extend([
             backward(PADDED.signature(&format!("avg_pool{axes}d"), axes, true), PADDED),
-            forward(adaptive(false), ADAPTIVE, |_| "avg"),
+            forward(adaptive(false), ADAPTIVE, mean),
             backward(adaptive(true), ADAPTIVE),
         ]);
     }
     all
 }
 
-fn forward(signature: Signature, placing: Placing, kind: fn(&Attributes) -> &str) -> Operator {
+fn pool(axes: usize) -> Operator {
+    let signature = PADDED
+        .signature(&format!("pool{axes}d"), axes, false)
+        .dtypes([F64, F32, F16, BF16, U8, I8])
+        .attr("kind", ["max", "avg", "l2"])
+        .attr("input_quant", Attr::quantization())
+        .attr("output_quant", Attr::quantization())
+        .only_if("l2 has floats", |call| call.dtype().is_float() || call.word("kind") != "l2")
+        .fact("a_huge_rescaling", |call| quantizations(call)[0].0 / quantizations(call)[1].0 > 8e6);
+    forward(signature, PADDED, |call, window, divisor| {
+        let of_numbers = |window: &[Real]| match call.word("kind") {
+            "max" => Real::maximum(window),
+            "avg" => mean(call, window, divisor),
+            _ => (window.iter().map(|x| x * x).sum::<Real>() / divisor).sqrt(),
+        };
+        if call.dtype().is_float() {
+            return of_numbers(window);
+        }
+        let [(scale, zero_point), (new_scale, new_zero_point)] = quantizations(call);
+        let steps: Vec<_> = window.iter().map(|code| Real::from(code.value() - zero_point as f64)).collect();
+        code(of_numbers(&steps) * (scale / new_scale), (new_zero_point as f64).into(), call.dtype())
+    })
+}
+
+/// That of the input is a scale of 1 and a zero point of 0 by default, and that of the output is the input's.
+fn quantizations(call: &Attributes) -> [(f64, i64); 2] {
+    let input = call.quantization("input_quant").unwrap_or((1.0, 0));
+    [input, call.quantization("output_quant").unwrap_or(input)]
+}
+
+fn mean(_: &Attributes, window: &[Real], divisor: f64) -> Real {
+    window.iter().sum::<Real>() / divisor
+}
+
+fn forward(signature: Signature, placing: Placing, pool: fn(&Attributes, &[Real], f64) -> Real) -> Operator {
     signature.output("n c *out").reference(move |call| {
-        let (windows, kind, mut y) = (placing.volume(call), kind(call), Vec::new());
+        let (windows, mut y) = (placing.volume(call), Vec::new());
         for volume in elements(call.input("x")).chunks(size(call).iter().product()) {
-            y.extend(windows.iter().map(|Window { taps, divisor }| match (kind, take(volume, taps)) {
-                ("max", window) => Real::maximum(&window),
-                ("avg", window) => window.iter().sum::<Real>() / *divisor,
-                (_, window) => (window.iter().map(|x| x * x).sum::<Real>() / *divisor).sqrt(),
-            }));
+            y.extend(
+                windows.iter().map(|Window { taps, divisor }| pool(call, &take(volume, taps), *divisor)),
+            );
         }
         array(&[&call.shape("x")[..2], &call.lengths("out")].concat(), y)
     })

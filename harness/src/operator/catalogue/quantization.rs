@@ -1,7 +1,7 @@
 //! Between numbers and 8-bit codes: `code = round(x / scale) + zero_point`, with ties to even and saturation, and back.
 //! There is a scale and a zero point for each position along one axis, or one of each for the whole tensor.
 
-use super::door::DType::{BF16, F16, F32, I8, U8};
+use super::door::DType::{self, BF16, F16, F32, I8, U8};
 use super::door::{Arguments, Attr, Input, Operator, Output, Real, Signature};
 use super::flat::{array, elements};
 
@@ -15,8 +15,8 @@ pub fn operators() -> Vec<Operator> {
     .dtypes([F32, F16, BF16])
     .attr("out_dtype", Attr::dtype_among([I8, U8]).default("i8"))
     .reference(|call| {
-        let (least, most) = if call.dtype_of("out_dtype") == I8 { (-128.0, 127.0) } else { (0.0, 255.0) };
-        each(call, &|x, scale, zero_point| (quotient(x, scale).round() + zero_point).clamp(least, most))
+        let dtype = call.dtype_of("out_dtype");
+        each(call, &|x, scale, zero_point| code(quotient(x, scale), zero_point, dtype))
     });
     let dequantize = scaled("dequantize", Input::new("*outer n *inner"), zero_point)
         .dtypes([I8, U8])
@@ -35,6 +35,14 @@ fn scaled(name: &str, x: Input, zero_point: Input) -> Signature {
             call.shape("scale") == call.shape("zero_point")
         })
         .output(Input::new("*outer n *inner").dtype_from("out_dtype"))
+}
+
+/// The code of `dtype` that is this many `steps` from the zero point.
+pub fn code(steps: Real, zero_point: Real, dtype: DType) -> Real {
+    // Near a tie either neighbour is lawful. Rounding last keeps it to those two.
+    let code =
+        if steps.round().radius() == 0.0 { steps.round() + zero_point } else { (steps + zero_point).round() };
+    if dtype == I8 { code.clamp(-128.0, 127.0) } else { code.clamp(0.0, 255.0) }
 }
 
 /// To divide by a power of two is exact, even by way of its reciprocal. Only there can a tie be told from a near one.

@@ -2,7 +2,7 @@
 //! i + half, as in Llama, or if `interleaved` with its neighbour, as in GPT-J.
 
 use super::door::{Attr, Operator};
-use super::flat::{array, broadcast, elements};
+use super::flat::{array, batches, broadcast, elements};
 
 pub fn operator() -> Operator {
     Operator::new("rotary_embedding")
@@ -12,7 +12,7 @@ pub fn operator() -> Operator {
         .attr("interleaved", Attr::from([false, true]).default(false))
         .only_if("cos and sin have one shape", |call| call.shape("cos") == call.shape("sin"))
         .output_like("x")
-        .usually("b", [1, 1, 2, 3])
+        .usually("b", batches())
         .reference(|call| {
             let [b, h, s, half] = ["b", "h", "s", "half"].map(|name| call.length(name));
             let [cos, sin] = ["cos", "sin"].map(|name| broadcast(call.input(name), &[b, s, half]));

@@ -91,9 +91,9 @@ impl Placing {
             .computed("out", move |call| extents(call).iter().map(|each| each[0]).collect())
             .steps(move |call| {
                 let factors = extents(call).into_iter().flatten().chain(call.shape("x")[..2].to_vec());
-                factors.map(|factor| factor as f64).product()
+                factors.map(|factor| factor.max(1) as f64).product()
             })
-            .usually("n", [1, 1, 1, 2, 2, 3])
+            .usually("n", flat::batches())
             .with_channels()
     }
 

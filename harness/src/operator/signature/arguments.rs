@@ -102,6 +102,14 @@ impl Attributes {
         if self.has(name) { self.get("dtype attribute", name, as_dtype) } else { self.dtype }
     }
 
+    /// The scale and the zero point of a [quantization](super::Attr::quantization), if the call gives it.
+    #[track_caller]
+    pub fn quantization(&self, name: &str) -> Option<(f64, i64)> {
+        let read =
+            |value: &Value| Some((f64::from(value["scale"].as_f64()? as f32), value["zero_point"].as_i64()?));
+        self.has(name).then(|| self.get("quantization", name, read))
+    }
+
     /// Whether the call gives this optional input or attribute. An empty list counts as not given.
     #[track_caller]
     pub fn has(&self, name: &str) -> bool {

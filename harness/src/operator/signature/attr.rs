@@ -47,6 +47,7 @@ pub(super) enum Takes {
     AxisOf(String),
     AxesOf(String),
     DTypes(Vec<Value>),
+    Quantization,
     /// With as many integers as one of these counts.
     Lists(Vec<usize>, RangeInclusive<i64>),
 }
@@ -86,6 +87,12 @@ impl Attr {
     /// given means the call's.
     pub fn dtype_among(dtypes: impl IntoIterator<Item = DType>) -> Self {
         Self::new(Takes::DTypes(dtypes.into_iter().map(|dtype| dtype.name().into()).collect()))
+    }
+
+    /// A scale and a zero point for a call of integers, written `{"scale": 0.5, "zero_point": 3}`. It is optional, and a
+    /// call of floats has none.
+    pub fn quantization() -> Self {
+        Self::new(Takes::Quantization).optional()
     }
 
     /// A list that has as many integers as one of `counts`. A count that is repeated is drawn more often.
@@ -140,6 +147,7 @@ impl Attr {
             Takes::Reals(_) => Form::Real,
             Takes::AxesOf(_) | Takes::Lists(..) => Form::Ints,
             Takes::DTypes(_) => Form::DType,
+            Takes::Quantization => Form::Quant,
             Takes::Choices(choices) => match choices.first() {
                 Some(Value::Bool(_)) => Form::Flag,
                 Some(Value::String(_)) => {
@@ -161,6 +169,10 @@ impl Attr {
             _ if self.form() == Form::Real => value.is_number(),
             Takes::Choices(choices) | Takes::DTypes(choices) => choices.contains(value),
             Takes::Integers(range) => is_in(range, value),
+            Takes::Quantization => {
+                value["scale"].as_f64().is_some_and(|scale| scale > 0.0 && (scale as f32).is_normal())
+                    && value["zero_point"].is_i64()
+            }
             Takes::Lists(counts, range) => value.as_array().is_some_and(|list| {
                 counts.contains(&list.len()) && list.iter().all(|each| is_in(range, each))
             }),
@@ -186,6 +198,7 @@ impl Attr {
                 let counts = counts.iter().map(ToString::to_string).collect::<Vec<_>>().join(" or ");
                 format!("a list of {counts} integers from {} to {MOST}", range.start())
             }
+            Takes::Quantization => "{scale, zero_point}, with a scale that is a positive normal f32".into(),
             Takes::AxesOf(input) => format!("a list of one or more axes of {input}"),
             Takes::Integers(range) => format!("an integer from {} to {}", range.start(), range.end()),
             Takes::Reals(range) => format!("a number, drawn from {} to {}", range.start(), range.end()),

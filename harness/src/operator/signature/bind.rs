@@ -11,6 +11,7 @@ use super::shape::{Axes, Expression, Lengths, Slack, member};
 use super::{Attributes, Signature};
 use crate::case::Attrs;
 use crate::operator::{Definition, Length, TiedAxis};
+use crate::scalar;
 use crate::text::listed;
 
 /// One axis of an input, with what the signature says of it.
@@ -88,6 +89,15 @@ impl Declared {
             require(attr.admits(value), name, || format!("must be {}, got {value}", attr.describe()))?;
         }
         let dtype = self.check_inputs(inputs, &values)?;
+        for (name, _) in
+            self.signature.attrs.iter().filter(|attr| matches!(attr.1.takes, Takes::Quantization))
+        {
+            let Some(zero_point) = values[name]["zero_point"].as_i64() else { continue };
+            let fits = |[least, most]: [i128; 2]| (least..=most).contains(&zero_point.into());
+            require(dtype.is_integer() && fits(scalar::integer_range(dtype)), name, || {
+                format!("it needs a call of integers that hold its zero point; got {dtype} and {zero_point}")
+            })?;
+        }
         let mut axes = BTreeMap::new();
         for (name, n) in self.axis_attributes() {
             axes.insert(name.to_owned(), from_front(name, &values[name], inputs[n].rank())?);

@@ -186,6 +186,7 @@ impl Definition for Declared {
             | Takes::Reals(_)
             | Takes::AxesOf(_)
             | Takes::DTypes(_)
+            | Takes::Quantization
             | Takes::Lists(..) => None,
         };
         self.signature.attrs.iter().filter_map(|(name, attr)| Some((name.as_str(), input(attr)?))).collect()

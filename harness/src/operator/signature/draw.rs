@@ -104,7 +104,7 @@ impl Declared {
             .iter()
             .map(|(name, attr)| match self.usual(name) {
                 Some(usual) => (name.clone(), draw.int(name, |draw| draw.pick(usual) as i64).into()),
-                None => (name.clone(), draw_value(draw, name, &attr.takes)),
+                None => (name.clone(), draw_value(draw, name, &attr.takes, dtype)),
             })
             .collect();
         let ranks = self.draw_ranks(draw);

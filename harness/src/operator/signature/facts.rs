@@ -33,6 +33,7 @@ impl Declared {
     pub fn own_facts(&self) -> Vec<(String, Getter<'_>)> {
         let mut facts: Vec<(String, Getter)> = vec![
             ("inputs_packed".into(), Box::new(|_, inputs| inputs.iter().all(Spec::is_packed).into())),
+            ("inputs_overlap".into(), Box::new(|_, inputs| (!inputs.iter().all(Spec::is_disjoint)).into())),
             ("broadcasts".into(), Box::new(|binding, _| binding.has_short_axis().into())),
         ];
         if self.signature.has_channels {

@@ -118,6 +118,7 @@ impl Signature {
                 Takes::DTypes(dtypes) => {
                     !dtypes.is_empty() && dtypes.iter().filter_map(super::arguments::as_dtype).all(is_real)
                 }
+                Takes::Quantization => true,
                 Takes::Lists(counts, range) => !counts.is_empty() && !range.is_empty(),
                 Takes::AxisOf(input) | Takes::AxesOf(input) => {
                     let n = self.position(input).with_context(|| format!("attribute {name}"))?;

@@ -2,13 +2,14 @@
 
 use std::ops::RangeInclusive;
 
+use opdiff_contract::DType;
 use serde_json::Value;
 
 use super::attr::Takes;
 use super::facts::count_fact;
 use crate::operator::Draw;
 
-pub fn draw_value(draw: &mut Draw, name: &str, takes: &Takes) -> Value {
+pub fn draw_value(draw: &mut Draw, name: &str, takes: &Takes, dtype: DType) -> Value {
     if let (Takes::Choices(_) | Takes::Reals(_), Some(pinned)) = (takes, draw.pinned(name)) {
         return pinned.clone();
     }
@@ -32,6 +33,8 @@ pub fn draw_value(draw: &mut Draw, name: &str, takes: &Takes) -> Value {
             let share = f64::from(draw.range(0..=16)) / 16.0;
             (range.start() + share * (range.end() - range.start())).into()
         }
+        Takes::Quantization if dtype.is_integer() => draw.quantization(dtype),
+        Takes::Quantization => Value::Null,
         // Axes are drawn once the ranks are known.
         Takes::AxisOf(_) | Takes::AxesOf(_) => 0.into(),
     }

@@ -16,18 +16,6 @@ fn bounds(call: &Call<Pool3d>, axis: usize, o: i128) -> [i128; 3] {
     [start, start + kernel, len + nth(&op.pad_after, axis, 0)]
 }
 
-fn draw_quant(draw: &mut Draw, dtype: DType) -> Value {
-    let [least, most] = integer_range(dtype).map(|code| code as i64);
-    let scale = match draw.weighted(&[6, 6, 1]) {
-        // Powers of two make results that lie exactly half-way.
-        0 => 2f64.powi(draw.range(-2..=2)),
-        1 => f64::from(draw.range(10..=400)) / 1000.0,
-        _ => draw.pick(&[1e-18, 1e-3, 300.0, 1e18]),
-    };
-    let anywhere = draw.range(least..=most);
-    json!({"scale": scale, "zero_point": draw.pick(&[0, least, most, anywhere, anywhere])})
-}
-
 impl Hooks for Pool3d {
     fn draw(draw: &mut Draw) -> (Value, Vec<Spec>) {
         let dtype = draw.dtype();
@@ -62,10 +50,10 @@ impl Hooks for Pool3d {
         });
         if !dtype.is_float() {
             if draw.chance(85) {
-                attrs["input_quant"] = draw_quant(draw, dtype);
+                attrs["input_quant"] = draw.quantization(dtype);
             }
             if draw.flag("requantizes", 60) {
-                attrs["output_quant"] = draw_quant(draw, dtype);
+                attrs["output_quant"] = draw.quantization(dtype);
             }
         }
         (
