@@ -28,7 +28,7 @@ impl Step {
             ("sigmoid", 1) => Self::One(Real::logistic),
             ("round", 1) => Self::One(Real::round),
             ("floor", 1) => Self::One(Real::floor),
-            ("rounded", 1) => Self::One(Real::rounded),
+
             ("add", 2) => Self::Two(|a, b| a + b),
             ("sub", 2) => Self::Two(|a, b| a - b),
             ("mul", 2) => Self::Two(|a, b| a * b),
@@ -71,6 +71,8 @@ pub fn fold_named(name: &str) -> Option<Fold> {
         "argmax" => |lane, into| into.push(Real::argmax(lane)),
         "cumsum" => |lane, into| running(lane, Real::default(), |sum, term| sum + term, into),
         "cumprod" => |lane, into| running(lane, 1.0.into(), |product, factor| product * factor, into),
+        "softmax" => |lane, into| into.extend(Real::softmax(&lane.collect::<Vec<_>>(), false)),
+        "log_softmax" => |lane, into| into.extend(Real::softmax(&lane.collect::<Vec<_>>(), true)),
         "rising" => |lane, into| sorted(lane, false, false, into),
         "falling" => |lane, into| sorted(lane, true, false, into),
         "stable rising" => |lane, into| sorted(lane, false, true, into),

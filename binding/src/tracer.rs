@@ -11,6 +11,9 @@ use crate::convert::refusal;
 use crate::reals::{Reals, View};
 use crate::steps::{Step, fold_named};
 
+/// The share of the incoming gradient that a gradient which has cancelled is taken to be as large as.
+const CANCELLED: f64 = 1.0 / 256.0;
+
 #[pyclass(frozen)]
 pub struct Storage(Arc<Reals>);
 
@@ -127,13 +130,29 @@ impl Tracer {
         Ok(view(operand)?.iter().zip(view(stored)?.iter()).all(agree))
     }
 
-    /// What an output may hold. If it is all zero, its bounds are measured against the size of `input`.
-    fn answer(&self, output: RawView, dtype: &str, input: RawView) -> PyResult<Answer> {
+    /// What an output may hold. If it is all zero, its bounds are measured against the size of `input`. A gradient
+    /// also has the `incoming` one to be measured against, since it often cancels to nothing but rounding.
+    fn answer(
+        &self,
+        output: RawView,
+        dtype: &str,
+        input: RawView,
+        incoming: Option<RawView>,
+    ) -> PyResult<Answer> {
         let spec = Spec::new(host::dtype(dtype).map_err(refusal)?, output.1.clone());
-        let (output, input) = (view(output)?, view(input)?);
-        let size = |view: &View| Real::typical_size(view.sample().iter());
-        let typical = Some(size(&output)).filter(|&size| size > 0.0).unwrap_or_else(|| size(&input));
-        Ok(Answer(Some(Real::answer(spec, &mut output.iter(), typical))))
+        let (output, size) = (view(output)?, |view: View| Real::typical_size(view.sample().iter()));
+        let (sample, is_gradient) = (output.sample(), incoming.is_some());
+        let typical = match (Real::typical_size(sample.iter()), incoming) {
+            (0.0, _) => size(view(input)?),
+            (own, Some(incoming)) if sample.iter().all(|each| each.value().abs() <= 2.0 * each.radius()) => {
+                own.max(CANCELLED * size(view(incoming)?))
+            }
+            (own, _) => own,
+        };
+        // Few references mean the sign of a zero, but a negative one that is only moved must stay so. Any gradient is a sum.
+        let by_value =
+            |each: Real| if is_gradient || each.value().to_bits() == 0 { each.by_value() } else { each };
+        Ok(Answer(Some(Real::answer(spec, &mut output.iter().map(by_value), typical))))
     }
 
     /// The answer for an output that must have just these bytes.

@@ -23,6 +23,7 @@ class Subject:
     device: str
     # "torch" or "numpy"; None until a call has shown which the kernel takes.
     arrays: str | None
+    most_programs: int | None
 
     def __post_init__(self) -> None:
         if self.arrays is None and "torch" not in sys.modules:
@@ -31,8 +32,8 @@ class Subject:
         self.takes_out = "out" in needed - set(self.convention.names) and self.convention.template is None
         self.takes_format = "format" in needed
 
-    def library(self) -> Arrays:
-        return library(self.arrays or "torch", self.device)
+    def library(self, name: str | None = None) -> Arrays:
+        return library(name or self.arrays or "torch", self.device, self.most_programs)
 
     def kernel(self) -> Kernel:
         def call(*inputs: Any, **attrs: Any) -> list[Any]:
@@ -65,7 +66,7 @@ class Subject:
             spare = buffers_for(order)
             for own, buffer in zip(spare, buffers):
                 own.bytes[:] = buffer.bytes
-            reply = answer(self.kernel(), library(name, self.device), order | {"time": None, "again": False}, spare)
+            reply = answer(self.kernel(), self.library(name), order | {"time": None, "again": False}, spare)
             return reply["status"] in ("ok", "crash")
 
         with Watch():

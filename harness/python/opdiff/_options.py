@@ -14,8 +14,6 @@ CASES = 500
 SECONDS = 60
 TIMEOUT = 10
 DTYPES = ("f32", "f16", "bf16")
-# Triton's interpreter takes milliseconds for each program, and most kernels have a program for each row.
-INTERPRETED_ROWS = 32
 
 Names = str | Iterable[str]
 File = str | PathLike[str]
@@ -46,7 +44,7 @@ class Options(CallOptions, total=False):
     layout: Literal["packed", "pitched", "any"]
     values: Literal["finite", "no-nan", "all"]
     max_elements: int
-    max_rows: int | None
+    max_programs: int
     save: File
 
 
@@ -79,13 +77,13 @@ def checked(options: Mapping[str, Any], known: Iterable[str]) -> dict[str, Any]:
         if name in ("rtol", "atol"):
             hint = "; opdiff derives its bounds, so there is no tolerance to give"
         raise TypeError(f"there is no option {name!r}{hint}")
-    for name in ("cases", "seed", "max_elements", "max_rows", "time", "timeout"):
+    for name in ("cases", "seed", "max_elements", "max_programs", "time", "timeout"):
         value, kinds = options.get(name), (int, float) if name.startswith("time") else int
         if value is not None and not (isinstance(value, kinds) and 0 <= value < 2**64):
             raise ValueError(
                 f"{name} must be a {'number' if kinds is not int else 'whole number'} of 0 or more, not {value!r}"
             )
-    return {name: value for name, value in options.items() if value is not None or name == "max_rows"}
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def call_terms(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -112,12 +110,10 @@ def fuzz_terms(options: Mapping[str, Any]) -> dict[str, Any]:
     ]
     cases, time = next(budget for budget in budgets if budget != (None, None))
     seeds = [SESSION.seed, from_environment("OPDIFF_SEED"), options.get("seed"), 0]
-    is_interpreted = os.environ.get("TRITON_INTERPRET") == "1"
     return call_terms(options) | {
         "cases": cases,
         "time": time,
         "seed": next(seed for seed in seeds if seed is not None),
         "dtypes": [dtype_name(each) for each in listed(options.get("dtypes", []))],
-        "max_rows": options.get("max_rows", INTERPRETED_ROWS if is_interpreted else None),
         **{name: options.get(name) for name in ("layout", "values", "max_elements")},
     }

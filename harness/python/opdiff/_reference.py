@@ -75,11 +75,11 @@ class Reference:
     def answers(self, attrs: str, inputs: list[Raw], allow: str) -> list[Answer]:
         from ._trace.call import trace
 
-        def call(*tensors: Any) -> list[Any]:
-            return self.convention.call(self.function, list(tensors), json.loads(attrs))
+        def call(tensors: list[Any]) -> list[Any]:
+            return self.convention.call(self.function, tensors, json.loads(attrs))
 
         try:
-            return trace(call, lambda: self.tensors(inputs), inputs[self.main][0], allow)
+            return trace(call, lambda: self.tensors(inputs), self.convention, inputs[self.main][0], allow)
         except DefinitionError:
             raise
         except Exception as error:

@@ -1,6 +1,7 @@
 """Hands an operator and a kernel to the engine, and makes a report of what comes back."""
 
 import json
+import os
 import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
@@ -21,6 +22,7 @@ from ._report import Mismatch, Report, report_of
 from ._signature import decoded
 from ._store import Store
 from ._tensors import Raw, from_raw, is_float, library, strided, to_raw
+from ._worker.tensors import MOST_PROGRAMS
 
 Function = Callable[..., Any]
 # The JSON of its attributes, and its inputs.
@@ -69,12 +71,13 @@ class Run:
         scratch = range(len(names)) if overwrites is True else positions("overwrites", overwrites, names)
         self.convention = replace(self.convention, scratch=list(scratch))
 
-    def subject(self, kernel: Function) -> Subject:
+    def subject(self, kernel: Function, fuzzes: bool = False) -> Subject:
         if not callable(kernel):
             raise TypeError(f"the kernel must be a function that takes the inputs, not a {type(kernel).__name__}")
         device = str(self.options.get("device", "cpu"))
         arrays = self.options.get("arrays", "torch" if device != "cpu" or self.convention.chosen else None)
-        return Subject(self.definition.name, kernel, self.convention, device, arrays)
+        most_programs = self.options.get("max_programs", MOST_PROGRAMS) if fuzzes else None
+        return Subject(self.definition.name, kernel, self.convention, device, arrays, most_programs)
 
     def backend(self, subject: Subject, name: str, store: Store | None, setting: ExitStack) -> Any:
         if self.options.get("isolate"):
@@ -86,7 +89,7 @@ class Run:
 
     def judge(self, kernel: Function, fuzzes: bool) -> Report:
         __tracebackhide__ = True
-        subject, store = self.subject(kernel), Store(self.definition.name)
+        subject, store = self.subject(kernel, fuzzes), Store(self.definition.name)
         terms = fuzz_terms(self.options) if fuzzes else call_terms(self.options)
         keeps = fuzzes and store.lasts and "save" not in terms
         if keeps:
@@ -126,6 +129,8 @@ class Run:
             notes.append(f"note: output {output} is {self.convention.names[n]}, which the reference updates in place")
         if any(each["kind"] == "input-changed" and "inside input" in each["message"] for each in findings):
             notes.append(f"note: a kernel that may overwrite some of {self.names()} says so with overwrites=[...]")
+        if os.environ.get("TRITON_INTERPRET") == "1" and any(list(each["counts"]) == ["bf16"] for each in findings):
+            notes.append("note: Triton's interpreter itself is wrong in bf16; under it, pass dtypes=['f32', 'f16']")
         return notes
 
     def names(self) -> list[str]:

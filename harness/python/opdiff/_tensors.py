@@ -23,10 +23,10 @@ def dtype_name(dtype: Any) -> str:
 
 
 @cache
-def library(name: str, device: str = "cpu") -> Arrays:
+def library(name: str, device: str = "cpu", most_programs: int | None = None) -> Arrays:
     if name not in ("numpy", "torch"):
         raise ValueError(f'arrays must be "numpy" or "torch", not {name!r}')
-    return Tensors(device) if name == "torch" else Arrays()
+    return Tensors(device, most_programs) if name == "torch" else Arrays()
 
 
 def is_torch(value: Any) -> bool:

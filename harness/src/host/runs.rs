@@ -63,7 +63,7 @@ struct Terms {
     layout: Option<String>,
     values: Option<String>,
     max_elements: Option<usize>,
-    max_rows: Option<usize>,
+
     save: Option<PathBuf>,
     /// A folder of cases to try first.
     saved: Option<PathBuf>,
@@ -102,7 +102,7 @@ impl Terms {
             layouts: self.layout.as_deref().map_or(Ok(Layouts::Any), Layouts::parse)?,
             values: self.values.as_deref().map(Values::parse).transpose()?,
             most_elements: self.max_elements.unwrap_or(MOST_ELEMENTS),
-            most_rows: self.max_rows.unwrap_or(usize::MAX),
+
             ..Scope::default()
         })
     }

@@ -26,7 +26,7 @@ def in_triton(loads=0, stores=0):
 
     def kernel(x):
         y = torch.empty_like(x)
-        double_block[(1,)](x, y, len(x), loads, stores, triton.next_power_of_two(len(x)))
+        double_block[(1,)](x, y, len(x), loads, stores, triton.next_power_of_2(len(x)))
         return y
 
     return kernel

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from .._convention import Convention
 from .._native import Answer, Tracer
 from .composites import COMPOSITES
 from .ledger import Ledger
@@ -38,13 +39,14 @@ class Functions(TorchFunctionMode):  # type: ignore[misc]
         return function(*arguments, **keywords) if written_out is NotImplemented else written_out
 
 
-def trace(function: Callable[..., list[Any]], inputs: Callable[[], list[Any]], dtype: str, allow: str) -> list[Answer]:
-    """The answers of `function` for a call in `dtype`, under a JSON list of allowances."""
+def trace(call: Callable[[list[Any]], list[Any]], inputs: Callable[[], list[Any]], convention: Convention, dtype: str, allow: str) -> list[Answer]:
+    """The answers for a call in `dtype`, under a JSON list of allowances."""
     ledger, given = Ledger(Tracer(dtype, allow)), inputs()
-    first = ledger.read(given[0])
+    first, incoming = ledger.read(given[0]), ledger.read(given[len(convention.names)]) if convention.chosen else None
     try:
         with Functions(ledger), Steps(ledger, dtype == "f64", is_coarse=any(each in allow for each in COARSE)):
-            outputs = function(*given)
+            outputs = call(given)
     except Narrower:
-        return trace(function, inputs, "f32", allow)
-    return [ledger.answer(output.detach(), first) for output in outputs]
+        return trace(call, inputs, convention, "f32", allow)
+    forward = len(outputs) - len(convention.chosen)
+    return [ledger.answer(each.detach(), first, None if n < forward else incoming) for n, each in enumerate(outputs)]

@@ -137,5 +137,5 @@ COMPLEX: dict[str, Callable[..., Any]] = {
     "mul": complex_product,
     "complex": joined,
     "polar": lambda size, angle: joined(size * angle.cos(), size * angle.sin()),
-    "clone": lambda z, memory_format=None: joined(*parts(z)),
+    "clone": lambda z, **_: joined(*parts(z)),
 }

@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 import torch
 
 from .._native import Answer, Storage, Tracer
-from .._tensors import dtype_name, packed_bytes
+from .._tensors import dtype_name, is_float, packed_bytes
 from .moves import numbered
 from .reals import Reals, packed_strides
 
@@ -99,12 +99,13 @@ class Ledger:
         """The call goes on from the values that the tensor happens to hold."""
         self.is_undecided = self.is_undecided or not self.is_certain(tensor)
 
-    def answer(self, output: Any, first_input: Reals) -> Answer:
+    def answer(self, output: Any, first_input: Reals, incoming: Reals | None) -> Answer:
+        """If the output is a gradient, `incoming` is the first that it was worked out from."""
         dtype = dtype_name(output.dtype)
-        if self.is_exact(output) and not self.is_undecided:
+        if self.is_exact(output) and not is_float(dtype) and not self.is_undecided:
             return self.tracer.exactly(dtype, output.shape, packed_bytes(output))
         values = self.unknown.expand(tuple(output.shape)) if self.is_undecided else self.read(output)
-        return self.tracer.answer(values.raw, dtype, first_input.raw)
+        return self.tracer.answer(values.raw, dtype, first_input.raw, incoming.raw if incoming else None)
 
 
 def fills_storage(tensor: Any) -> bool:

@@ -75,6 +75,8 @@ RULES |= {
     "prod": lambda x, dim=None, keepdim=False, dtype=None: x.reduce("prod", dim),
     "cumsum": lambda x, dim, dtype=None: x.scan("cumsum", dim)[0],
     "cumprod": lambda x, dim, dtype=None: x.scan("cumprod", dim)[0],
+    "_softmax": lambda x, dim, half_to_float: x.scan("softmax", dim)[0],
+    "_log_softmax": lambda x, dim, half_to_float: x.scan("log_softmax", dim)[0],
     "argmax": lambda x, dim=None, keepdim=False: x.reduce("argmax", dim),
     "argmin": lambda x, dim=None, keepdim=False: (-x).reduce("argmax", dim),
     "max.dim": lambda x, dim, keepdim=False: (x.reduce("max", dim), x.reduce("argmax", dim)),
@@ -159,13 +161,6 @@ def moments(x: Reals, dim: Axes = None, correction: float | None = None, keepdim
 
 RULES["var.correction"] = lambda *arguments, **keywords: moments(*arguments, **keywords)[0]
 RULES["std.correction"] = lambda *arguments, **keywords: moments(*arguments, **keywords)[0].step("sqrt")
-
-
-@rule("_log_softmax")
-def log_softmax(x: Reals, dim: int, half_to_float: bool) -> Reals:
-    # Without the rounding, `x - (max + log)` would pass, which loses the logarithm beside a large maximum.
-    shifted = (x - greatest(x, dim)).step("rounded")
-    return shifted - shifted.step("exp").reduce("sum", dim).step("log")
 
 
 @rule("addmm", "baddbmm")

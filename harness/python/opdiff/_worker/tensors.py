@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from math import prod
 from typing import Any
 
 from .arrays import NAMES, Arrays, Json, StrayAccess, WrongOutput
@@ -16,6 +17,8 @@ ALLOCATORS = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_emp
 MOST_GUARDED = 64
 # What PyTorch aligns a new tensor to, and so what a kernel may rely on.
 ALIGNMENT = 64
+# Triton's interpreter takes milliseconds for each program of a grid, and a drawn call may have 65,536 rows.
+MOST_PROGRAMS = 128
 
 
 class Tensors(Arrays):
@@ -24,7 +27,8 @@ class Tensors(Arrays):
     # Whether the last call was given any. A computed NaN may have the same bits, as log(-5.957) has in f16.
     has_poisoned = False
 
-    def __init__(self, device: str) -> None:
+    def __init__(self, device: str, most_programs: int | None = MOST_PROGRAMS) -> None:
+        self.most_programs = most_programs
         self.torch = importlib.import_module("torch")
         self.device = self.torch.device(device)
         self.is_on_host = device == "cpu"
@@ -74,6 +78,8 @@ class Tensors(Arrays):
                 self.driver.set_device(self.device)
             if compiler := sys.modules.get("torch._dynamo"):
                 setting.enter_context(always_compiling(compiler.config))
+            if self.most_programs and (interpreter := sys.modules.get("triton.runtime.interpreter")):
+                setting.enter_context(few_programs(interpreter.interpreter_builder, self.most_programs))
             watcher = setting.enter_context(allocator()(side)) if watches else None
             yield
         self.has_poisoned = watcher is not None and watcher.has_poisoned
@@ -105,6 +111,22 @@ def has_nan(tensor: Any) -> bool:
 def always_compiling(config: Any) -> Any:
     """After a few shapes `torch.compile` would quietly run the eager code, and that would be what is checked."""
     return config.patch(recompile_limit=1 << 20, accumulated_recompile_limit=1 << 20)
+
+
+@contextmanager
+def few_programs(builder: Any, most: int) -> Iterator[None]:
+    """Has Triton's interpreter decline a larger grid."""
+
+    def set_grid_dim(*lengths: int) -> None:
+        if prod(lengths) > most:
+            raise NotImplementedError(f"Triton's interpreter is not given more than {most} programs")
+        type(builder).set_grid_dim(builder, *lengths)
+
+    builder.set_grid_dim = set_grid_dim
+    try:
+        yield
+    finally:
+        vars(builder).pop("set_grid_dim", None)
 
 
 @cache

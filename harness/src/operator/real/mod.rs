@@ -9,6 +9,7 @@ mod choices;
 mod functions;
 mod model;
 mod output;
+mod softmax;
 #[cfg(test)]
 mod soundness;
 mod sum;

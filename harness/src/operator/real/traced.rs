@@ -54,6 +54,12 @@ impl Real {
         )
     }
 
+    /// The same number, which need no longer keep its bits: the sign of a zero, or the payload of a NaN.
+    #[must_use]
+    pub fn by_value(self) -> Self {
+        if let Due::Stored = self.due { Self { due: Due::Settled, ..self } } else { self }
+    }
+
     /// Cut to an integer of `dtype`. What a number outside its range becomes differs between devices.
     #[must_use]
     pub fn truncated(self, dtype: DType) -> Self {
