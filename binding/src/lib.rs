@@ -2,6 +2,7 @@
 
 mod convert;
 mod operator;
+mod parallel;
 mod reals;
 mod runs;
 mod steps;

@@ -69,9 +69,7 @@ impl Reals {
                 into.resize(into.len() + count - 1, into[into.len() - 1]);
             }
             Self::Kept(reals) => into.extend(places.map(|at| reals[at])),
-            Self::Stored { dtype, bytes, model } => {
-                into.extend(places.map(|at| Real::read(*dtype, bytes, at, *model)))
-            }
+            Self::Stored { dtype, bytes, model } => Real::read(*dtype, bytes, places, *model, into),
             Self::Deferred { .. } if stride > 1 => places.for_each(|at| self.read(at, 1, 1, into)),
             Self::Deferred { step, operands, .. } => {
                 for piece in pieces(start..start + count) {
@@ -107,7 +105,7 @@ impl View {
         self.axes.iter().map(|axis| axis.0).product()
     }
 
-    fn piece(&self, range: Range<usize>) -> Vec<Real> {
+    pub fn piece(&self, range: Range<usize>) -> Vec<Real> {
         let (mut piece, mut flat, (run, stride)) =
             (Vec::with_capacity(range.len()), range.start, self.axes[0]);
         while flat < range.end {
@@ -121,12 +119,12 @@ impl View {
         piece
     }
 
-    pub fn range(&self, range: Range<usize>) -> impl Iterator<Item = Real> {
-        pieces(range).flat_map(|piece| self.piece(piece))
+    pub fn pieces(&self, range: Range<usize>) -> impl Iterator<Item = Vec<Real>> {
+        pieces(range).map(|piece| self.piece(piece))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Real> {
-        self.range(0..self.len())
+        self.pieces(0..self.len()).flatten()
     }
 
     /// All elements of a small view, and pieces from all over a large one.

@@ -6,6 +6,9 @@ use opdiff::{DType, Real};
 pub enum Step {
     One(fn(Real) -> Real),
     Two(fn(Real, Real) -> Real),
+    /// Apart from the other steps of two operands, so that they are inlined.
+    Add,
+    Mul,
     Select,
     Cast(DType),
 }
@@ -29,9 +32,9 @@ impl Step {
             ("round", 1) => Self::One(Real::round),
             ("floor", 1) => Self::One(Real::floor),
 
-            ("add", 2) => Self::Two(|a, b| a + b),
+            ("add", 2) => Self::Add,
             ("sub", 2) => Self::Two(|a, b| a - b),
-            ("mul", 2) => Self::Two(|a, b| a * b),
+            ("mul", 2) => Self::Mul,
             ("div", 2) => Self::Two(|a, b| a / b),
             ("max", 2) => Self::Two(Real::max),
             ("min", 2) => Self::Two(Real::min),
@@ -51,6 +54,8 @@ impl Step {
         match self {
             Self::One(step) => into.extend(first.map(step)),
             Self::Two(step) => into.extend(first.zip(&operands[1]).map(|(a, &b)| step(a, b))),
+            Self::Add => into.extend(first.zip(&operands[1]).map(|(a, &b)| a + b)),
+            Self::Mul => into.extend(first.zip(&operands[1]).map(|(a, &b)| a * b)),
             Self::Select => {
                 into.extend(first.enumerate().map(|(at, mask)| mask.select(operands[1][at], operands[2][at])))
             }
@@ -60,19 +65,26 @@ impl Step {
     }
 }
 
+/// The elements along an axis, in pieces.
+type Lane<'a> = &'a mut dyn Iterator<Item = Vec<Real>>;
+
 /// A step that takes a whole lane, and adds its results to a list.
-pub type Fold = fn(&mut dyn Iterator<Item = Real>, &mut Vec<Real>);
+pub type Fold = fn(Lane, &mut Vec<Real>);
 
 pub fn fold_named(name: &str) -> Option<Fold> {
     Some(match name {
-        "sum" => |lane, into| into.push(lane.sum()),
-        "prod" => |lane, into| into.push(lane.product()),
-        "max" => |lane, into| into.push(Real::maximum(lane)),
-        "argmax" => |lane, into| into.push(Real::argmax(lane)),
+        "sum" => |lane, into| {
+            into.push(
+                lane.fold(Real::default(), |sum, piece| piece.iter().fold(sum, |sum, &term| sum + term)),
+            )
+        },
+        "prod" => |lane, into| into.push(lane.flatten().product()),
+        "max" => |lane, into| into.push(Real::maximum(lane.flatten())),
+        "argmax" => |lane, into| into.push(Real::argmax(lane.flatten())),
         "cumsum" => |lane, into| running(lane, Real::default(), |sum, term| sum + term, into),
         "cumprod" => |lane, into| running(lane, 1.0.into(), |product, factor| product * factor, into),
-        "softmax" => |lane, into| into.extend(Real::softmax(&lane.collect::<Vec<_>>(), false)),
-        "log_softmax" => |lane, into| into.extend(Real::softmax(&lane.collect::<Vec<_>>(), true)),
+        "softmax" => |lane, into| into.extend(Real::softmax(&lane.flatten().collect::<Vec<_>>(), false)),
+        "log_softmax" => |lane, into| into.extend(Real::softmax(&lane.flatten().collect::<Vec<_>>(), true)),
         "rising" => |lane, into| sorted(lane, false, false, into),
         "falling" => |lane, into| sorted(lane, true, false, into),
         "stable rising" => |lane, into| sorted(lane, false, true, into),
@@ -81,19 +93,16 @@ pub fn fold_named(name: &str) -> Option<Fold> {
     })
 }
 
-fn running(
-    lane: &mut dyn Iterator<Item = Real>,
-    start: Real,
-    join: fn(Real, Real) -> Real,
-    into: &mut Vec<Real>,
-) {
-    into.extend(lane.scan(start, |so_far, next| {
+fn running(lane: Lane, start: Real, join: fn(Real, Real) -> Real, into: &mut Vec<Real>) {
+    into.extend(lane.flatten().scan(start, |so_far, next| {
         *so_far = join(*so_far, next);
         Some(*so_far)
     }));
 }
 
 /// Each value, and then its position.
-fn sorted(lane: &mut dyn Iterator<Item = Real>, is_falling: bool, is_stable: bool, into: &mut Vec<Real>) {
-    into.extend(Real::sorted(&lane.collect::<Vec<_>>(), is_falling, is_stable).into_iter().flatten());
+fn sorted(lane: Lane, is_falling: bool, is_stable: bool, into: &mut Vec<Real>) {
+    into.extend(
+        Real::sorted(&lane.flatten().collect::<Vec<_>>(), is_falling, is_stable).into_iter().flatten(),
+    );
 }

@@ -8,8 +8,10 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::convert::refusal;
+use crate::parallel::in_parts;
 use crate::reals::{Reals, View};
 use crate::steps::{Step, fold_named};
+use std::ops::Range;
 
 /// The share of the incoming gradient that a gradient which has cancelled is taken to be as large as.
 const CANCELLED: f64 = 1.0 / 256.0;
@@ -86,9 +88,15 @@ impl Tracer {
     fn fold(&self, name: &str, operand: RawView, lanes: usize) -> PyResult<Storage> {
         let (fold, operand) =
             (fold_named(name).ok_or_else(|| misuse("there is no such fold"))?, view(operand)?);
-        let (len, mut all, mut results) = (operand.len() / lanes.max(1), operand.iter(), Vec::new());
-        self.0.apply_to(|| (0..lanes).for_each(|_| fold(&mut all.by_ref().take(len), &mut results)));
-        Ok(results.into())
+        let len = operand.len() / lanes.max(1);
+        let part = |lanes: Range<usize>| {
+            let mut results = Vec::new();
+            self.0.apply_to(|| {
+                lanes.for_each(|lane| fold(&mut operand.pieces(lane * len..(lane + 1) * len), &mut results))
+            });
+            results
+        };
+        Ok(in_parts(lanes, len, part).flatten().collect::<Vec<_>>().into())
     }
 
     /// The product of each of `a` [batch, m, k] with each of `b` [batch, n, k], as [batch, m, n].
@@ -96,7 +104,7 @@ impl Tracer {
         let ([batch, m, n, k], a, b) = (lengths, view(a)?, view(b)?);
         let mut results = Vec::with_capacity(batch * m * n);
         for at in 0..batch {
-            let matrix = |all: &View, rows| all.range(at * rows * k..(at + 1) * rows * k).collect::<Vec<_>>();
+            let matrix = |all: &View, rows| all.piece(at * rows * k..(at + 1) * rows * k);
             self.0.apply_to(|| results.extend(Real::dots(&matrix(&a, m), &matrix(&b, n), [m, n, k])));
         }
         Ok(results.into())
@@ -150,9 +158,18 @@ impl Tracer {
             (own, _) => own,
         };
         // Few references mean the sign of a zero, but a negative one that is only moved must stay so. Any gradient is a sum.
-        let by_value =
-            |each: Real| if is_gradient || each.value().to_bits() == 0 { each.by_value() } else { each };
-        Ok(Answer(Some(Real::answer(spec, &mut output.iter().map(by_value), typical))))
+        let part = |range: Range<usize>| {
+            let spec = Spec::new(spec.dtype, [range.len()]);
+            let mut pieces = output.pieces(range).map(|mut piece| {
+                piece
+                    .iter_mut()
+                    .filter(|each| is_gradient || each.value().to_bits() == 0)
+                    .for_each(Real::forget_bits);
+                piece
+            });
+            Real::answer(spec, &mut pieces, typical)
+        };
+        Ok(Answer(Some(host::joined(spec.clone(), in_parts(spec.len(), 1, part)))))
     }
 
     /// The answer for an output that must have just these bytes.

@@ -13,6 +13,8 @@ from ._native import Answer
 from ._tensors import Raw, dtype_name, flattened, from_raw, is_float, is_torch
 from ._worker.calls import explain
 
+Outputs = str | list[tuple[str, tuple[int, ...]]]
+
 
 def name_of(function: Callable[..., Any], otherwise: str) -> str:
     name = getattr(function, "__name__", type(function).__name__)
@@ -31,19 +33,29 @@ class Reference:
     is_guessed: bool = False
     # The dtypes of its outputs, once it has been called.
     dtypes: list[str] | None = None
+    # The engine asks again about a given call, and that may be large.
+    last: tuple[Any, Outputs] = (None, "")
 
     def with_convention(self, convention: Convention) -> "Reference":
         return replace(self, convention=convention)
 
     def tensors(self, inputs: list[Raw]) -> list[Any]:
-        return [from_raw(each, "torch").to(self.device, copy=True) for each in inputs]
+        """The function may write them, so they must not share the bytes of `inputs`."""
+        return [from_raw(each, "torch").to(self.device, copy=isinstance(each[4], bytearray)) for each in inputs]
 
     def mistake(self, inputs: list[Raw], attrs: str, what: str) -> DefinitionError:
         call = ", ".join(f"{dtype}{list(shape)}" for dtype, shape, *_ in inputs)
         return DefinitionError(f"the reference of {self.name}({call}) {attrs} {what}")
 
-    def outputs(self, attrs: str, inputs: list[Raw]) -> str | list[tuple[str, tuple[int, ...]]]:
+    def outputs(self, attrs: str, inputs: list[Raw]) -> Outputs:
         """The dtypes and shapes of a call's outputs, or why it is not valid."""
+        key = (attrs, [(dtype, tuple(shape)) for dtype, shape, *_ in inputs])
+        last = self.last
+        if last[0] != key:
+            self.last = last = key, self.run(attrs, inputs)
+        return last[1]
+
+    def run(self, attrs: str, inputs: list[Raw]) -> Outputs:
         tensors = self.tensors(inputs)
         versions = [each._version for each in tensors]
         arguments, keywords = self.convention.arguments(tensors, json.loads(attrs))

@@ -80,7 +80,7 @@ impl<'a> Comparison<'a> {
             }
             let before = tally;
             for place in (0..len).map(|flat| Place { output, flat }) {
-                match self.judge(place) {
+                match if self.is_plainly_right(place) { Judgement::Lawful } else { self.judge(place) } {
                     Judgement::Lawful => tally.passed += 1,
                     Judgement::Unchecked => tally.unchecked += 1,
                     Judgement::Wrong => {
@@ -99,6 +99,14 @@ impl<'a> Comparison<'a> {
             tally.has_blind_output |= tally.unchecked - before.unchecked > tally.passed - before.passed;
         }
         Ok(tally)
+    }
+
+    /// Most elements are the nearest to their exact value, which lies in any interval.
+    #[inline]
+    fn is_plainly_right(&self, Place { output, flat }: Place) -> bool {
+        let answer = &self.expected[output];
+        matches!(answer.bound(flat), Bound::Between(..))
+            && answer.exact.get(flat) == self.actual[output].get(flat)
     }
 
     pub(super) fn judge(&self, place: Place) -> Judgement {

@@ -4,7 +4,7 @@ use super::compare::{Comparison, Place};
 use super::failure::{Difference, Miss, Shown};
 use super::window::{Element, Judgement, Window};
 use crate::case::{Allowance, unravel};
-use crate::operator::Bound;
+use crate::operator::{Arithmetic, Bound};
 use crate::scalar::{self, Bits};
 
 /// The most terms of a window, and the most rows and columns of a map, that a finding shows.
@@ -57,7 +57,8 @@ impl Comparison<'_> {
             map: around(flat / width, spec.len() / width, MAP[0]).map(row).collect(),
             would_pass_with,
             output,
-            bound: answer.centres.get(flat).and_then(|&exact| miss(answer.bound(flat), exact, window)),
+            bound: miss(answer.bound(flat), answer.centre(flat), window)
+                .filter(|_| window.arithmetic == Arithmetic::Derived),
         }
     }
 }

@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 use crate::operator::{Answer, Bound};
 use crate::scalar::{self, Float};
 
+/// Of a larger output, about this many elements stand for all.
+const MOST_MEASURED: usize = 1 << 16;
+
 /// Counts of elements: first those whose bound holds one number, then those whose ends are at most 1, 2, 4,
 /// 8 and so on ulps apart.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -16,14 +19,18 @@ impl Widths {
         let mut widths = Self::default();
         for answer in answers.iter().filter(|answer| answer.exact.dtype().is_float()) {
             let dtype = answer.exact.dtype();
-            for bound in &answer.bounds {
+            let step = (answer.bounds.len() / MOST_MEASURED) | 1;
+            for bound in answer.bounds.iter().step_by(step) {
                 let (&Bound::Between(low, high) | &Bound::Vague(low, high)) = bound else { continue };
                 let ulps = if low == high {
                     0
                 } else {
                     Float::of(dtype).ulps(scalar::nearest(dtype, low), scalar::nearest(dtype, high))
                 };
-                widths.count(if ulps == 0 { 0 } else { ulps.next_power_of_two().ilog2() as usize + 1 }, 1);
+                widths.count(
+                    if ulps == 0 { 0 } else { ulps.next_power_of_two().ilog2() as usize + 1 },
+                    step as u64,
+                );
             }
         }
         widths

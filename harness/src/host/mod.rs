@@ -6,7 +6,9 @@ mod kernel;
 mod runs;
 
 pub use self::backward::with_gradients;
-pub use self::declare::{answers, built_in, declare, dtypes, input_names, intervals, narrowed, probe};
+pub use self::declare::{
+    answers, built_in, declare, dtypes, input_names, intervals, joined, narrowed, probe,
+};
 pub use self::kernel::{Callback, Kernel};
 pub use self::runs::{Call, Ran, bench, check, compare};
 pub use crate::case::{Attrs, Tensor};

@@ -13,11 +13,19 @@ pub struct Answer {
     pub exact: Tensor,
     /// For each element; empty if all are [`Bound::Exact`].
     pub bounds: Vec<Bound>,
-    /// The exact values before rounding, as many as there are `bounds`.
+    /// The exact values before rounding, unless they were not kept.
     pub centres: Vec<f64>,
 }
 
 impl Answer {
+    /// The exact value of element number `flat`, or the nearest to it.
+    pub fn centre(&self, flat: usize) -> f64 {
+        self.centres
+            .get(flat)
+            .copied()
+            .unwrap_or_else(|| scalar::real(self.exact.dtype(), self.exact.get(flat)))
+    }
+
     /// Of element number `flat`.
     pub fn bound(&self, flat: usize) -> &Bound {
         self.bounds.get(flat).unwrap_or(&Bound::Exact)

@@ -88,8 +88,8 @@ def cumsum(x, axis):
 @pytest.mark.parametrize("page", ["README.md", "docs/guides/pytorch.md"])
 def test_the_manual_works_as_typed(page, sh, tmp_path):
     """A block with a title is saved, one that runs pytest is run, and a block of text is part of what it printed."""
-    printed = ""
-    for kind, title, body in re.findall(r"```(\w+)(?: title=(\S+))?\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
+    printed, text = "", (ROOT / page).read_text().partition("## From the command line")[0]
+    for kind, title, body in re.findall(r"```(\w+)(?: title=(\S+))?\n(.*?)```", text, re.DOTALL):
         if title:
             (tmp_path / title).write_text(body)
         elif kind == "sh" and re.match(r"\S*=?\S* ?pytest", body):

@@ -9,8 +9,8 @@ use crate::{Folder, PACKAGE};
 
 fn follow(guide: &str) {
     let text = fs::read_to_string(format!("{PACKAGE}/../docs/guides/{guide}.md")).unwrap();
-    // Installing is the part of the README that these tests stand on.
-    let text = text.rsplit("## Check a kernel").next().unwrap();
+    // The Python package's own tests follow the start of the README.
+    let text = text.rsplit("## From the command line").next().unwrap();
     let (folder, mut here, mut printed) = (Folder::new(), String::from("."), String::new());
     // The guides that build opdiff as a dependency share that build.
     let setting =

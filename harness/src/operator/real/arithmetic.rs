@@ -12,9 +12,17 @@ fn fits(value: f64, digits: u32) -> bool {
     value.to_bits().trailing_zeros() >= f64::MANTISSA_DIGITS - digits
 }
 
+impl Ball {
+    /// Whether a tensor core would change it, as a factor.
+    #[inline]
+    pub(super) fn is_cut(self, model: Model) -> bool {
+        model.has_tf32() && !(self.is_exact() && fits(self.centre, 11) && self.size() >= model.underflow())
+    }
+}
+
 impl Real {
     /// The value as terms of a sum, with the radius that they inherit.
-    #[inline]
+    #[inline(always)]
     fn terms(self, model: Model) -> (Sum, f64) {
         match self.due {
             Due::Sum(sum) if sum.long_factors == 0 => (sum, self.radius),
@@ -40,7 +48,7 @@ impl Real {
     }
 
     /// The operands of a product or a quotient. A sum that is scaled by a constant may be a mean.
-    #[inline]
+    #[inline(always)]
     fn factors(self, other: Self, model: Model) -> (Ball, Ball) {
         let is_constant = |factor: Self| matches!(factor.due, Due::Constant | Due::InexactConstant);
         (self.ball_in(model, is_constant(other)), other.ball_in(model, is_constant(self)))
@@ -48,7 +56,7 @@ impl Real {
 
     /// How much this operand, of this `size`, may magnify a partial product that is formed without it.
     #[inline]
-    fn gain(self, size: f64) -> f64 {
+    pub(super) fn gain(self, size: f64) -> f64 {
         if self.gain > 0.0 { self.gain } else { size.max(1.0) }
     }
 
@@ -162,12 +170,10 @@ impl Mul for Real {
         let gain = self.gain(a.size()) * other.gain(b.size());
         let radius =
             a.centre.abs() * b.radius + b.size() * a.radius + self.reordering_error(other, gain, model);
-        let is_short = |factor: Ball, digits| factor.is_exact() && fits(factor.centre, digits);
+        let is_short = |factor: Ball| factor.is_exact() && fits(factor.centre, 26);
         // Two factors of 26 bits have a product that an `f64` holds exactly.
-        let is_whole = is_short(a, 26) && is_short(b, 26) && centre != 0.0 && is_whole(centre);
-        let is_cut = |factor: Ball| {
-            u8::from(model.has_tf32() && !(is_short(factor, 11) && factor.size() >= model.underflow()))
-        };
+        let is_whole = is_short(a) && is_short(b) && centre != 0.0 && is_whole(centre);
+        let is_cut = |factor: Ball| u8::from(factor.is_cut(model));
         let sum = Sum::product(centre.abs() + radius, is_whole, is_cut(a) + is_cut(b));
         Self { centre, radius, due: Due::Sum(sum), gain, model }
     }

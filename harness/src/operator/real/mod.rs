@@ -7,6 +7,7 @@
 mod arithmetic;
 mod choices;
 mod functions;
+mod matrix;
 mod model;
 mod output;
 mod softmax;
@@ -62,7 +63,7 @@ enum Due {
     Settled,
     Sum(Sum),
     /// One to the working precision, and one to this dtype.
-    Cast(DType),
+    Cast(&'static Precision),
     /// None: this is a whole number between these two.
     Between(f64, f64),
 }
@@ -76,19 +77,23 @@ struct Ball {
 
 impl Ball {
     /// The most that its magnitude may be.
+    #[inline]
     fn size(self) -> f64 {
         self.centre.abs() + self.radius
     }
 
+    #[inline]
     fn is_exact(self) -> bool {
         self.radius == 0.0
     }
 
+    #[inline]
     fn is_unbounded(self) -> bool {
         self.radius == f64::INFINITY
     }
 
     /// Its ends, with the radius taken `times` over, and rounded outwards.
+    #[inline]
     fn ends(self, times: f64) -> [f64; 2] {
         let Self { centre, radius } = self;
         if self.is_exact() {
@@ -125,6 +130,7 @@ impl Real {
     }
 
     /// A result with nothing due, unless a kernel could overflow on the way to it.
+    #[inline]
     fn settled(centre: f64, radius: f64, model: Model) -> Self {
         let fits = centre.abs() + radius <= model.precision().greatest;
         Self {
@@ -137,6 +143,7 @@ impl Real {
     }
 
     /// A result that the rules for infinities and NaN decide, if `is_certain`.
+    #[inline]
     fn forced(centre: f64, is_certain: bool, model: Model) -> Self {
         Self {
             centre,
@@ -154,22 +161,23 @@ impl Real {
     }
 
     /// As [`Real::ball`], in a step that may make it a mean.
-    #[inline]
+    #[inline(always)]
     fn ball_in(self, model: Model, is_mean: bool) -> Ball {
         let Self { centre, radius, .. } = self;
         let radius = match self.due {
             Due::Stored | Due::Constant | Due::Settled | Due::Between(..) => radius,
             Due::Sum(sum) => sum.radius_as_operand(Ball { centre, radius }, is_mean, model),
-            Due::Cast(dtype) => Self::radius_after_cast(Ball { centre, radius }, dtype, model),
+            Due::Cast(narrow) => Self::radius_after_cast(Ball { centre, radius }, narrow, model),
             Due::InexactConstant => {
-                Self::radius_after_cast(Ball { centre, radius }, model.precision().dtype, model)
+                Self::radius_after_cast(Ball { centre, radius }, model.precision(), model)
             }
         };
         Ball { centre, radius }
     }
 
-    fn radius_after_cast(ball: Ball, dtype: DType, model: Model) -> f64 {
-        let (working, narrow) = (model.precision(), Precision::of(dtype));
+    #[inline]
+    fn radius_after_cast(ball: Ball, narrow: &Precision, model: Model) -> f64 {
+        let working = model.precision();
         if !ball.centre.is_finite() {
             return ball.radius;
         }
@@ -193,11 +201,13 @@ impl Real {
     /// # Panics
     /// Unless `dtype` is `f64`, `f32`, `f16` or `bf16`.
     #[must_use]
+    #[inline]
     pub fn to(self, dtype: DType) -> Self {
         assert!(dtype.is_float(), "`Real::to` takes a float dtype, not {dtype}; `round` gives whole numbers");
-        if self.radius() == 0.0
+        if self.radius == 0.0
             && self.centre.is_finite()
             && Precision::of(dtype).round(self.centre) == self.centre
+            && self.radius() == 0.0
         {
             return if let Due::Sum(_) = self.due {
                 Self::settled(self.centre, 0.0, self.model)
@@ -206,7 +216,7 @@ impl Real {
             };
         }
         // A kernel that skips the rounding may go on to take a product's factors in any order, so the gain stays.
-        Self { radius: self.radius_before_last_rounding(), due: Due::Cast(dtype), ..self }
+        Self { radius: self.radius_before_last_rounding(), due: Due::Cast(Precision::of(dtype)), ..self }
     }
 
     /// Ends a sum, so that a kernel may not regroup its terms with later ones: `(a - b).rounded() - c`
@@ -216,6 +226,7 @@ impl Real {
         self.to(self.model.precision().dtype)
     }
 
+    #[inline(always)]
     fn radius_before_last_rounding(self) -> f64 {
         match self.due {
             Due::Sum(sum) => {
@@ -227,12 +238,14 @@ impl Real {
     }
 
     /// The exact value, as nearly as an `f64` holds it.
+    #[inline]
     pub fn value(self) -> f64 {
         self.centre
     }
 
     /// How far from [`Real::value`] a kernel that follows the reference step by step may be. It is infinite
     /// where a kernel could overflow.
+    #[inline]
     pub fn radius(self) -> f64 {
         self.ball(self.model).radius
     }

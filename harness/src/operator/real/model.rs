@@ -3,7 +3,7 @@
 use opdiff_contract::DType;
 
 use crate::case::Allowance;
-use crate::scalar;
+
 use std::cell::Cell;
 
 /// How many times the radius an output may be off. It admits rearrangements of equal quality, such as an
@@ -20,7 +20,7 @@ pub const TF32_ERROR: f64 = 1.0 / 1024.0;
 const FAST_ERROR: f64 = 1.0 / 1024.0;
 
 /// A floating-point format.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Precision {
     pub dtype: DType,
     /// The most that rounding to nearest changes a normal number, relative to it.
@@ -43,16 +43,36 @@ impl Precision {
     }
 
     /// Integers are computed with in `f32`.
+    #[inline]
     fn position(dtype: DType) -> usize {
-        PRECISIONS.iter().position(|precision| precision.dtype == dtype).unwrap_or(0)
+        match dtype {
+            DType::F64 => 1,
+            DType::F16 => 2,
+            DType::BF16 => 3,
+            _ => 0,
+        }
     }
 
+    #[inline]
     pub fn of(dtype: DType) -> &'static Self {
         &PRECISIONS[Self::position(dtype)]
     }
 
+    /// As [`nearest`](crate::scalar::nearest) rounds, but quicker, since every bound is rounded several times.
+    #[inline]
     pub fn round(&self, value: f64) -> f64 {
-        scalar::real(self.dtype, scalar::nearest(self.dtype, value))
+        if self.dtype == DType::F64 {
+            return value;
+        }
+        let single = f64::from(value as f32);
+        if self.dtype == DType::F32 {
+            return single;
+        }
+        // Beside this number, an `f64` keeps just the digits that the format does.
+        let binade = f64::from_bits(single.to_bits() & f64::INFINITY.to_bits());
+        let large = binade.clamp(self.least_normal, self.greatest) * (self.roundoff * (1u64 << 53) as f64);
+        let size = (single.abs() + large) - large;
+        (if size > self.greatest { f64::INFINITY } else { size }).copysign(single)
     }
 }
 
@@ -133,22 +153,27 @@ impl Model {
         CURRENT.get()
     }
 
+    #[inline]
     pub(super) fn with(self, other: Self) -> Self {
         Self(self.0 | other.0)
     }
 
+    #[inline]
     pub(super) fn precision(self) -> &'static Precision {
         &PRECISIONS[usize::from(self.0 & Self::PRECISION)]
     }
 
+    #[inline]
     pub(super) fn has_tf32(self) -> bool {
         self.0 & Self::TF32 != 0
     }
 
+    #[inline]
     pub(super) fn truncates(self) -> bool {
         self.0 & Self::TRUNCATES != 0
     }
 
+    #[inline]
     pub(super) fn flushes(self) -> bool {
         self.0 & Self::FLUSHES != 0
     }
@@ -159,12 +184,14 @@ impl Model {
 
     /// The most that one step loses to underflow. Which partial results are tiny depends on the order of the
     /// steps, so each may lose all that is subnormal; only `f16`, where that is no small loss, must keep it.
+    #[inline]
     pub(super) fn underflow(self) -> f64 {
         let Precision { dtype, roundoff, least_normal, .. } = *self.precision();
         if dtype == DType::F16 && !self.flushes() { least_normal * roundoff } else { least_normal }
     }
 
     /// A size below which only underflow is at work.
+    #[inline]
     pub(super) fn negligible(self) -> f64 {
         self.underflow() / self.precision().roundoff
     }
@@ -175,5 +202,34 @@ impl Model {
         let least = if self.0 & Self::FAST != 0 { FAST_ERROR } else { 0.0 };
         let near_zero = if accuracy.near_zero > 0.0 { (accuracy.near_zero * ulp).max(least) } else { 0.0 };
         (accuracy.ulps * ulp).max(least) * size + near_zero + self.underflow()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::scalar;
+
+    #[test]
+    fn rounding_to_sixteen_bits_is_that_of_the_formats() {
+        for dtype in [DType::F16, DType::BF16] {
+            for bits in 0..0xffff {
+                let [own, next] = [bits, bits + 1].map(|bits| scalar::real(dtype, bits));
+                let middle = ((own + next) / 2.0) as f32;
+                let near = [middle.next_down(), middle, middle.next_up()].map(f64::from);
+                for value in [own, own * 1.0003, own * 1.003, own * 1e9]
+                    .into_iter()
+                    .chain(near)
+                    .filter(|value| !value.is_nan())
+                {
+                    let right = scalar::real(dtype, scalar::nearest(dtype, value));
+                    assert_eq!(
+                        Precision::of(dtype).round(value).to_bits(),
+                        right.to_bits(),
+                        "{value} in {dtype}"
+                    );
+                }
+            }
+        }
     }
 }

@@ -19,21 +19,24 @@ impl Real {
         values.map(|value| value.centre.abs() / count).filter(|size| size.is_finite()).sum()
     }
 
-    /// The answer for an output of `spec` that holds `values`. Their bounds are vague or not beside a `typical`
+    /// The answer for an output of `spec` that holds these values. Their bounds are vague or not beside a `typical`
     /// size: their own, or an input's if all are zero.
     #[doc(hidden)]
-    pub fn answer(spec: Spec, values: &mut dyn Iterator<Item = Self>, typical: f64) -> Answer {
+    pub fn answer(spec: Spec, pieces: &mut dyn Iterator<Item = Vec<Self>>, typical: f64) -> Answer {
         let (dtype, len) = (spec.dtype, spec.len());
-        let (mut centres, mut bounds) = (Vec::with_capacity(len), Vec::with_capacity(len));
-        let exact = Tensor::blank(spec).filled(|_| {
-            let value = values.next().expect("an output has a value for each element");
-            centres.push(value.centre);
-            bounds.push(value.bound(dtype, typical));
-            value.nearest(dtype)
-        });
-        Answer { exact, centres, bounds }
+        let (mut centres, mut bounds, mut exact) =
+            (Vec::with_capacity(len), Vec::with_capacity(len), vec![0; len * dtype.size()]);
+        for piece in pieces {
+            for (flat, value) in (centres.len()..).zip(&piece) {
+                scalar::set(&mut exact, dtype, flat, value.nearest(dtype));
+            }
+            centres.extend(piece.iter().map(|value| value.centre));
+            bounds.extend(piece.iter().map(|value| value.bound(dtype, typical)));
+        }
+        Answer { exact: Tensor::new(spec, exact), centres, bounds }
     }
 
+    #[inline]
     fn nearest(self, dtype: DType) -> Bits {
         match self.due {
             Due::Stored if self.centre.is_nan() && dtype.is_float() => {
@@ -44,8 +47,12 @@ impl Real {
     }
 
     /// What an element of `dtype` may be, in an output whose elements have about this `typical` size.
+    #[inline(always)]
     pub(super) fn bound(self, dtype: DType, typical: f64) -> Bound {
-        let round = |value| scalar::real(dtype, scalar::nearest(dtype, value));
+        let own = dtype.is_float().then(|| Precision::of(dtype));
+        let round = |value| {
+            own.map_or_else(|| scalar::real(dtype, scalar::nearest(dtype, value)), |own| own.round(value))
+        };
         let Self { centre, model, .. } = self;
         let radius =
             if let Due::Cast(_) = self.due { self.radius } else { self.radius_before_last_rounding() };
@@ -65,11 +72,14 @@ impl Real {
         };
         // Rounding never reverses an order, so it may be applied to the ends. A kernel may take each of the
         // roundings on the way to the output, or skip it.
-        let cast = if let Due::Cast(narrow) = self.due { Some(Precision::of(narrow)) } else { None };
-        let [low, high] = [model.precision()]
+        let cast = if let Due::Cast(narrow) = self.due { Some(narrow) } else { None };
+        let widened =
+            |[low, high]: [f64; 2], step: &Precision| [low.min(step.round(low)), high.max(step.round(high))];
+        // A cast to the output's own dtype is the last rounding, which comes in any case.
+        let [low, high] = cast
+            .filter(|cast| cast.dtype != dtype)
             .into_iter()
-            .chain(cast)
-            .fold(ends, |[low, high], step| [low.min(step.round(low)), high.max(step.round(high))]);
+            .fold(widened(ends, model.precision()), widened);
         let [low, high] = if scalar::has_fractions(dtype) && dtype.size() <= 2 {
             outwards_in_f32([low, high])
         } else {

@@ -22,6 +22,7 @@ pub struct Sum {
     pub long_factors: u8,
 }
 
+#[inline]
 pub fn is_whole(value: f64) -> bool {
     f64::from(value as i32) == value
 }
@@ -43,8 +44,14 @@ impl Sum {
     }
 
     /// One term that is not zero and has yet to be rounded.
+    #[inline]
     pub fn product(size: f64, is_whole: bool, long_factors: u8) -> Self {
         Self { size, terms: 1, nonzero: 1, has_products: true, is_whole, long_factors }
+    }
+
+    /// Many products, of which `nonzero` have yet to be rounded.
+    pub fn of_products(size: f64, terms: u32, nonzero: u32, is_whole: bool) -> Self {
+        Self { size, terms, nonzero, has_products: nonzero > 0, is_whole, long_factors: 0 }
     }
 
     /// The sum once its terms may each be `error` larger, relative to them.
@@ -77,6 +84,7 @@ impl Sum {
 
     /// A sum that is a result has only been reordered. Adding a zero is exact, and so is adding integers
     /// that the precision holds. The last rounding is left to the caller.
+    #[inline]
     pub fn radius_as_result(self, inherited: Ball, model: Model) -> f64 {
         let roundings = self.roundings(self.nonzero);
         let is_exact = self.is_whole && self.size * model.precision().roundoff <= 1.0;
@@ -91,6 +99,7 @@ impl Sum {
         self.radius(inherited, roundings - u32::from(leaves_last), roundings, model)
     }
 
+    #[inline]
     fn roundings(self, terms: u32) -> u32 {
         terms.saturating_sub(1) + u32::from(self.has_products)
     }

@@ -2,9 +2,10 @@
 
 use opdiff_contract::DType;
 
-use super::model::{Accuracy, MARGIN, Model};
+use super::model::{Accuracy, MARGIN, Model, Precision};
 use super::{Ball, Due, Real};
 use crate::scalar;
+use opdiff_contract::half::{bf16, f16};
 
 #[doc(hidden)]
 impl Real {
@@ -13,10 +14,36 @@ impl Real {
         Self::forced(0.0, false, model)
     }
 
-    /// Element number `flat` of these bytes.
-    #[inline]
-    pub fn read(dtype: DType, bytes: &[u8], flat: usize, model: Model) -> Self {
-        Self::stored(dtype, scalar::get(bytes, dtype, flat), model)
+    /// Adds the elements at these places in `bytes` to a list.
+    pub fn read(
+        dtype: DType,
+        bytes: &[u8],
+        places: impl Iterator<Item = usize> + Clone,
+        model: Model,
+        into: &mut Vec<Self>,
+    ) {
+        let (start, halves, singles) = (into.len(), bytes.as_chunks().0, bytes.as_chunks().0);
+        let normal =
+            |centre: f32| Self { centre: centre.into(), radius: 0.0, due: Due::Stored, gain: 0.0, model };
+        // Nearly all are normal numbers, and a loop without the other cases is several times as fast.
+        match dtype {
+            DType::F32 => into.extend(places.clone().map(|at| normal(f32::from_le_bytes(singles[at])))),
+            DType::F16 => {
+                into.extend(places.clone().map(|at| normal(f16::from_le_bytes(halves[at]).to_f32_const())))
+            }
+            DType::BF16 => {
+                into.extend(places.clone().map(|at| normal(bf16::from_le_bytes(halves[at]).into())))
+            }
+            _ => into.extend(places.clone().map(|_| normal(f32::NAN))),
+        }
+        let least_normal = Precision::of(dtype).least_normal;
+        for (own, at) in into[start..]
+            .iter_mut()
+            .zip(places)
+            .filter(|(own, _)| own.centre.is_nan() || own.centre.abs() < least_normal)
+        {
+            *own = Self::stored(dtype, scalar::get(bytes, dtype, at), model);
+        }
     }
 
     /// 1 if the two are equal, and otherwise 0. A computed value equals itself, as a maximum does the element
@@ -36,8 +63,9 @@ impl Real {
 
     /// As [`Real::to`], for a step that may only have passed on a value which was cast already.
     #[must_use]
+    #[inline]
     pub fn stored_as(self, dtype: DType) -> Self {
-        if matches!(self.due, Due::Cast(own) if own == dtype) { self } else { self.to(dtype) }
+        if matches!(self.due, Due::Cast(own) if own.dtype == dtype) { self } else { self.to(dtype) }
     }
 
     /// The result of a library's function, which may be this far from the formula that defines it.
@@ -54,10 +82,11 @@ impl Real {
         )
     }
 
-    /// The same number, which need no longer keep its bits: the sign of a zero, or the payload of a NaN.
-    #[must_use]
-    pub fn by_value(self) -> Self {
-        if let Due::Stored = self.due { Self { due: Due::Settled, ..self } } else { self }
+    /// The number need no longer keep its bits: the sign of a zero, or the payload of a NaN.
+    pub fn forget_bits(&mut self) {
+        if let Due::Stored = self.due {
+            self.due = Due::Settled
+        }
     }
 
     /// Cut to an integer of `dtype`. What a number outside its range becomes differs between devices.
@@ -96,13 +125,6 @@ impl Real {
         } else {
             self.exp()
         }
-    }
-
-    /// The product of each of `m` rows with each of `n` columns. Both lie one after another, and are `k` long.
-    pub fn dots(rows: &[Self], columns: &[Self], [m, n, k]: [usize; 3]) -> Vec<Self> {
-        let dot =
-            |at: usize| rows[at / n * k..][..k].iter().zip(&columns[at % n * k..]).map(|(a, b)| a * b).sum();
-        (0..m * n).map(dot).collect()
     }
 
     /// The values in order, NaN being the greatest, each with the position that it came from. A position is unknown where
