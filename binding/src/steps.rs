@@ -28,7 +28,8 @@ impl Step {
             ("erf", 1) => Self::One(Real::erf),
             ("sin", 1) => Self::One(Real::sin),
             ("cos", 1) => Self::One(Real::cos),
-            ("sigmoid", 1) => Self::One(Real::logistic),
+            ("f8e5m2", 1) => Self::One(|x| x.by_way_of_byte(DType::F8E5M2)),
+            ("f8e4m3fn", 1) => Self::One(|x| x.by_way_of_byte(DType::F8E4M3FN)),
             ("round", 1) => Self::One(Real::round),
             ("floor", 1) => Self::One(Real::floor),
 

@@ -75,7 +75,7 @@ impl Tracer {
     }
 
     fn unknown(&self) -> Storage {
-        vec![Real::unknown(self.0)].into()
+        vec![Real::UNCHECKED].into()
     }
 
     fn map(&self, name: &str, operands: Vec<RawView>) -> PyResult<Storage> {

@@ -5,9 +5,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 import opdiff
+import torch
 
 
 @opdiff.operator(x="... d", weight="d", eps=[1e-5, 1e-6])
@@ -37,4 +36,6 @@ judged = median_seconds(lambda: opdiff.compare(kernel, rms_norm, x, weight, eps=
 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 x, weight = x.double(), weight.double()
 plain = median_seconds(lambda: rms_norm(x, weight, eps=1e-6))
-print(f"compare: {judged:.2f} s, {judged / plain:.1f} times the reference's {plain:.2f} s in f64; {peak:.2f} GB at most")
+print(
+    f"compare: {judged:.2f} s, {judged / plain:.1f} times the reference's {plain:.2f} s in f64; {peak:.2f} GB at most"
+)

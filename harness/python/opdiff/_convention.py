@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ._signature import decoded
-from ._tensors import flattened, is_torch
+from ._tensors import dtype_name, flattened, is_float, is_torch
 from ._worker.arrays import WrongOutput
 
 
@@ -76,7 +76,7 @@ class Convention:
 
 def backward(outputs: list[Any], leaves: list[Any], gradients: list[Any]) -> list[Any]:
     torch = sys.modules["torch"]
-    floats = [each for each in outputs if is_torch(each) and each.is_floating_point()]
+    floats = [each for each in outputs if is_torch(each) and is_float(dtype_name(each.dtype))]
     if [(each.dtype, each.shape) for each in floats] != [(each.dtype, each.shape) for each in gradients]:
         given, wanted = (", ".join(f"{each.dtype}{list(each.shape)}" for each in own) for own in (floats, gradients))
         raise WrongOutput(f"its floating-point outputs are ({given}), not ({wanted})")

@@ -43,6 +43,7 @@ class Options(CallOptions, total=False):
     sizes: Mapping[str, int | Iterable[int]]
     layout: Literal["packed", "pitched", "any"]
     values: Literal["finite", "no-nan", "all"]
+    shrink_time: float
     max_elements: int
     max_programs: int
     save: File
@@ -77,8 +78,8 @@ def checked(options: Mapping[str, Any], known: Iterable[str]) -> dict[str, Any]:
         if name in ("rtol", "atol"):
             hint = "; opdiff derives its bounds, so there is no tolerance to give"
         raise TypeError(f"there is no option {name!r}{hint}")
-    for name in ("cases", "seed", "max_elements", "max_programs", "time", "timeout"):
-        value, kinds = options.get(name), (int, float) if name.startswith("time") else int
+    for name in ("cases", "seed", "max_elements", "max_programs", "time", "timeout", "shrink_time"):
+        value, kinds = options.get(name), (int, float) if "time" in name else int
         if value is not None and not (isinstance(value, kinds) and 0 <= value < 2**64):
             raise ValueError(
                 f"{name} must be a {'number' if kinds is not int else 'whole number'} of 0 or more, not {value!r}"
@@ -115,5 +116,5 @@ def fuzz_terms(options: Mapping[str, Any]) -> dict[str, Any]:
         "time": time,
         "seed": next(seed for seed in seeds if seed is not None),
         "dtypes": [dtype_name(each) for each in listed(options.get("dtypes", []))],
-        **{name: options.get(name) for name in ("layout", "values", "max_elements")},
+        **{name: options.get(name) for name in ("layout", "values", "max_elements", "shrink_time")},
     }

@@ -44,8 +44,6 @@ pub struct Scope {
     pub accepts: BTreeMap<String, Row>,
     /// The most elements of a drawn tensor.
     pub most_elements: usize,
-    /// The most rows of one: its elements over the length of its last axis. An interpreter takes them one by one.
-    pub most_rows: usize,
 }
 
 impl Default for Scope {
@@ -61,7 +59,6 @@ impl Default for Scope {
             favoured: BTreeMap::new(),
             accepts: BTreeMap::new(),
             most_elements: MOST_ELEMENTS,
-            most_rows: usize::MAX,
         }
     }
 }
@@ -286,10 +283,7 @@ impl Scope {
         let output = &request.outputs[0];
         let middle: Vec<_> = output.shape.iter().map(|len| len / 2).collect();
         let terms = || request.valid().map_or(0, |call| call.formula(&middle).terms.len() * output.len());
-        let fits = |spec: &Spec| {
-            spec.len() <= self.most_elements
-                && spec.shape.iter().rev().skip(1).product::<usize>() <= self.most_rows
-        };
+        let fits = |spec: &Spec| spec.len() <= self.most_elements;
         request.inputs.iter().chain(&request.outputs).all(fits)
             && (output.is_empty() || terms() <= MOST_TERMS)
     }

@@ -54,6 +54,7 @@ struct Terms {
     timeout: f64,
     cases: Option<u64>,
     time: Option<f64>,
+    shrink_time: Option<f64>,
     #[serde(default)]
     seed: u64,
     #[serde(default)]
@@ -92,7 +93,10 @@ impl Terms {
 
     fn settings(&self) -> Result<Settings> {
         let allow = each(&self.allow, Allowance::parse)?;
-        Ok(Settings { allow, save: self.save.clone(), hands_over_cases: true, ..Settings::default() })
+        let usual = Settings::default();
+        let shrink_time =
+            self.shrink_time.map_or(Ok(usual.shrink_time), |time| seconds("shrink_time", time))?;
+        Ok(Settings { allow, shrink_time, save: self.save.clone(), hands_over_cases: true, ..usual })
     }
 
     fn scope(&self) -> Result<Scope> {

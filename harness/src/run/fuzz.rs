@@ -320,7 +320,6 @@ fn limits(ops: &[Operator], scope: &Scope) -> Vec<String> {
         (scope.layouts != Layouts::Any).then(|| format!("layout {}", scope.layouts)),
         scope.values.filter(|&values| values != Values::All).map(|values| format!("values {values}")),
         (scope.most_elements != MOST_ELEMENTS).then(|| format!("at most {} elements", scope.most_elements)),
-        (scope.most_rows != usize::MAX).then(|| format!("at most {} rows", scope.most_rows)),
         (!scope.invalid).then(|| "valid calls only".into()),
     ];
     let accepted = scope.accepts.values().flatten().map(|(fact, condition)| format!("{fact} {condition}"));

@@ -25,3 +25,9 @@ def sh(tmp_path):
         return ran.stdout
 
     return run
+
+
+@pytest.fixture(autouse=True)
+def no_saved_failures(tmp_path, monkeypatch):
+    """Many of these checks are meant to fail, and the next run must not start from those failures."""
+    monkeypatch.setattr("opdiff._options.SESSION.root", tmp_path)

@@ -173,7 +173,8 @@ def test_a_dead_device_ends_the_run_or_its_worker(device, monkeypatch):
     monkeypatch.setenv("DEVICE_LIMIT", "5")
     [finding] = failure(double.check, on_device, **device).report.findings
     assert len(finding.inputs[0]) > 5 and "isolate=True" in str(finding)
-    [finding] = failure(
-        double.check, Installed(), isolate=True, sizes={"n": [2, 6, 9]}, **device | {"cases": 3}
-    ).report.findings
-    assert len(finding.inputs[0]) == 6
+    terms = device | {"cases": 2, "seed": 0, "sizes": {"n": [2, 6]}, "shrink_time": 0}
+    report = failure(double.check, Installed(), isolate=True, **terms).report
+    [finding] = report.json["findings"]
+    # The first case kills the device, and the second passes.
+    assert (report.checked, finding["counts"], finding["repeats"]) == (2, {"f32": 1}, True)

@@ -54,7 +54,7 @@ def test_a_python_reference_holds_a_c_kernel(sh, tmp_path):
     build = "opdiff header > opdiff.h && cc -shared -fPIC -I. kernel.c -o kernel.so -lm -DLIMIT="
     fuzz = "opdiff fuzz --define py:defs.py --backend lib:./kernel.so --layout packed --dtype f32 --seed 1 --jobs 1"
     assert "100 checked" in sh(f"{build}1000000 && {fuzz} --cases 100", kernel_c=KERNEL, defs_py=DEFINITIONS)
-    assert "n = 8, fails with 9" in sh(f"{build}8 && {fuzz} --cases 20 --json report.json", exits=1)
+    assert "scaled_tanh(f32[9])" in sh(f"{build}8 && {fuzz} --cases 20 --json report.json", exits=1)
     sh(json.loads((tmp_path / "report.json").read_text())["findings"][0]["repeat"], exits=1)
 
 

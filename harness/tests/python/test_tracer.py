@@ -103,6 +103,7 @@ REFERENCES = {
     "running sum": (ROWS, lambda x: x.float().cumsum(-1)),
     "extremes": (ROWS, lambda x: (x.max(-1), (x.float() * 3).amin(-1), x.sort(stable=True, descending=True))),
     "top-k": (ROWS, routed),
+    "8-bit floats": (ROWS, lambda x: (x.tanh(), (x.detach().float().tanh() * 448).to(torch.float8_e4m3fn))[::-1]),
     "quantization": (ROWS, quantized),
     "complex rotary": ({"x": "s 2*h"}, complex_rotary),
 }
@@ -113,7 +114,7 @@ def off(function):
 
     def kernel(*inputs, **attrs):
         results = opdiff._tensors.flattened(function(*inputs, **attrs))
-        return [each * 1.0625 if each.is_floating_point() else each for each in results]
+        return [each * 1.0625 if each.is_floating_point() and each.itemsize > 1 else each for each in results]
 
     return kernel
 

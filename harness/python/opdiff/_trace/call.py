@@ -35,11 +35,16 @@ class Functions(TorchFunctionMode):  # type: ignore[misc]
             # The functions that it calls are not seen here.
             with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
                 return function(*arguments, **keywords)
-        written_out = COMPOSITES[function](*arguments, **keywords) if function in COMPOSITES else NotImplemented
-        return function(*arguments, **keywords) if written_out is NotImplemented else written_out
+        return COMPOSITES.get(function, function)(*arguments, **keywords)
 
 
-def trace(call: Callable[[list[Any]], list[Any]], inputs: Callable[[], list[Any]], convention: Convention, dtype: str, allow: str) -> list[Answer]:
+def trace(
+    call: Callable[[list[Any]], list[Any]],
+    inputs: Callable[[], list[Any]],
+    convention: Convention,
+    dtype: str,
+    allow: str,
+) -> list[Answer]:
     """The answers for a call in `dtype`, under a JSON list of allowances."""
     ledger, given = Ledger(Tracer(dtype, allow)), inputs()
     first, incoming = ledger.read(given[0]), ledger.read(given[len(convention.names)]) if convention.chosen else None

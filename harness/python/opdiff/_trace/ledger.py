@@ -48,10 +48,15 @@ class Ledger:
     def _view(self, storage: Storage, tensor: Any) -> Reals:
         return Reals(self.tracer, storage, tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
 
-    def read(self, source: Any) -> Reals:
-        """The values of a tensor or a number."""
+    def read(self, source: Any, moved_to: Any = None) -> Reals:
+        """The values of a tensor or a number: as operands, or to be moved to a tensor of that dtype."""
         if not torch.is_tensor(source):
             return self.unknown.like(source)
+        # The rounding to an 8-bit float waits, since for an output it is applied to the ends of the interval.
+        is_due = is_byte_float(source.dtype) and source.dtype != moved_to and not self.is_exact(source)
+        return self._values(source).step(dtype_name(source.dtype)) if is_due else self._values(source)
+
+    def _values(self, source: Any) -> Reals:
         if source.is_complex():
             raise NotImplementedError("complex numbers can only be made, multiplied and viewed as real ones")
         entry = self.entries.get(source.untyped_storage())
@@ -83,7 +88,7 @@ class Ledger:
         table.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset()).copy_(
             numbered(tensor.shape, count, "cpu")
         )
-        return self.gather([self.read(tensor.as_strided([count], [1], 0)), values], table)
+        return self.gather([self._values(tensor.as_strided([count], [1], 0)), values], table)
 
     def gather(self, sources: list[Reals], table: Any) -> Reals:
         storage = self.tracer.gather([source.raw for source in sources], packed_bytes(table.long()))
@@ -104,8 +109,12 @@ class Ledger:
         dtype = dtype_name(output.dtype)
         if self.is_exact(output) and not is_float(dtype) and not self.is_undecided:
             return self.tracer.exactly(dtype, output.shape, packed_bytes(output))
-        values = self.unknown.expand(tuple(output.shape)) if self.is_undecided else self.read(output)
+        values = self.unknown.expand(tuple(output.shape)) if self.is_undecided else self._values(output)
         return self.tracer.answer(values.raw, dtype, first_input.raw, incoming.raw if incoming else None)
+
+
+def is_byte_float(dtype: Any) -> bool:
+    return bool(dtype.is_floating_point and dtype.itemsize == 1)
 
 
 def fills_storage(tensor: Any) -> bool:

@@ -36,7 +36,7 @@ def approximately(ulps: int, formula: Callable[[Reals], Reals], x: Reals) -> Rea
     return formula(x).step("within ulps", ulps)
 
 
-ENGINE_STEPS = ("neg", "abs", "sqrt", "rsqrt", "exp", "log", "tanh", "erf", "sin", "cos", "sigmoid", "floor")
+ENGINE_STEPS = ("neg", "abs", "sqrt", "rsqrt", "exp", "log", "tanh", "erf", "sin", "cos", "floor")
 RULES |= {name: engine_step(name) for name in ENGINE_STEPS}
 RULES |= {
     "maximum": engine_step("max"),
@@ -102,6 +102,13 @@ FUNCTIONS: dict[str, tuple[int, Callable[[Reals], Reals]]] = {
 RULES |= {name: partial(approximately, *each) for name, each in FUNCTIONS.items()}
 # On truth values, which is all that they are traced on, these are the same.
 LOGICAL = {"bitwise_not": "logical_not", "bitwise_and": "logical_and", "bitwise_or": "logical_or"}
+
+
+@rule("sigmoid")
+def sigmoid(x: Reals) -> Reals:
+    """Written so that the exponential cannot overflow."""
+    small = (-x.step("abs")).step("exp")
+    return (x < 0).select(small, 1) / (1 + small)
 
 
 @rule("div")

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from .._tensors import dtype_name, flattened, packed_bytes
 from .composites import COMPLEX
-from .ledger import Ledger, fills_storage
+from .ledger import Ledger, fills_storage, is_byte_float
 from .moves import MOVES, PLACES, adding, follow, numbered
 from .reals import Reals
 from .rules import LOGICAL, RULES
@@ -119,6 +119,8 @@ class Steps(TorchDispatchMode):  # type: ignore[misc]
             return self.decomposed(step, decomposition_table.get(step), arguments, keywords)
         result = step(*arguments, **keywords)
         results = tensors_in(result)
+        if any(each.is_quantized or each.layout != torch.strided for each in results):
+            raise NotImplementedError("sparse and quantized tensors cannot be followed; use plain ones")
         is_inexact = any(each.is_floating_point() or each.is_complex() for each in results)
         rule = RULES.get(f"{name}.{step._overloadname}") or RULES.get(name) if step.namespace == "aten" else None
         if name in LOGICAL and all(each.dtype == torch.bool for each in operands) and len(operands) == len(arguments):
@@ -190,7 +192,7 @@ class Steps(TorchDispatchMode):  # type: ignore[misc]
         if is_exact and (self.ledger.is_exact(target) or fills_storage(target)):
             self.ledger.forget(target)
         else:
-            values = self.ledger.read(source).expand(torch.broadcast_shapes(source.shape, target.shape))
+            values = self.ledger.read(source, target.dtype).expand(torch.broadcast_shapes(source.shape, target.shape))
             self.ledger.write(target, self.converted(values, source.dtype, target.dtype))
         return target.copy_(source)
 
@@ -199,16 +201,18 @@ class Steps(TorchDispatchMode):  # type: ignore[misc]
             not source.is_floating_point() and torch.equal(result.to(source.dtype), source)
         )
         if not (is_same and self.ledger.is_exact(source)):
-            self.settle(result, self.converted(self.ledger.read(source), source.dtype, result.dtype))
+            self.settle(result, self.converted(self.ledger.read(source, result.dtype), source.dtype, result.dtype))
 
     def converted(self, values: Reals, source: Any, target: Any) -> Reals:
         if source == target or (target.is_floating_point and is_lossless(source, target)):
             return values
         self.check_precision(target)
+        if is_byte_float(target):
+            return values
         return ~~values if target == torch.bool else values.step(dtype_name(target))
 
     def check_precision(self, dtype: Any) -> None:
-        if dtype.is_floating_point and dtype.itemsize == 1:
+        if is_byte_float(dtype) and dtype not in (torch.float8_e5m2, torch.float8_e4m3fn):
             raise NotImplementedError(f"{dtype} can only be moved and widened")
         if self.is_double and dtype.is_floating_point and dtype != torch.float64:
             raise Narrower
@@ -269,9 +273,9 @@ class Steps(TorchDispatchMode):  # type: ignore[misc]
         if is_exact and (is_held or not result.is_floating_point()):
             return
         if step is aten.clone.default:
-            return self.ledger.write(result, self.ledger.read(named["self"]))
+            return self.ledger.write(result, self.ledger.read(named["self"], result.dtype))
         sources, table = follow(step, named, result.device)
-        reals = [self.ledger.read(each if torch.is_tensor(each) else float(each)) for each in sources]
+        reals = [self.ledger.read(each if torch.is_tensor(each) else float(each), result.dtype) for each in sources]
         if not is_held:
             reals[-1] = self.converted(reals[-1], torch.float64, result.dtype)
         self.settle(result, self.ledger.gather(reals, table))

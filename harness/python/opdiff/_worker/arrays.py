@@ -64,7 +64,7 @@ class Arrays:
         output[...] = result
 
     @contextmanager
-    def running(self, watches: bool, side: str | None) -> Iterator[None]:
+    def running(self, watches: bool, side: str) -> Iterator[None]:
         """The setting of a call. If it `watches`, what the kernel allocates gets poison, and a guard on this side."""
         yield
 

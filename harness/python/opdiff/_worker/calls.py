@@ -32,7 +32,10 @@ def parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
 
 def buffers_for(order: Json) -> list[Buffer]:
     slots = [] if order["plan_only"] else order["inputs"] + order["outputs"]
-    return [Guarded(slot["bytes"], order["guard"]) if order["guard"] else Buffer(slot["bytes"]) for slot in slots]
+    # A buffer that starts at a page has the case's alignment too, and keeps a stray write away from the heap.
+    return [
+        Buffer(slot["bytes"]) if order["time"] else Guarded(slot["bytes"], order["guard"] or "before") for slot in slots
+    ]
 
 
 def greeting(arrays: Arrays, checks: list[str]) -> Json:
@@ -92,14 +95,14 @@ def carry_out(kernel: Kernel, arrays: Arrays, order: Json, buffers: list[Buffer]
     poisons = [arrays.upload(buffer.bytes.copy()) for buffer in buffers[count:] if repeats]
     try:
         if repeats:
-            with arrays.running(watches=False, side=None):
+            with arrays.running(kernel.allocates and not order["time"], "after"):
                 kernel.function(*inputs, **keywords)
                 if order["time"]:
                     times = measure(lambda: kernel.function(*inputs, **keywords), arrays, order["time"])
             arrays.wait()
             for own, poison in zip(uploaded[count:], poisons):
                 own[...] = poison
-        with arrays.running(kernel.allocates, order["guard"]):
+        with arrays.running(kernel.allocates, order["guard"] or "after"):
             returned = kernel.function(*inputs, **keywords)
         # The kernel may have used a stream of its own, for which a copy would not wait.
         arrays.wait()

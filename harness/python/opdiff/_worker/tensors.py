@@ -71,7 +71,7 @@ class Tensors(Arrays):
             output.copy_(result)
 
     @contextmanager
-    def running(self, watches: bool, side: str | None) -> Iterator[None]:
+    def running(self, watches: bool, side: str) -> Iterator[None]:
         with ExitStack() as setting:
             if self.device.index is not None:
                 setting.callback(self.driver.set_device, self.driver.current_device())
@@ -142,7 +142,7 @@ def allocator() -> Any:
 
         supports_higher_order_operators = True
 
-        def __init__(self, side: str | None) -> None:
+        def __init__(self, side: str) -> None:
             super().__init__()
             self.side = side
             self.guarded: list[tuple[Guarded, int, str]] = []
@@ -166,7 +166,7 @@ def allocator() -> Any:
             if type(tensor) is not torch.Tensor or tensor.layout != torch.strided or not tensor.numel():
                 return tensor
             storage, self.has_poisoned = tensor.untyped_storage(), True
-            if self.side and tensor.is_cpu and len(self.guarded) < MOST_GUARDED:
+            if tensor.is_cpu and len(self.guarded) < MOST_GUARDED:
                 buffer = Guarded(len(storage) + -len(storage) % ALIGNMENT, self.side)
                 buffer.bytes.view("int16")[:] = POISON
                 self.guarded.append((buffer, len(storage), f"{tensor.dtype}{list(tensor.shape)}"))

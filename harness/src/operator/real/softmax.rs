@@ -53,7 +53,8 @@ impl Real {
     fn stepwise_softmax(scores: &[Self], is_log: bool) -> Vec<Self> {
         let most = Self::maximum(scores);
         // Without the rounding, `x - (max + log)` would pass, which loses the logarithm beside a large maximum.
-        let shifted: Vec<_> = scores.iter().map(|score| (score - most).rounded()).collect();
+        let shifted: Vec<_> =
+            scores.iter().map(|score| if is_log { (score - most).rounded() } else { score - most }).collect();
         let powers: Vec<_> = shifted.iter().map(|score| score.exp()).collect();
         let sum: Self = powers.iter().sum();
         if is_log {

@@ -9,11 +9,6 @@ use opdiff_contract::half::{bf16, f16};
 
 #[doc(hidden)]
 impl Real {
-    /// A value of which nothing can be said, such as one that was never written.
-    pub fn unknown(model: Model) -> Self {
-        Self::forced(0.0, false, model)
-    }
-
     /// Adds the elements at these places in `bytes` to a list.
     pub fn read(
         dtype: DType,
@@ -98,7 +93,7 @@ impl Real {
         };
         let [least, most] = scalar::integer_range(dtype).map(|end| end as f64);
         if !(least <= low && high <= most) {
-            return Self::unknown(self.model);
+            return Self::UNCHECKED;
         }
         let centre = self.centre.trunc();
         Self {
@@ -110,21 +105,16 @@ impl Real {
         }
     }
 
-    /// `1 / (1 + exp(-x))`, taken on the side of zero where the exponential cannot overflow.
+    /// Rounded to `f8e5m2` or `f8e4m3fn`, and then computed with. What a larger number becomes differs between devices.
     #[must_use]
-    pub fn logistic(self) -> Self {
-        if self.centre > -1.0 {
-            return 1.0 / (1.0 + (-self).exp());
+    pub fn by_way_of_byte(self, dtype: DType) -> Self {
+        let (ball, least) = (self.ball(self.model), scalar::real(dtype, 1));
+        let (roundoff, greatest) =
+            if dtype == DType::F8E5M2 { (1.0 / 8.0, 57344.0) } else { (1.0 / 16.0, 448.0) };
+        if ball.size() > greatest * (1.0 + roundoff / 2.0) {
+            return Self::UNCHECKED;
         }
-        // Its accuracy is that of the exponential, and then of a sum and a quotient.
-        let power = self.exp().ball(self.model);
-        let centre = power.centre / (1.0 + power.centre);
-        let error = 2.0 * self.model.error(Accuracy::DIVIDE, centre + power.radius);
-        if self.centre.is_finite() {
-            Self::settled(centre, power.radius + error, self.model)
-        } else {
-            self.exp()
-        }
+        Self::settled(ball.centre, ball.radius + (roundoff * ball.size()).max(least / 2.0), self.model)
     }
 
     /// The values in order, NaN being the greatest, each with the position that it came from. A position is unknown where
@@ -133,7 +123,7 @@ impl Real {
         let model = values.iter().fold(Model::current(), |model, value| model.with(value.model));
         let balls: Vec<Ball> = values.iter().map(|value| value.ball(model)).collect();
         if balls.iter().any(|ball| ball.is_unbounded()) {
-            return vec![[Self::unknown(model); 2]; values.len()];
+            return vec![[Self::UNCHECKED; 2]; values.len()];
         }
         let rising = |a: f64, b: f64| a.partial_cmp(&b).unwrap_or_else(|| a.is_nan().cmp(&b.is_nan()));
         let mut order: Vec<_> = (0..values.len()).collect();

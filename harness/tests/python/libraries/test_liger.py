@@ -1,6 +1,7 @@
 """Liger's Triton kernels under the interpreter. `docs/library-faults.md` explains what is found."""
 
 import numpy as np
+import opdiff
 import pytest
 import torch
 import triton.language as tl
@@ -8,8 +9,6 @@ from liger_kernel.ops import layer_norm, rms_norm
 from liger_kernel.transformers import functional as liger
 from torch.nn import functional as F
 from triton.runtime import interpreter
-
-import opdiff
 
 # The interpreter's bf16 is wrong, and Liger refuses longer rows.
 TERMS = {"dtypes": ["f32", "f16"], "cases": 300, "backward": True, "max_elements": 65536}

@@ -3,11 +3,10 @@
 import importlib
 from types import SimpleNamespace
 
+import opdiff
 import pytest
 import torch
 from torch.func import functional_call
-
-import opdiff
 
 TERMS = {"dtypes": ["f32"], "cases": 1000, "backward": True}
 
@@ -47,7 +46,9 @@ def test_rotary(model):
 
     positions = opdiff.tensor("b s", dtype="i64", between=(0, 4096))
     holds_itself(rotary, q="b h s 8", k="b g s 8", positions=positions)
-    holds_itself(lambda *inputs: model.apply_rotary_pos_emb(*inputs), q="b h s 2*d", k="b g s 2*d", cos="b s 2*d", sin="b s 2*d")
+    holds_itself(
+        lambda *inputs: model.apply_rotary_pos_emb(*inputs), q="b h s 2*d", k="b g s 2*d", cos="b s 2*d", sin="b s 2*d"
+    )
 
 
 def test_mlp(model):
