@@ -22,7 +22,7 @@ SETTINGS = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
 
 
 def kernel(build: Kernel, *attributes: str) -> Kernel:
-    """`build` makes a node from the inputs, and then these attributes."""
+    """`build` makes a node, or a list of outputs, from the inputs, and then these attributes."""
 
     def run(*inputs: NDArray[Any], **attrs: Any) -> Any:
         if inputs[0].dtype != np.float32 or any(x.size == 0 for x in inputs):
@@ -30,7 +30,7 @@ def kernel(build: Kernel, *attributes: str) -> Kernel:
         parameters = [op.parameter(x.shape, x.dtype) for x in inputs]
         node = build(*parameters, *(attrs[name] for name in attributes))
         model = CORE.compile_model(
-            ov.Model([node] if isinstance(node, ov.Output) else node.outputs(), parameters), "CPU", SETTINGS
+            ov.Model(node if isinstance(node, list) else node.outputs(), parameters), "CPU", SETTINGS
         )
         return model([np.array(x, order="C") for x in inputs]).to_tuple()
 
@@ -72,7 +72,13 @@ def pool(x: Any, kind: str, exclude_padding: bool, *placing: Any) -> Any:
         raise NotImplementedError("OpenVINO has no l2 pooling")
     if kind == "avg":
         return op.avg_pool(x, exclude_pad=exclude_padding, **window(x, *placing))
-    return op.max_pool(x, dilations=each_axis(x, [1]), **window(x, *placing)).output(0)
+    return [op.max_pool(x, dilations=each_axis(x, [1]), **window(x, *placing)).output(0)]
+
+
+def adaptive_max(x: Any, outputs: list[int], index_dtype: str) -> Any:
+    # It does not compile with i64 indices.
+    values, indices = op.adaptive_max_pool(x, np.array(each_axis(x, outputs, size(x)), np.int32), "i32").outputs()
+    return [values, op.convert(indices, index_dtype).output(0)]
 
 
 def reduction(build: Kernel) -> Kernel:
@@ -123,8 +129,4 @@ pool1d = pool2d = kernel(pool, "kind", "exclude_padding", "kernel", "stride", "p
 adaptive_avg_pool1d = adaptive_avg_pool2d = adaptive_avg_pool3d = kernel(
     lambda x, outputs: op.adaptive_avg_pool(x, np.array(each_axis(x, outputs, size(x)), np.int32)), "output_size"
 )
-adaptive_max_pool1d = adaptive_max_pool2d = kernel(
-    lambda x, outputs, dtype: op.adaptive_max_pool(x, np.array(each_axis(x, outputs, size(x)), np.int32), dtype),
-    "output_size",
-    "index_dtype",
-)
+adaptive_max_pool1d = adaptive_max_pool2d = kernel(adaptive_max, "output_size", "index_dtype")

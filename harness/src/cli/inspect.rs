@@ -95,7 +95,9 @@ pub fn describe(name: &str, stub: Option<Language>) -> Result<u8> {
 pub fn list() -> u8 {
     say("Operators; `opdiff list NAME` describes one");
     for op in Registry::in_use().iter() {
-        let takes = op.definition().describe().into_iter().map(|each| each.0);
+        // A typed operator describes only its attributes.
+        let inputs = op.definition().is_typed().then(|| "…".into());
+        let takes = inputs.into_iter().chain(op.definition().describe().into_iter().map(|each| each.0));
         say(format_args!("  {}({})", op.name(), listed(takes)));
     }
 
