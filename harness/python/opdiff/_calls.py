@@ -19,6 +19,7 @@ from ._report import Report
 from ._run import Function, Run
 from ._signature import Signature, Tensor, encoded
 from ._tensors import dtype_name, flattened, from_raw, is_float, is_tensor, is_torch, to_raw
+from ._worker.calls import parameters
 
 
 def compare(
@@ -92,7 +93,8 @@ def prepared(
         raise TypeError(
             f"give the kernel, the reference and then the inputs; the reference is a {type(reference).__name__}"
         )
-    own = {name: keywords.pop(name) for name in [*kind.__annotations__, "rtol", "atol"] if name in keywords}
+    theirs = {each.name for each in parameters(getattr(reference, "forward", reference))}
+    own = {name: keywords.pop(name) for name in {*kind.__annotations__, "rtol", "atol"} & keywords.keys() - theirs}
     options, tensors = checked(own, kind.__annotations__), []
 
     def slot(tensor: Any) -> Slot:
@@ -127,6 +129,7 @@ def prepared(
             name,
             options,
             ("{}", raws),
+            signature if kind is Options else None,
         )
     run.definition = narrowed(run.definition, options.get("sizes", {}))
     run.prepare([raw[0] for raw in raws], grads)
@@ -146,7 +149,7 @@ def signature_of(reference: Reference, raws: list[Any], guesses: bool) -> Signat
     if not guesses:
         tensors = [Tensor(" ".join(map(str, shape)), None if dtype == main else dtype) for dtype, shape, *_ in raws]
         return Signature(dict(zip(names, tensors)))
-    if isinstance(refusal := reference.outputs("{}", raws), str):
+    if isinstance(refusal := reference.outputs_of_given("{}", raws), str):
         raise DefinitionError(refusal)
 
     def accepts(inputs: list[Any]) -> list[Any] | None:

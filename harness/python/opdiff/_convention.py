@@ -1,12 +1,14 @@
 """How a call of the engine's becomes a call of a user's function. Reference and kernel are called alike."""
 
+import dis
+import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from ._signature import decoded
-from ._tensors import dtype_name, flattened, is_float, is_torch
+from ._tensors import dtype_name, is_float, is_torch
 from ._worker.arrays import WrongOutput
 
 
@@ -28,6 +30,29 @@ def filled(template: Any, value: Callable[[Any], Any], kind: Callable[[Any], boo
     return template
 
 
+# What a function returns, in words such as "tensor", "None" and "['loss']".
+Form = tuple[str, ...]
+
+
+def labelled(value: Any, keys: str = "") -> Iterator[tuple[str, Any]]:
+    """What is in nested tuples, lists and dictionaries. A dictionary's own order means nothing."""
+    if isinstance(value, Mapping):
+        for key in sorted(value, key=str):
+            yield from labelled(value[key], f"{keys}[{key!r}]") if value[key] is not None else ()
+    elif isinstance(value, (tuple, list)):
+        for each in value:
+            yield from labelled(each, keys)
+    else:
+        yield "None" if value is None else keys or "tensor", value
+
+
+def form_and_tensors(returned: Any) -> tuple[Form, list[Any]]:
+    pairs = list(labelled(returned))
+    while pairs and pairs[-1][1] is None:
+        pairs.pop()
+    return tuple(word for word, _ in pairs), [each for _, each in pairs if each is not None]
+
+
 @dataclass
 class Convention:
     """A call's outputs are what the function returns, then the inputs that it updates, then any gradients."""
@@ -40,6 +65,19 @@ class Convention:
     updated: list[int] = field(default_factory=list)
     scratch: list[int] = field(default_factory=list)
     chosen: list[int] = field(default_factory=list)
+    # What the reference has returned, by the call's attributes.
+    forms: dict[str, set[Form]] = field(default_factory=dict)
+
+    def expect(self, form: Form, attrs: dict[str, Any]) -> None:
+        self.forms.setdefault(json.dumps(attrs, sort_keys=True), set()).add(form)
+
+    def results(self, returned: Any, attrs: dict[str, Any]) -> list[Any]:
+        form, tensors = form_and_tensors(returned)
+        expected = self.forms.get(json.dumps(attrs, sort_keys=True), {form})
+        if form not in expected:
+            given, wanted = (", ".join(each) or "nothing" for each in (form, min(expected)))
+            raise WrongOutput(f"it returns ({given}) where the reference returns ({wanted})")
+        return tensors
 
     def arguments(self, inputs: list[Any], attrs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         if self.template is None:
@@ -55,9 +93,9 @@ class Convention:
             inputs[n] = leaf.clone() if n in self.updated + self.scratch else leaf
         arguments, keywords = self.arguments(inputs, attrs)
         if not leaves:
-            return [*flattened(function(*arguments, **keywords)), *(inputs[n] for n in self.updated)]
+            return [*self.results(function(*arguments, **keywords), attrs), *(inputs[n] for n in self.updated)]
         with sys.modules["torch"].enable_grad():
-            outputs = [*flattened(function(*arguments, **keywords)), *(inputs[n] for n in self.updated)]
+            outputs = [*self.results(function(*arguments, **keywords), attrs), *(inputs[n] for n in self.updated)]
         # A backward pass may use the outputs' memory for its own ends.
         return [*map(copy, outputs), *backward(outputs, leaves, gradients)]
 
@@ -69,9 +107,22 @@ class Convention:
         try:
             outputs = self.call(function, inputs, attrs)
             return [copy(each) for each in outputs] if written else outputs
+        except NotImplementedError as error:
+            if is_deliberate(error):
+                raise
+            raise RuntimeError(f"PyTorch raised NotImplementedError: {error}").with_traceback(error.__traceback__)
         finally:
             for n, values in before.items():
                 given[n][...] = values
+
+
+def is_deliberate(error: NotImplementedError) -> bool:
+    """PyTorch raises it too, as for a dtype that a step lacks. The kernel has then failed, and not declined."""
+    place: Any = error.__traceback__
+    while place.tb_next:
+        place = place.tb_next
+    is_raise = dis.opname[place.tb_frame.f_code.co_code[place.tb_lasti]] == "RAISE_VARARGS"
+    return is_raise and place.tb_frame.f_globals.get("__name__", "").partition(".")[0] != "torch"
 
 
 def backward(outputs: list[Any], leaves: list[Any], gradients: list[Any]) -> list[Any]:

@@ -27,9 +27,12 @@ class Guess:
         self.lengths = {(n, axis): length for n, each in enumerate(examples) for axis, length in enumerate(each.shape)}
         self.words = {place: str(length) for place, length in self.lengths.items()}
         self.fixed, self.names = sorted(self.lengths, key=lambda place: -self.lengths[place]), 0
-        for length in sorted(set(self.lengths.values()) - {0}, reverse=True):
+        for length in sorted(set(self.lengths.values()) - {0, 1}, reverse=True):
             self.free_equal([place for place in self.fixed if self.lengths[place] == length])
         self.free_proportional()
+        # An axis of one is mostly there to be broadcast. Only those in front may be a batch.
+        if batch := tuple(place for place in self.fixed if place[1] == 0 and self.lengths[place] == 1):
+            self.try_to_free(batch)
 
     def inputs(self, lengths: dict[Place, int]) -> list[Any]:
         shapes = [[lengths[n, axis] for axis in range(each.ndim)] for n, each in enumerate(self.examples)]
@@ -75,7 +78,7 @@ class Guess:
         if example.is_floating_point():
             is_mask = bool(example.isneginf().any())
             return Tensor(shape, dtype, mask=is_mask, positive=bool((example > 0).all()) and self.needs_positive(n))
-        if dtype and (limit := self.index_limit(n)):
+        if dtype and example.min() >= 0 and (limit := self.index_limit(n)):
             return Tensor(shape, dtype, index_below=limit)
         return Tensor(shape, dtype, between=(example.min().item(), example.max().item()))
 

@@ -4,16 +4,24 @@ import importlib
 import json
 import re
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ._convention import Convention
+from ._convention import Convention, form_and_tensors
 from ._errors import DefinitionError
 from ._native import Answer
-from ._tensors import Raw, dtype_name, flattened, from_raw, is_float, is_torch
+from ._tensors import Raw, dtype_name, from_raw, is_float, is_torch
 from ._worker.calls import explain
 
 Outputs = str | list[tuple[str, tuple[int, ...]]]
+
+# No call whose axes are this short is refused for its cost.
+SHORT = 32
+
+
+def kind_of(attrs: str, inputs: list[Raw]) -> Any:
+    return json.loads(attrs), [(dtype, tuple(shape)) for dtype, shape, *_ in inputs]
 
 
 def name_of(function: Callable[..., Any], otherwise: str) -> str:
@@ -33,8 +41,10 @@ class Reference:
     is_guessed: bool = False
     # The dtypes of its outputs, once it has been called.
     dtypes: list[str] | None = None
-    # The engine asks again about a given call, and that may be large.
-    last: tuple[Any, Outputs] = (None, "")
+    # Of any tensor on the way, in a drawn call.
+    most_elements: int = 1 << 21
+    # The user's own call, with its outputs. The engine asks again about it, and it may be large.
+    given: tuple[Any, Outputs] | None = None
 
     def with_convention(self, convention: Convention) -> "Reference":
         return replace(self, convention=convention)
@@ -49,29 +59,39 @@ class Reference:
 
     def outputs(self, attrs: str, inputs: list[Raw]) -> Outputs:
         """The dtypes and shapes of a call's outputs, or why it is not valid."""
-        key = (attrs, [(dtype, tuple(shape)) for dtype, shape, *_ in inputs])
-        last = self.last
-        if last[0] != key:
-            self.last = last = key, self.run(attrs, inputs)
-        return last[1]
+        if self.given and self.given[0] == kind_of(attrs, inputs):
+            return self.given[1]
+        is_short = all(length <= SHORT for _, shape, *_ in inputs for length in shape)
+        return self.rehearse(attrs, inputs, None if is_short else self.most_elements)
 
-    def run(self, attrs: str, inputs: list[Raw]) -> Outputs:
-        tensors = self.tensors(inputs)
-        versions = [each._version for each in tensors]
-        arguments, keywords = self.convention.arguments(tensors, json.loads(attrs))
+    def outputs_of_given(self, attrs: str, inputs: list[Raw]) -> Outputs:
+        """As `outputs`, for the user's own call, whatever it costs."""
+        self.given = self.given or (kind_of(attrs, inputs), self.rehearse(attrs, inputs, None))
+        return self.given[1]
+
+    def rehearse(self, attrs: str, inputs: list[Raw], most_elements: int | None) -> Outputs:
+        from ._trace.rehearsal import Rehearsal, TooCostly, WrittenOut
+
+        tensors, values = self.tensors(inputs), json.loads(attrs)
+        arguments, keywords = self.convention.arguments(tensors, values)
         try:
-            outputs = list(flattened(self.function(*arguments, **keywords)))
+            with nullcontext() if most_elements is None else WrittenOut(), Rehearsal(tensors, most_elements) as seen:
+                form, outputs = form_and_tensors(self.function(*arguments, **keywords))
+        except TooCostly as why:
+            return f"tracing the reference would cost too much: {why}"
+        except DefinitionError:
+            raise
         except Exception as error:
             # Few functions are written with empty tensors in mind.
             if isinstance(error, NotImplementedError) or self.is_guessed or any(0 in each[1] for each in inputs):
                 return f"the reference raised {explain(error)}"
             raise self.mistake(inputs, attrs, f"raised {explain(error)}") from error
 
-        updated = [n for n, each in enumerate(tensors) if each._version != versions[n]]
+        self.convention.expect(form, values)
         if self.dtypes is None:
-            self.convention.updated = updated
+            self.convention.updated = sorted(seen.updated)
         outputs += [tensors[n] for n in self.convention.updated]
-        if not set(updated) <= set(self.convention.updated):
+        if not seen.updated <= set(self.convention.updated):
             raise self.mistake(inputs, attrs, "updates an input in place, which it does not in every call")
         if not outputs or not all(map(is_torch, outputs)):
             kinds = ", ".join(type(each).__name__ for each in outputs) or "nothing"

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ._convention import filled
 from ._tensors import Raw, from_raw, library
 from ._trace.reals import packed_strides
 from ._worker.arrays import NAMES
@@ -32,6 +33,10 @@ def number(value: Any, dtype: Any) -> Code:
     with np.errstate(over="ignore"):
         shorter = (float(f"{value:.{digits}g}") for digits in range(1, 18))
         return Code(repr(next(each for each in shorter if float(dtype.type(each)) == value)))
+
+
+def has_no_literal(value: Any) -> bool:
+    return isinstance(value, float) and not np.isfinite(value)
 
 
 def tensor_lines(name: str, raw: Raw, arrays: str, folder: Callable[[], Path]) -> list[str]:
@@ -68,5 +73,6 @@ def tensor_lines(name: str, raw: Raw, arrays: str, folder: Callable[[], Path]) -
 
 
 def call_line(functions: list[str], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> str:
+    arguments, keywords = filled((arguments, keywords), lambda each: number(each, np.dtype("f8")), has_no_literal)
     words = [*functions, *map(repr, arguments), *(f"{name}={value!r}" for name, value in keywords.items())]
     return f"opdiff.compare({', '.join(words)})"

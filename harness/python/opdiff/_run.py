@@ -19,7 +19,7 @@ from ._options import call_terms, fuzz_terms, listed
 from ._reference import Reference, name_of
 from ._repeat import Code, call_line, tensor_lines
 from ._report import Mismatch, Report, report_of
-from ._signature import decoded
+from ._signature import Signature, decoded
 from ._store import Store
 from ._tensors import Raw, from_raw, is_float, library, strided, to_raw
 from ._worker.tensors import MOST_PROGRAMS
@@ -27,6 +27,11 @@ from ._worker.tensors import MOST_PROGRAMS
 Function = Callable[..., Any]
 # The JSON of its attributes, and its inputs.
 Call = tuple[str, list[Raw]]
+
+VAGUE = (
+    "note: lawful rounding errors may add up to hide a fault here. "
+    "Check in f32, with shorter sums, or each stage of the reference by itself"
+)
 
 
 @dataclass
@@ -42,16 +47,20 @@ class Run:
     options: Mapping[str, Any]
     # The call that the user gave, if any.
     call: Call | None = None
+    # The signature, if it was guessed from that call.
+    guess: Signature | None = None
 
     def prepare(self, input_dtypes: list[str], grads: Any = None) -> None:
         """Learns what the reference updates and gives, and adds the gradients if they are asked for."""
         backward, names = self.options.get("backward", False), self.convention.names
+        if self.reference:
+            self.reference.most_elements = max(self.reference.most_elements, 4 * self.options.get("max_elements", 0))
         if self.reference is None:
             if backward:
                 raise ValueError(f"backward=True needs a PyTorch reference, and {self.label} is built in")
         elif self.call is None:
             self.definition.probe(fuzz_terms(self.options)["dtypes"])
-        elif isinstance(outputs := self.reference.outputs(*self.call), str):
+        elif isinstance(outputs := self.reference.outputs_of_given(*self.call), str):
             raise DefinitionError(outputs)
         if backward and self.reference:
             floats = [n for n, dtype in enumerate(input_dtypes) if is_float(dtype)]
@@ -120,7 +129,9 @@ class Run:
             (tuple(placed(raw, arrays) for raw in inputs), decoded(json.loads(attrs), self.convention.meanings))
             for *_, (attrs, inputs) in found
         ]
-        return report_of(finished, calls, self.notes(json.loads(finished.json())["findings"]) if found else [])
+        data = json.loads(finished.json())
+        is_vague = data["unchecked"] and not finished.passed()
+        return report_of(finished, calls, self.notes(data["findings"]) if found else [VAGUE] if is_vague else [])
 
     def notes(self, findings: list[dict[str, Any]]) -> list[str]:
         updated, notes = self.convention.updated, []
@@ -131,6 +142,9 @@ class Run:
             notes.append(f"note: a kernel that may overwrite some of {self.names()} says so with overwrites=[...]")
         if os.environ.get("TRITON_INTERPRET") == "1" and any(list(each["counts"]) == ["bf16"] for each in findings):
             notes.append("note: Triton's interpreter itself is wrong in bf16; under it, pass dtypes=['f32', 'f16']")
+        if self.guess:
+            shapes = ", ".join(f"{name}={each.shape!r}" for name, each in self.guess.inputs.items())
+            notes.append(f"note: the shapes were guessed to be {shapes}; sizes= narrows them, @opdiff.operator states them")
         return notes
 
     def names(self) -> list[str]:

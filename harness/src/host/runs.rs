@@ -64,7 +64,6 @@ struct Terms {
     layout: Option<String>,
     values: Option<String>,
     max_elements: Option<usize>,
-
     save: Option<PathBuf>,
     /// A folder of cases to try first.
     saved: Option<PathBuf>,
@@ -106,7 +105,6 @@ impl Terms {
             layouts: self.layout.as_deref().map_or(Ok(Layouts::Any), Layouts::parse)?,
             values: self.values.as_deref().map(Values::parse).transpose()?,
             most_elements: self.max_elements.unwrap_or(MOST_ELEMENTS),
-
             ..Scope::default()
         })
     }
@@ -153,10 +151,7 @@ pub fn check(
     // A saved case may be of a signature that has since changed.
     let saved = read::all(terms.saved.as_slice(), &operators).flatten().filter(|found| found.case.op.is(op));
     let saved = saved.filter(|found| found.case.inputs.iter().all(|input| input.data.is_some()));
-    let mut first: Vec<_> = saved.map(|Found { origin, case }| Case { name: Some(origin), ..case }).collect();
-    if let Some(example) = example {
-        first.push(Case { name: Some("the example".into()), ..example.case(op)? });
-    }
+    let example = example.map(|call| call.case(op)).transpose()?;
     let fuzz = Fuzz {
         seed: terms.seed,
         cases: terms.cases,
@@ -165,7 +160,8 @@ pub fn check(
         cases_after_finding: Some(AFTER_FINDING),
         scope: terms.scope()?,
         settings: terms.settings()?,
-        first,
+        saved: saved.map(|Found { origin, case }| Case { name: Some(origin), ..case }).collect(),
+        example: example.map(|case| Case { name: Some("the example".into()), ..case }),
         ..Fuzz::new()
     };
     fuzz.run_on(&*kernel.open(op, seconds("timeout", terms.timeout)?, None)?, &|_| poll()).map(Ran)

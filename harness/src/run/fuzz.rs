@@ -53,7 +53,9 @@ pub struct Fuzz {
     /// How many more cases are checked once one has failed; `None` for all.
     pub(crate) cases_after_finding: Option<u64>,
     /// Cases to check before any is drawn, where they are inside the scope.
-    pub(crate) first: Vec<Case>,
+    pub(crate) saved: Vec<Case>,
+    /// The user's own call, which comes next even if it is outside the scope.
+    pub(crate) example: Option<Case>,
     pub(crate) scope: Scope,
     pub(crate) settings: Settings,
 }
@@ -70,7 +72,8 @@ impl Fuzz {
             shard: None,
             jobs: None,
             cases_after_finding: None,
-            first: Vec::new(),
+            saved: Vec::new(),
+            example: None,
             scope: Scope::default(),
             settings: Settings::default(),
         }
@@ -223,7 +226,7 @@ impl Fuzz {
             let mut inspect_all = || {
                 if is_first {
                     inspector.revisit_known()?;
-                    for case in self.first.iter().filter(|case| scope.admits(case)) {
+                    for case in self.saved.iter().filter(|case| scope.admits(case)).chain(&self.example) {
                         inspector.inspect(case.clone(), None)?;
                     }
                 }

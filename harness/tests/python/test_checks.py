@@ -145,8 +145,48 @@ def test_compare_passes_on_whatever_is_no_tensor():
 
     x = torch.randn(3, 40)
     opdiff.compare(reference, reference, (x, x.half()), 0.5, bias=x[0])
-    wrong = failure(opdiff.compare, lambda pair, scale, bias: (pair[0], pair[1].sum(-1)), reference, (x, x), 2, bias=1)
-    assert "reference, (x0, x1), 2, bias=1)" in wrong.report.findings[0].repeat
+    wrong = failure(opdiff.compare, lambda pair, scale, bias: pair, reference, (x, x), -np.inf, bias=1)
+    assert 'reference, (x0, x1), float("-inf"), bias=1)' in wrong.report.findings[0].repeat
+
+
+def test_a_keyword_that_the_reference_names_is_no_option():
+    def mix(x, values, time):
+        return x + values * time
+
+    opdiff.check(mix, mix, torch.randn(4), values=torch.randn(4), time=0, cases=10)
+
+
+def test_outputs_are_paired_by_their_keys_and_places():
+    def named(x):
+        return {"low": x.floor(), "high": x.ceil()}
+
+    x = torch.arange(4) + 0.5
+    opdiff.compare(lambda x: {"high": x.ceil(), "low": x.floor(), "none": None}, named, x)
+    failure(opdiff.compare, lambda x: {"high": x.floor(), "low": x.ceil()}, named, x)
+    assert "['high'], ['low']" in str(failure(opdiff.compare, lambda x: {"hi": x.ceil(), "lo": x.floor()}, named, x))
+    opdiff.compare(lambda x: [-x, None], torch.neg, x)
+    failure(opdiff.compare, lambda x: (x, -x, None), lambda x: (x, None, -x), x)
+
+
+def test_the_example_is_checked_even_where_no_drawn_call_is_like_it():
+    def loss(x, target):
+        return F.cross_entropy(x, target, reduction="none")
+
+    x, target = torch.randn(4, 5), torch.tensor([1, -100, 0, 4])
+    opdiff.check(loss, loss, x, target, cases=20)
+    failure(opdiff.check, lambda x, target: loss(x, target.clamp(min=0)), loss, x, target, cases=5)
+    x[0, 0] = torch.nan
+    failure(opdiff.check, lambda x: x.nan_to_num(0), lambda x: x * 1, x, cases=5)
+
+
+def test_an_axis_of_one_stays_unless_it_is_a_batch():
+    def kernel(x, scale):
+        seen.add((x.shape[0], x.shape[1], scale.shape[0], scale.shape[1]))
+        return x * scale
+
+    seen = set()
+    opdiff.check(kernel, torch.mul, torch.randn(1, 1, 8), torch.randn(1, 1, 8), cases=30)
+    assert len(seen) > 1 and all(batch == other and (a, b) == (1, 1) for batch, a, other, b in seen)
 
 
 def test_check_ties_the_axes_that_the_reference_needs_equal():
@@ -166,6 +206,7 @@ def test_check_ties_the_axes_that_the_reference_needs_equal():
     assert all(len(set(lengths)) > 3 for lengths in zip(*((x[0], x[1], w[1], at[0]) for x, w, _, at in seen)))
     error = failure(opdiff.check, short, rms_norm.__wrapped__, torch.randn(4, 32), torch.randn(32), 1e-5)
     assert error.report.findings[0].inputs[0].shape == (1, 65)
+    assert "guessed to be x='n1 n0', weight='n0'" in str(error)
 
 
 def test_built_in_operators_take_numpy_and_torch_kernels():
@@ -199,6 +240,14 @@ def test_a_run_that_checks_nothing_does_not_pass():
 
     assert failure(rms_norm.check, declines, cases=10).report.unsupported == 10
     failure(rms_norm.check, right, cases=0)
+
+
+def test_a_step_that_pytorch_lacks_is_a_failure_and_not_a_refusal():
+    def kernel(x):
+        return x * 2 + 0 * torch.special.airy_ai(torch.zeros_like(x))
+
+    [finding] = failure(opdiff.operator(x="n")(lambda x: x * 2).check, kernel, cases=20).report.findings
+    assert finding.kind == "failed" and "not implemented for" in finding.message
 
 
 @pytest.mark.parametrize(

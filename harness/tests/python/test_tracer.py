@@ -84,6 +84,7 @@ REFERENCES = {
     "gated": (PAIR, lambda x, y: (F.silu(x) * y, F.gelu(x) * y, F.gelu(x, approximate="tanh") * y)),
     "activations": (ROWS, lambda x: (F.softplus(x), F.elu(x), F.leaky_relu(x), x.relu() ** 2, x.float().sigmoid())),
     "scalars": (ROWS, lambda x: (x + 0.1, 0.3 - x, x * 0.7, x / 3, (x > 0.1) * x, x.clamp(-0.1, 0.7))),
+    "remainders": (ROWS, lambda x: (x.float().tanh() * 5 % 1.5, x.float().tanh().mul(5).fmod(-2))),
     "powers": (POSITIVE, lambda x: (x.float() ** 1.5, x.log2(), x.sqrt(), x.float().reciprocal(), x.log1p())),
     "linear": ({"x": "... k", "w": "n k", "b": "n"}, lambda x, w, b: F.linear(x.float(), w.float(), b.float())),
     "attention": (HEADS, lambda q, k, v: F.scaled_dot_product_attention(q.tanh(), k.tanh(), v, is_causal=True)),
@@ -123,10 +124,7 @@ def off(function):
 def test_pytorch_passes_and_a_slip_does_not(name):
     signature, function = REFERENCES[name]
     op = opdiff.operator(**signature)(function)
-    # PyTorch's gradient of a 16-bit attention rounds in other places than that of its formula.
-    op.check(
-        function, cases=40, backward=True, dtypes=["f64", "f32"] if name == "attention" else ["f32", "f16", "bf16"]
-    )
+    op.check(function, cases=40, backward=True)
     op.check(function, cases=40, seed=1, dtypes=["f64", "f16", "bf16"])
     with pytest.raises(opdiff.Mismatch, match="outside its bound|wrong value"):
         opdiff.compare(off(function), op, *example(signature), **({"dim": 0} if "dim" in signature else {}))
@@ -199,6 +197,19 @@ def test_a_step_without_a_rule_is_named_with_its_line(function, words):
     assert f"test_tracer.py:{function.__code__.co_firstlineno}: (lambda x:" in str(raised.value)
 
 
+def test_a_drawn_call_that_would_cost_too_much_is_skipped():
+    def reference(x):
+        return (x.tanh() @ x.tanh().T).softmax(-1) @ x + sum(x.unbind())
+
+    def kernel(x):
+        lengths.append(len(x))
+        return reference(x)
+
+    lengths = []
+    opdiff.operator(x="s 2")(reference).check(kernel, sizes={"s": [2, 40, 100_000]}, cases=30, dtypes="f32")
+    assert set(lengths) == {2, 40}
+
+
 def test_a_large_tensor_is_judged_to_its_last_element():
     def reference(x):
         return x.T.tanh() * x.square().mean(0)[:, None]
@@ -212,3 +223,36 @@ def test_a_large_tensor_is_judged_to_its_last_element():
     opdiff.compare(reference, reference, x)
     with pytest.raises(opdiff.Mismatch, match=r"\[699, 598\]; 1 of 420000"):
         opdiff.compare(kernel, reference, x)
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+def test_running_statistics_are_outputs_and_hidden_state_is_refused(mode):
+    def norm(x, mean, var, momentum=0.1):
+        return F.batch_norm(x, mean, var, training=True, momentum=momentum)
+
+    module = torch.nn.BatchNorm1d(3)
+    with mode():
+        inputs = torch.randn(8, 3, generator=torch.Generator().manual_seed(0)), torch.ones(3), torch.ones(3)
+        opdiff.compare(norm, norm, *inputs)
+        with pytest.raises(opdiff.Mismatch, match="output 1 is mean"):
+            opdiff.compare(lambda *inputs: norm(*inputs, momentum=0.11), norm, *inputs)
+        with pytest.raises(opdiff.DefinitionError, match="outlives the call"):
+            opdiff.compare(module, module, inputs[0])
+        assert module.num_batches_tracked == 0 and not module.running_mean.any()
+        opdiff.compare(module.eval(), module, inputs[0])
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("backend", ["MATH", "FLASH_ATTENTION"])
+def test_either_gradient_of_a_16_bit_attention_passes(dtype, backend):
+    def kernel(q, k, v):
+        with torch.nn.attention.sdpa_kernel(getattr(torch.nn.attention.SDPBackend, backend)):
+            return F.scaled_dot_product_attention(q, k, v)
+
+    def frozen_key(q, k, v):
+        return kernel(q, k * 0.5 + k.detach() * 0.5, v)
+
+    inputs = torch.randn(3, 1, 2, 8, 8, generator=torch.Generator().manual_seed(0)).to(dtype)
+    opdiff.compare(kernel, F.scaled_dot_product_attention, *inputs, backward=True)
+    with pytest.raises(opdiff.Mismatch, match="output 2"):
+        opdiff.compare(frozen_key, F.scaled_dot_product_attention, *inputs, backward=True)

@@ -9,6 +9,25 @@ from torch.nn import functional
 from .windows import WINDOWED, wide
 
 
+class Weighted(torch.autograd.Function):  # type: ignore[misc]
+    """The values, weighted by the softmax of the scores. Each factor of a matrix product is first rounded to `dtype`."""
+
+    @staticmethod
+    def forward(context: Any, scores: Any, value: Any, dtype: Any) -> Any:
+        weights = torch.ops.aten._safe_softmax(scores, -1)
+        output = (wide(weights.to(dtype)) @ value).to(dtype)
+        context.save_for_backward(weights, value, output)
+        return output
+
+    @staticmethod
+    def backward(context: Any, grad: Any) -> Any:
+        (weights, value, output), dtype = context.saved_tensors, grad.dtype
+        # Flash attention never has a whole row of weights, so it takes their mean gradient from the rounded output.
+        mean = (wide(grad) * wide(output)).sum(-1, keepdim=True)
+        of_scores = weights * (wide((wide(grad) @ value.mT).to(dtype)) - mean)
+        return wide(of_scores.to(dtype)), wide(weights.to(dtype)).mT @ wide(grad), None
+
+
 def attention(
     query: Any,
     key: Any,
@@ -28,8 +47,8 @@ def attention(
         attn_mask = scores.new_ones(scores.shape[-2:], dtype=torch.bool).tril()
     if attn_mask is not None:
         scores = scores.where(attn_mask, -torch.inf) if attn_mask.dtype == torch.bool else scores + attn_mask
-    weights = functional.dropout(torch.ops.aten._safe_softmax(scores, -1), dropout_p)
-    return (wide(weights.to(dtype)) @ value).to(dtype)
+    # Where the dropout stands does not matter, since the tracer refuses any.
+    return functional.dropout(Weighted.apply(scores, value, dtype), dropout_p)
 
 
 COMPOSITES = {functional.scaled_dot_product_attention: attention, **WINDOWED}

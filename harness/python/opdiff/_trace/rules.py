@@ -121,6 +121,10 @@ def floor_divide(a: Reals, b: Operand) -> Reals:
     return (a / b).step("floor")
 
 
+RULES["remainder"] = lambda a, b: a - divide(a, b, "floor") * b
+RULES["fmod"] = lambda a, b: a - divide(a, b, "trunc") * b
+
+
 @rule("pow")
 def power(base: Operand, exponent: Operand) -> Reals:
     if isinstance(base, Reals) and not isinstance(exponent, Reals):

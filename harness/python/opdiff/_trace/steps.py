@@ -43,6 +43,7 @@ FILLED = {
 }
 # PyTorch first rounds their operands to the dtype that they are combined in.
 PROMOTING = {"add", "sub", "rsub", "mul", "div", "pow", "lt", "le", "gt", "ge", "eq", "ne"}
+STATISTICS = ("running_mean", "running_var")
 SIXTEEN_BITS = (torch.float16, torch.bfloat16)
 
 
@@ -59,6 +60,15 @@ class Form:
     is_in_place: bool
     outs: tuple[str, ...]
     names: tuple[str, ...]
+    writes: tuple[str, ...]
+
+    def written(self, arguments: Any, keywords: dict[str, Any]) -> list[Any]:
+        """The tensors that a call writes. The schemas of the norms keep quiet about their running statistics."""
+        if not self.writes and "running_mean" not in self.names:
+            return []
+        named = dict(zip(self.names, arguments)) | keywords
+        learns = named.get("training") or named.get("use_input_stats")
+        return tensors_in([named.get(name) for name in (self.writes or (STATISTICS if learns else ()))])
 
 
 @cache
@@ -69,7 +79,8 @@ def form_of(step: Any) -> Form:
     is_view = (step.is_view and not step._can_decompose()) or name in ALIASES or torch.Tag.inplace_view in step.tags
     outs = tuple(each.name for each in written if each.kwarg_only)
     is_in_place = bool(written) and name.endswith("_") and hasattr(aten, name[:-1])
-    return Form(name, is_view, is_in_place, outs, tuple(each.name for each in arguments))
+    names, writes = (tuple(each.name for each in own) for own in (arguments, written))
+    return Form(name, is_view, is_in_place, outs, names, writes)
 
 
 def tensors_in(values: Any) -> list[Any]:
@@ -115,7 +126,7 @@ class Steps(TorchDispatchMode):  # type: ignore[misc]
         name, named = form.name, dict(zip(form.names, arguments)) | keywords
         operands = tensors_in(list(named.values()))
         is_exact = all(map(self.ledger.is_exact, operands))
-        if step._schema.is_mutable:
+        if form.written(arguments, keywords):
             return self.decomposed(step, decomposition_table.get(step), arguments, keywords)
         result = step(*arguments, **keywords)
         results = tensors_in(result)
