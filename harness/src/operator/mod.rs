@@ -31,7 +31,9 @@ pub use self::domain::Domain;
 pub use self::draw::Draw;
 pub use self::formula::{Arithmetic, Formula, Term};
 pub use self::outline::{Extent, Outline, Port, PortType};
-pub use self::real::{Model, Real};
+#[cfg(feature = "cli")]
+pub use self::real::Model;
+pub use self::real::Real;
 pub use self::registry::Registry;
 pub use self::request::Request;
 pub use self::signature::{
