@@ -11,7 +11,7 @@ use crate::scalar::{self, Bits};
 pub struct Answer {
     /// Packed: the right bits, or the nearest to the exact value.
     pub exact: Tensor,
-    /// For each element; empty if all are [`Bound::Exact`].
+    /// For each element; empty if all are exact.
     pub bounds: Vec<Bound>,
     /// The exact values before rounding, unless they were not kept.
     pub centres: Vec<f64>,
