@@ -41,13 +41,16 @@ fn exchange(answer: &Bound<PyAny>, order: &str, buffers: &mut [&mut [u8]]) -> Py
     Ok(reply)
 }
 
+/// A call, and the JSON of the inputs that share a storage.
+type Failing<'py> = (RawCall<Bound<'py, PyByteArray>>, String);
+
 #[pyclass]
 pub struct Finished(Ran);
 
 #[pymethods]
 impl Finished {
-    fn calls<'py>(&self, py: Python<'py>) -> Vec<Vec<RawCall<Bound<'py, PyByteArray>>>> {
-        let raw = |call: host::Call| (call.attrs, to_python(py, &call.inputs));
+    fn calls<'py>(&self, py: Python<'py>) -> Vec<Vec<Failing<'py>>> {
+        let raw = |(call, shares): (host::Call, _)| ((call.attrs, to_python(py, &call.inputs)), shares);
         self.0.calls().into_iter().map(|calls| calls.into_iter().map(raw).collect()).collect()
     }
 

@@ -95,6 +95,11 @@ pub enum Condition {
     OneOf(Vec<Value>),
     /// Written as `{"min": 1, "max": 64, "multiple_of": 4}`, or any part of that.
     Within(Bounds),
+    /// Of a list. Written as `{"each": [1, 3, {"max": 3}]}`.
+    Each {
+        /// A condition for each value in turn. A list of one value must meet them all.
+        each: Vec<Condition>,
+    },
 }
 
 impl TryFrom<Value> for Condition {
@@ -103,6 +108,9 @@ impl TryFrom<Value> for Condition {
     fn try_from(value: Value) -> Result<Self, Self::Error> {
         Ok(match value {
             Value::Array(values) => Self::OneOf(values),
+            Value::Object(mut fields) if fields.len() == 1 && fields.contains_key("each") => {
+                Self::Each { each: serde_json::from_value(fields["each"].take())? }
+            }
             Value::Object(_) => Self::Within(serde_json::from_value(value)?),
             only => Self::OneOf(vec![only]),
         })
@@ -113,6 +121,10 @@ impl Condition {
     /// Whether `fact` meets the condition.
     pub fn holds(&self, fact: &Value) -> bool {
         match (self, fact) {
+            (Self::Each { each }, _) => fact.as_array().is_some_and(|values| {
+                [1, each.len()].contains(&values.len())
+                    && each.iter().zip(values.iter().cycle()).all(|(condition, value)| condition.holds(value))
+            }),
             (_, Value::Array(each)) => each.iter().all(|fact| self.holds(fact)),
             (Self::OneOf(values), _) => values.contains(fact),
             (Self::Within(bounds), _) => fact.as_i64().is_some_and(|n| {
@@ -129,6 +141,9 @@ impl fmt::Display for Condition {
         let (parts, joint): (Vec<_>, _) = match self {
             Self::OneOf(values) => {
                 (values.iter().map(|value| value.to_string().replace('"', "")).collect(), "|")
+            }
+            Self::Each { each } => {
+                return write!(f, "[{}]", each.iter().map(Self::to_string).collect::<Vec<_>>().join(", "));
             }
             Self::Within(Bounds { min, max, multiple_of }) => {
                 let limits = [("at least", min), ("at most", max), ("a multiple of", multiple_of)];

@@ -145,8 +145,10 @@ impl Spec {
 
     /// Whether the elements lie in row-major order with no gaps.
     pub fn is_packed(&self) -> bool {
-        self.is_empty()
-            || self.axes().zip(self.packed().strides).all(|((len, own), packed)| len == 1 || own == packed)
+        let outwards = |step: isize, (len, own): (usize, isize)| {
+            (len == 1 || own == step).then(|| step.saturating_mul(len.try_into().unwrap_or(isize::MAX)))
+        };
+        self.is_empty() || self.axes().rev().try_fold(1, outwards).is_some()
     }
 
     /// Length and stride of each axis.

@@ -96,6 +96,10 @@ OPDIFF_EXPORT extern const char opdiff_allow[];   /* the allowances that the ker
 OPDIFF_EXPORT extern const char opdiff_dtypes[];  /* dtypes that must not always be unsupported */
 OPDIFF_EXPORT extern const char opdiff_version[]; /* shown in reports */
 OPDIFF_EXPORT extern const char opdiff_device[];  /* the accelerator; a baseline from another is refused */
+OPDIFF_EXPORT extern const char opdiff_in_place[]; /* operators whose first output may be their first input */
+
+/* Optional: const int opdiff_one_thread = 1; if two calls, each with its own plan, may not run at once. */
+OPDIFF_EXPORT extern const int opdiff_one_thread;
 
 /* Optional: const int opdiff_single_use = 1; for plans that serve one run, as CANN's executors do. */
 OPDIFF_EXPORT extern const int opdiff_single_use;

@@ -54,13 +54,13 @@ pub fn top_bit(dtype: DType) -> Bits {
 /// The two parts of a complex number, or the element itself.
 pub fn parts(dtype: DType, bits: Bits) -> impl Iterator<Item = Bits> + Clone {
     let part = dtype.part();
-    (0..width(dtype) / width(part)).map(move |n| (bits >> (n * width(part))) & all_ones(part))
+    (0..1 + u32::from(part != dtype)).map(move |n| (bits >> (n * width(part))) & all_ones(part))
 }
 
 /// The reverse of [`parts`]: `part(0)` is the real part.
+#[inline]
 pub fn from_parts(dtype: DType, mut part: impl FnMut(u32) -> Bits) -> Bits {
-    let each = width(dtype.part());
-    (0..width(dtype) / each).fold(0, |bits, n| bits | part(n) << (n * each))
+    if dtype == dtype.part() { part(0) } else { part(0) | part(1) << width(dtype.part()) }
 }
 
 #[inline]
@@ -177,7 +177,7 @@ impl Float {
 
     #[inline]
     pub fn magnitude(self, bits: Bits) -> Bits {
-        bits % top_bit(self.dtype)
+        bits & (top_bit(self.dtype) - 1)
     }
 
     /// A NaN as an `f64` with the same sign and payload. A conversion would quiet a signalling one.

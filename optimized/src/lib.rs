@@ -51,11 +51,11 @@ impl Optimized {
     }
 
     /// Shrinks the tiles so far that calls of a few hundred elements are split over tiles and threads.
-    /// This is for opdiff's own tests, and slow.
+    /// This is for opdiff's own tests, and slow. If it `acts_threads`, the caller does each thread's share in turn.
     #[doc(hidden)]
     #[must_use]
-    pub fn with_tiny_tiles(self) -> Self {
-        Self(Config { tile_bytes: 128, ..self.0 })
+    pub fn with_tiny_tiles(self, acts_threads: bool) -> Self {
+        Self(Config { tile_bytes: 128, acts_threads, ..self.0 })
     }
 }
 
@@ -71,7 +71,7 @@ macro_rules! kernels {
     ($($op:ty => $plan:path, $paths:expr;)*) => {
         $(impl Kernel<$op> for Optimized {
             fn plan(&self, call: &Call<$op>) -> Result<Box<dyn Plan>, Error> {
-                job::plan(call, || $plan(call, self.0))
+                job::plan(call, self.0, || $plan(call, self.0))
             }
         })*
 

@@ -14,9 +14,9 @@ from ._calls import bench, check, compare
 from ._errors import DefinitionError
 from ._native import __version__
 from ._operator import Operator, operator
+from ._places import strided
 from ._report import Finding, Mismatch, Report
 from ._signature import axis, tensor
-from ._tensors import strided
 
 __all__ = [
     "DefinitionError",

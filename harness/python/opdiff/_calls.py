@@ -14,6 +14,7 @@ from ._errors import DefinitionError
 from ._guess import Guess
 from ._operator import Operator, narrowed, parameter_names
 from ._options import CallOptions, Options, call_terms, checked, listed
+from ._places import shares_of
 from ._reference import Reference, name_of
 from ._report import Report
 from ._run import Function, Run
@@ -131,6 +132,7 @@ def prepared(
             ("{}", raws),
             signature if kind is Options else None,
         )
+    run.shares = shares_of(tensors, raws)
     run.definition = narrowed(run.definition, options.get("sizes", {}))
     run.prepare([raw[0] for raw in raws], grads)
     return run

@@ -74,7 +74,8 @@ class Convention:
     def results(self, returned: Any, attrs: dict[str, Any]) -> list[Any]:
         form, tensors = form_and_tensors(returned)
         expected = self.forms.get(json.dumps(attrs, sort_keys=True), {form})
-        if form not in expected:
+        # A kernel that is given `out` returns nothing.
+        if form not in expected and "out" not in attrs:
             given, wanted = (", ".join(each) or "nothing" for each in (form, min(expected)))
             raise WrongOutput(f"it returns ({given}) where the reference returns ({wanted})")
         return tensors
@@ -110,7 +111,8 @@ class Convention:
         except NotImplementedError as error:
             if is_deliberate(error):
                 raise
-            raise RuntimeError(f"PyTorch raised NotImplementedError: {error}").with_traceback(error.__traceback__)
+            failure = RuntimeError(f"PyTorch raised NotImplementedError: {error}")
+            raise failure.with_traceback(error.__traceback__) from None
         finally:
             for n, values in before.items():
                 given[n][...] = values
@@ -122,7 +124,7 @@ def is_deliberate(error: NotImplementedError) -> bool:
     while place.tb_next:
         place = place.tb_next
     is_raise = dis.opname[place.tb_frame.f_code.co_code[place.tb_lasti]] == "RAISE_VARARGS"
-    return is_raise and place.tb_frame.f_globals.get("__name__", "").partition(".")[0] != "torch"
+    return is_raise and str(place.tb_frame.f_globals.get("__name__")).partition(".")[0] != "torch"
 
 
 def backward(outputs: list[Any], leaves: list[Any], gradients: list[Any]) -> list[Any]:

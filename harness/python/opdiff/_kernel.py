@@ -9,7 +9,7 @@ from typing import Any
 from ._convention import Convention
 from ._tensors import library
 from ._worker.arrays import Arrays, Json
-from ._worker.calls import Kernel, answer, buffers_for, greeting, parameters
+from ._worker.calls import Kernel, answer, buffers_for, greeting, parameters, parts_of
 from ._worker.memory import Buffer
 
 
@@ -41,10 +41,14 @@ class Subject:
 
         return Kernel(call, self.takes_out, self.takes_format)
 
+    def may_share(self) -> bool:
+        """Writing one input would change another in its storage."""
+        return not (self.convention.updated or self.convention.scratch)
+
     def hello(self) -> Json:
         own = ["outputs written in full"] if self.takes_out else []
         checks = own + list(self.library().own_output_checks if self.arrays else [])
-        return greeting(self.library(), checks) | {"ops": {self.op: []}}
+        return greeting(self.library(), checks) | {"ops": {self.op: []}, "shares": self.may_share()}
 
     def answer(self, order: Json, buffers: list[Buffer]) -> Json:
         if self.arrays is None:
@@ -64,8 +68,8 @@ class Subject:
 
         def works(name: str) -> bool:
             spare = buffers_for(order)
-            for own, buffer in zip(spare, buffers):
-                own.bytes[:] = buffer.bytes
+            for own, part in zip(parts_of(spare), parts_of(buffers)):
+                own[:] = part
             reply = answer(self.kernel(), self.library(name), order | {"time": None, "again": False}, spare)
             return reply["status"] in ("ok", "crash")
 
@@ -78,7 +82,7 @@ class Subject:
         """Answers an order in this process."""
         order = json.loads(order_text)
         buffers = buffers_for(order)
-        for buffer, data in zip(buffers, sent):
-            buffer.bytes.data[:] = data
+        for part, data in zip(parts_of(buffers), sent):
+            part.data[:] = data
         reply = self.answer(order, buffers)
-        return json.dumps(reply), [buffer.bytes.tobytes() for buffer in buffers if reply.get("buffers")]
+        return json.dumps(reply), [part.tobytes() for part in parts_of(buffers) if reply.get("buffers")]

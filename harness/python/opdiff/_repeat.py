@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ._convention import filled
+from ._places import Share, storages
 from ._tensors import Raw, from_raw, library
 from ._trace.reals import packed_strides
 from ._worker.arrays import NAMES
@@ -39,8 +40,27 @@ def has_no_literal(value: Any) -> bool:
     return isinstance(value, float) and not np.isfinite(value)
 
 
-def tensor_lines(name: str, raw: Raw, arrays: str, folder: Callable[[], Path]) -> list[str]:
-    dtype, shape, strides, offset, data = raw
+def input_lines(
+    names: list[Code], inputs: list[Raw], shares: list[Share], arrays: str, folder: Callable[[], Path]
+) -> list[str]:
+    lines = [line for name, raw in zip(names, inputs) for line in value_lines(name, raw, arrays, folder)]
+    shared = storages(inputs, shares)
+    for n, (name, (_, shape, strides, offset, _)) in enumerate(zip(names, inputs)):
+        if (offset or tuple(strides) != packed_strides(tuple(shape))) and all(n not in own for _, own in shared):
+            lines.append(
+                f"{name} = opdiff.strided({name}, {tuple(strides)}" + (f", offset={offset})" if offset else ")")
+            )
+    for length, offsets in shared:
+        lines.append(
+            f"storage = {'torch' if arrays == 'torch' else 'np'}.zeros({length}, dtype={names[min(offsets)]}.dtype)"
+        )
+        for n, offset in offsets.items():
+            lines.append(f"{names[n]} = opdiff.strided({names[n]}, {tuple(inputs[n][2])}, {offset}, into=storage)")
+    return lines
+
+
+def value_lines(name: str, raw: Raw, arrays: str, folder: Callable[[], Path]) -> list[str]:
+    dtype, shape, *_, data = raw
     module, own = "torch" if arrays == "torch" else "np", library("numpy").dtype(dtype)
     typed = f"dtype={'ml_dtypes' if own.kind == 'V' and arrays == 'numpy' else module}.{NAMES[dtype]}"
     flat = from_raw(raw, "numpy").ravel()
@@ -67,8 +87,6 @@ def tensor_lines(name: str, raw: Raw, arrays: str, folder: Callable[[], Path]) -
             else f"np.fromfile({str(path)!r}, "
         )
         lines = [f"{name} = {read}{typed}).reshape({tuple(shape)})"]
-    if offset or tuple(strides) != packed_strides(tuple(shape)):
-        lines.append(f"{name} = opdiff.strided({name}, {tuple(strides)}" + (f", offset={offset})" if offset else ")"))
     return lines
 
 

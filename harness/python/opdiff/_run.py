@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +16,13 @@ from ._convention import Convention
 from ._errors import DefinitionError
 from ._kernel import Subject
 from ._options import call_terms, fuzz_terms, listed
+from ._places import Share, placed
 from ._reference import Reference, name_of
-from ._repeat import Code, call_line, tensor_lines
+from ._repeat import Code, call_line, input_lines
 from ._report import Mismatch, Report, report_of
 from ._signature import Signature, decoded
 from ._store import Store
-from ._tensors import Raw, from_raw, is_float, library, strided, to_raw
+from ._tensors import Raw, is_float, library, to_raw
 from ._worker.tensors import MOST_PROGRAMS
 
 Function = Callable[..., Any]
@@ -49,6 +50,7 @@ class Run:
     call: Call | None = None
     # The signature, if it was guessed from that call.
     guess: Signature | None = None
+    shares: list[Share] = field(default_factory=list)
 
     def prepare(self, input_dtypes: list[str], grads: Any = None) -> None:
         """Learns what the reference updates and gives, and adds the gradients if they are asked for."""
@@ -104,6 +106,7 @@ class Run:
         if keeps:
             terms["save"] = str(store.path)
         terms |= {"saved": terms.get("save"), "formats": [] if subject.takes_format else ["ND"]}
+        terms["shares"] = self.shares if subject.may_share() else []
         try:
             with ExitStack() as setting:
                 backend = self.backend(subject, name_of(kernel, "kernel"), store, setting)
@@ -122,12 +125,13 @@ class Run:
         return report
 
     def report(self, finished: _native.Finished, subject: Subject, store: Store, terms: dict[str, Any]) -> Report:
-        arrays, found = subject.arrays or "torch", finished.calls()
-        repeats = ["\n".join(line for call in calls for line in self.lines(call, subject, store)) for calls in found]
+        arrays = subject.arrays or "torch"
+        found = [[(*call, json.loads(shares)) for call, shares in calls] for calls in finished.calls()]
+        repeats = ["\n".join(line for call in calls for line in self.lines(*call, subject, store)) for calls in found]
         finished.finish(repeats, json.dumps(terms))
         calls = [
-            (tuple(placed(raw, arrays) for raw in inputs), decoded(json.loads(attrs), self.convention.meanings))
-            for *_, (attrs, inputs) in found
+            (placed(inputs, shares, arrays), decoded(json.loads(attrs), self.convention.meanings))
+            for *_, (attrs, inputs, shares) in found
         ]
         data = json.loads(finished.json())
         is_vague = data["unchecked"] and not finished.passed()
@@ -144,20 +148,15 @@ class Run:
             notes.append("note: Triton's interpreter itself is wrong in bf16; under it, pass dtypes=['f32', 'f16']")
         if self.guess:
             shapes = ", ".join(f"{name}={each.shape!r}" for name, each in self.guess.inputs.items())
-            notes.append(f"note: the shapes were guessed to be {shapes}; sizes= narrows them, @opdiff.operator states them")
+            notes.append(f"note: the shapes were guessed to be {shapes}; sizes= narrows them, a signature states them")
         return notes
 
     def names(self) -> list[str]:
         return self.definition.input_names or self.convention.names
 
-    def lines(self, call: Call, subject: Subject, store: Store) -> list[str]:
-        attrs, inputs = call
+    def lines(self, attrs: str, inputs: list[Raw], shares: list[Share], subject: Subject, store: Store) -> list[str]:
         names = [Code(name) for name in self.names()] or [Code(f"x{n}") for n in range(len(inputs))]
-        lines = [
-            line
-            for name, raw in zip(names, inputs)
-            for line in tensor_lines(name, raw, subject.arrays or "torch", store.folder)
-        ]
+        lines = input_lines(names, inputs, shares, subject.arrays or "torch", store.folder)
         count = len(self.convention.names) or len(inputs)
         arguments, keywords = self.convention.arguments(list(names[:count]), json.loads(attrs))
         kept = ("backward", "allow", "overwrites", "device", "isolate")
@@ -172,11 +171,6 @@ def positions(option: str, given: Any, names: list[str]) -> list[int]:
         if name not in names:
             raise ValueError(f"{option}: there is no input {name!r}; the inputs are {', '.join(names)}")
     return sorted(map(names.index, listed(given)))
-
-
-def placed(raw: Raw, arrays: str) -> Any:
-    packed = from_raw(raw, arrays)
-    return packed if list(to_raw(packed)[2]) == list(raw[2]) and not raw[3] else strided(packed, raw[2], raw[3])
 
 
 def any_gradients(outputs: Any) -> list[Raw]:

@@ -10,7 +10,6 @@ import numpy as np
 
 from . import _native
 from ._worker.arrays import Arrays
-from ._worker.memory import Buffer
 from ._worker.tensors import Tensors
 
 # A dtype, a shape, strides, the offset from a multiple of 64 bytes, and the packed elements.
@@ -75,16 +74,3 @@ def from_raw(raw: Raw, arrays: str) -> Any:
         return np.frombuffer(data, own).reshape(shape)
     torch = sys.modules["torch"]
     return torch.frombuffer(data, dtype=own).view(shape).detach() if data else torch.empty(shape, dtype=own)
-
-
-def strided(tensor: Any, strides: Sequence[int], offset: int = 0) -> Any:
-    """A copy of `tensor` with these strides, whose lowest address is `offset` elements past a multiple of 64 bytes."""
-    arrays = library("torch", str(tensor.device)) if is_torch(tensor) else library("numpy")
-    reaches = [(length - 1) * stride for length, stride in zip(tensor.shape, strides, strict=True) if length]
-    first, count = offset - sum(min(reach, 0) for reach in reaches), offset + sum(map(abs, reaches)) + 1
-    places = first + np.tensordot(np.array(strides, int), np.indices(tensor.shape), 1).ravel()
-    memory = Buffer(count * tensor.itemsize).bytes
-    memory[:] = 0
-    memory.reshape(count, -1)[places] = np.frombuffer(packed_bytes(tensor), "uint8").reshape(-1, tensor.itemsize)
-    slot = {"dtype": dtype_name(tensor.dtype), "shape": tensor.shape, "strides": strides}
-    return arrays.view(arrays.upload(memory), slot | {"first": first * tensor.itemsize})

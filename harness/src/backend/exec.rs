@@ -52,11 +52,8 @@ impl Session for &Program {
         let (Some(regions), None) = (&mut job.regions, job.timing) else {
             return Ok(Outcome::Unsupported("a program on files can neither be timed nor only plan".into()));
         };
-        let inputs = regions.iter_mut().zip(&job.request.inputs);
-        let inputs = inputs.map(|(region, spec)| Tensor {
-            spec: spec.packed(),
-            ..Tensor::gather(spec.clone(), region.tensor())
-        });
+        let inputs = super::inputs(job.request, regions).into_iter();
+        let inputs = inputs.map(|input| Tensor { spec: input.spec.packed(), ..input });
         let mut case = Case::new(job.request.op.clone(), job.request.attrs(), inputs.collect());
         case.outputs = Some(job.request.outputs.iter().map(|spec| Tensor::blank(spec.clone())).collect());
         let scratch = tempfile::Builder::new().prefix("opdiff-").tempdir()?;

@@ -117,7 +117,7 @@ impl Session for Dumps<'_> {
                 ));
             }
             match files::read(&path, Some(spec.dtype), Some(&spec.shape)) {
-                Ok(dump) => Tensor { spec: spec.clone(), ..dump }.scatter(region.tensor()),
+                Ok(dump) => Tensor { spec: spec.clone(), ..dump }.scatter(region.output()),
                 Err(error) => {
                     return Ok(Outcome::Fault(
                         Kind::WrongOutput,

@@ -1,14 +1,13 @@
 //! Kernels that run inside this process.
 
 use std::collections::BTreeMap;
-use std::sync::Barrier;
-use std::thread;
 
 use anyhow::Result;
 use opdiff_contract::{Error, Operands, Plan, View, ViewMut};
 
 use super::memory::POISON;
-use super::{About, Backend, Job, Kernels, Outcome, Session};
+use super::race::{Gate, Runner, at_once};
+use super::{About, Backend, Job, Kernels, Outcome, Session, input};
 use crate::case::Kind;
 use crate::panics;
 
@@ -17,6 +16,8 @@ pub const MEMORY_CHECKS: [&str; 3] = ["inputs unchanged", "outputs written in fu
 
 pub struct InProcess {
     pub about: About,
+    /// False where a plan serves one thread at a time.
+    pub threads_share_plans: bool,
     /// Makes the kernels of a variant afresh.
     make: Box<dyn Fn(usize) -> Kernels + Send + Sync>,
 }
@@ -28,7 +29,7 @@ impl InProcess {
         make: impl Fn(usize) -> Kernels + Send + Sync + 'static,
     ) -> Self {
         let about = About { name: name.into(), variants, ..make(0).about() };
-        Self { about, make: Box::new(make) }
+        Self { about, threads_share_plans: true, make: Box::new(make) }
     }
 }
 
@@ -52,60 +53,42 @@ impl InProcessSession<'_> {
         self.variants.entry(variant).or_insert_with(|| (self.backend.make)(variant))
     }
 
-    /// Gives `run` a way to carry out any of the jobs. Calls that are all the same share one plan.
+    /// Gives `run` a way to carry out any of the jobs. If `may_share`, calls that are all the same have one plan.
     fn with_runner(
         &mut self,
         variant: usize,
         jobs: &mut [Job],
-        run: fn(&mut [Job], &Runner) -> Outcome,
-    ) -> Outcome {
+        may_share: bool,
+        run: fn(&mut [Job], &Runner) -> Vec<Outcome>,
+    ) -> Vec<Outcome> {
         let kernels = self.kernels(variant);
-        if jobs.iter().all(|job| job.request.is_same(jobs[0].request)) {
-            return caught(|| {
-                let plan = kernels.plan(jobs[0].request)?;
-                Ok(run(jobs, &|job| caught(|| Ok(execute(&*plan, job)))))
-            });
+        if may_share
+            && jobs.len() > 1
+            && jobs.iter().all(|job| job.request.is_same(jobs[0].request))
+            && let Ok(Ok(plan)) = panics::catch(|| kernels.plan(jobs[0].request))
+        {
+            return run(jobs, &|job| caught(|| Ok(execute(&*plan, job))));
         }
         run(jobs, &|job| kernels.run(job))
     }
 }
-
-pub type Runner<'a> = dyn Fn(&mut Job) -> Outcome + Sync + 'a;
 
 impl Session for InProcessSession<'_> {
     fn run(&mut self, variant: usize, job: &mut Job) -> Result<Outcome> {
         Ok(self.kernels(variant).run(job))
     }
 
-    fn run_in_turn(&mut self, variant: usize, jobs: &mut [Job]) -> Result<Outcome> {
-        Ok(self.with_runner(variant, jobs, |jobs, run| jobs.iter_mut().map(run).fold(Outcome::done(), worse)))
+    fn run_in_turn(&mut self, variant: usize, jobs: &mut [Job]) -> Result<Vec<Outcome>> {
+        Ok(self.with_runner(variant, jobs, true, |jobs, run| jobs.iter_mut().map(run).collect()))
     }
 
-    fn run_together(&mut self, variant: usize, jobs: &mut [Job]) -> Result<Outcome> {
-        Ok(self.with_runner(variant, jobs, at_once))
+    fn run_together(&mut self, variant: usize, jobs: &mut [Job]) -> Result<Vec<Outcome>> {
+        Ok(self.with_runner(variant, jobs, self.backend.threads_share_plans, at_once))
     }
 
     fn reset(&mut self) {
         self.variants.clear();
     }
-}
-
-/// Runs each job on a thread of its own, all starting together.
-pub fn at_once(jobs: &mut [Job], run: &Runner) -> Outcome {
-    let start = &Barrier::new(jobs.len());
-    let (last, others) = jobs.split_last_mut().expect("a case has its own call");
-    thread::scope(|scope| {
-        let others: Vec<_> =
-            others.iter_mut().map(|job| scope.spawn(move || (start.wait(), run(job)).1)).collect();
-        start.wait();
-        let own = run(last);
-        others.into_iter().flat_map(thread::ScopedJoinHandle::join).chain([own]).fold(Outcome::done(), worse)
-    })
-}
-
-/// The later outcome, unless the earlier call failed outright.
-fn worse(earlier: Outcome, later: Outcome) -> Outcome {
-    if matches!(earlier, Outcome::Fault(..)) { earlier } else { later }
 }
 
 type Step<'s, 'a> = dyn FnMut(&mut Job<'a>) -> Result<(), Error> + 's;
@@ -118,22 +101,29 @@ impl<'a> Job<'a> {
         run: &mut Step<'_, 'a>,
     ) -> Result<Vec<u64>, Error> {
         let inputs = self.request.inputs.len();
-        let poisoned: Vec<_> = self
-            .regions
-            .iter()
-            .flatten()
-            .skip(inputs)
-            .filter(|_| self.again)
-            .map(|output| output.bytes.to_vec())
+        let outputs = self.regions.iter().flatten().enumerate().skip(inputs).filter(|_| self.again);
+        let poisoned: Vec<_> = outputs
+            .flat_map(|(n, own)| {
+                own.places
+                    .pieces
+                    .iter()
+                    .map(move |piece| (n, piece.clone(), own.bytes[piece.clone()].to_vec()))
+            })
             .collect();
         let times = match self.timing {
             Some(timing) => timing.measure_on(self, &mut *prepare, &mut *run)?,
-            None => prepare(self).and_then(|()| run(self)).map(|()| Vec::new())?,
+            None if self.again => prepare(self).and_then(|()| run(self)).map(|()| Vec::new())?,
+            None => Vec::new(),
         };
-        if self.again {
-            let outputs = self.regions.iter_mut().flatten().skip(inputs);
-            outputs.zip(poisoned).for_each(|(output, bytes)| output.bytes.copy_from_slice(&bytes));
-            prepare(self).and_then(|()| run(self))?;
+        if self.again || self.timing.is_none() {
+            for (n, piece, bytes) in poisoned {
+                self.regions
+                    .iter_mut()
+                    .for_each(|regions| regions[n].bytes[piece.clone()].copy_from_slice(&bytes));
+            }
+            prepare(self)?;
+            self.gate.take().into_iter().for_each(Gate::wait);
+            run(self)?;
         }
         Ok(times)
     }
@@ -143,21 +133,17 @@ impl<'a> Job<'a> {
     }
 
     fn operands<'b>(&'b mut self, workspace: &'b mut [u8]) -> Result<Operands<'b>, Error> {
-        let mut regions = self.regions.iter_mut().flatten();
-        let inputs = self
-            .request
-            .inputs
-            .iter()
-            .zip(&mut regions)
-            .map(|(spec, region)| View::from_bytes(spec, region.tensor()));
-        let inputs = inputs.collect::<Result<_, _>>()?;
+        let regions = self.regions.as_deref_mut().unwrap_or_default();
+        let (read, written) = regions.split_at_mut(self.request.inputs.len());
+        let inputs =
+            self.request.inputs.iter().enumerate().map(|(n, spec)| View::from_bytes(spec, input(read, n)));
         let outputs = self
             .request
             .outputs
             .iter()
-            .zip(regions)
-            .map(|(spec, region)| ViewMut::from_bytes(spec, region.tensor()));
-        Ok(Operands::new(inputs, outputs.collect::<Result<_, _>>()?, workspace))
+            .zip(written)
+            .map(|(spec, region)| ViewMut::from_bytes(spec, region.output()));
+        Ok(Operands::new(inputs.collect::<Result<_, _>>()?, outputs.collect::<Result<_, _>>()?, workspace))
     }
 }
 

@@ -9,7 +9,7 @@ use opdiff_contract::{Call, Error, Kernel, Op, Operands, Plan};
 
 use super::in_process::{MEMORY_CHECKS, caught, execute};
 use super::{About, InProcess, Job, Outcome};
-use crate::case::Allowance;
+use crate::case::{Abilities, Allowance};
 use crate::operator::typed::{Collector, Complete};
 use crate::operator::{Attributes, DeclaredCall, Operator, Registry, Request};
 
@@ -91,6 +91,7 @@ impl Kernels {
             operators: Registry::with(&self.operators),
             allow: self.allow.clone(),
             memory_checks: MEMORY_CHECKS.map(String::from).into(),
+            abilities: Abilities::in_process(),
             ..About::default()
         }
     }

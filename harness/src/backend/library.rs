@@ -90,6 +90,9 @@ pub fn load(path: &Path) -> Result<InProcess> {
     // SAFETY: the header declares this as an int.
     let is_single_use =
         symbol::<*const c_int>(library, "opdiff_single_use").is_some_and(|flag| unsafe { *flag } != 0);
+    // SAFETY: as above.
+    let is_for_one_thread =
+        symbol::<*const c_int>(library, "opdiff_one_thread").is_some_and(|flag| unsafe { *flag } != 0);
     let mut kernels = Kernels::new();
     if let Some(plain) = &plain {
         let name = plain.symbol();
@@ -128,6 +131,11 @@ pub fn load(path: &Path) -> Result<InProcess> {
     backend.about.ops.values_mut().for_each(|declared| declared.clone_from(&dtypes));
     backend.about.version = text("opdiff_version");
     backend.about.device = text("opdiff_device");
+    backend.threads_share_plans = false;
+    backend.about.abilities.concurrent = !is_for_one_thread && backend.about.device.is_none();
+    // A device's kernel copies a whole tensor, gaps and all.
+    backend.about.abilities.sparse = backend.about.device.is_none();
+    backend.about.abilities.in_place = words("opdiff_in_place");
     plain.iter().for_each(|plain| plain.declare(&mut backend.about));
     Ok(backend)
 }
@@ -214,6 +222,16 @@ impl OwnedCall {
     }
 }
 
+/// Of the element at index zero of each input, and then of each output.
+pub(super) fn addresses(operands: &mut Operands, in_place: bool) -> Vec<*mut u8> {
+    let inputs = operands.inputs.iter().map(|view| view.as_ptr().cast_mut());
+    let mut all: Vec<_> = inputs.chain(operands.outputs.iter_mut().map(|view| view.as_mut_ptr())).collect();
+    if in_place {
+        all[0] = all[operands.inputs.len()];
+    }
+    all
+}
+
 struct CPlan {
     functions: Functions,
     state: Mutex<State>,
@@ -221,6 +239,7 @@ struct CPlan {
 
 struct State {
     owned: OwnedCall,
+    in_place: bool,
     workspace_bytes: u64,
     phase: Phase,
 }
@@ -235,8 +254,7 @@ enum Phase {
 
 impl State {
     fn point_at(&mut self, operands: &mut Operands) {
-        let inputs = operands.inputs.iter().map(|view| view.as_ptr().cast_mut());
-        let all = inputs.chain(operands.outputs.iter_mut().map(|view| view.as_mut_ptr()));
+        let all = addresses(operands, self.in_place).into_iter();
         for (n, data) in all.enumerate().take(self.owned.call.input_count + self.owned.call.output_count) {
             // SAFETY: the outputs follow the inputs in one list that the call owns, and `n` is inside it.
             unsafe { (*self.owned.call.inputs.add(n)).data = data.cast() };
@@ -269,7 +287,12 @@ impl CPlan {
         if functions.plan.is_none() && !is_valid {
             return Err(Error::Unsupported("a kernel without a plan function takes only valid calls".into()));
         }
-        let mut state = State { owned: OwnedCall::new(request), workspace_bytes: 0, phase: Phase::Unplanned };
+        let mut state = State {
+            owned: OwnedCall::new(request),
+            in_place: request.in_place,
+            workspace_bytes: 0,
+            phase: Phase::Unplanned,
+        };
         // An invalid call never gets as far as having tensors.
         if !functions.is_single_use || !is_valid {
             state.plan(functions)?;

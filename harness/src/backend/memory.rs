@@ -2,29 +2,19 @@
 
 use std::ops::Range;
 
-use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+use anyhow::Result;
 use opdiff_contract::DType;
 
-use super::{Job, Region};
+use super::Job;
+use super::buffer::{Buffer, GUARD, LINE, Line, Places};
 use crate::case::Tensor;
-use crate::operator::Request;
+use crate::operator::{Case, Request};
 use crate::scalar::{self, Bits, Class};
+use crate::sparse;
 
-/// The bytes of guard zone on each side: two of the widest vectors.
-const GUARD: usize = 128;
 /// What surrounds an output. Its elements start as the right answer with these bits flipped, so that
 /// every byte differs from it, and a kernel cannot pass by leaving some alone.
 pub const POISON: u8 = 0xa5;
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C, align(64))]
-struct Line([u8; 64]);
-
-#[derive(Clone)]
-pub struct Buffer {
-    lines: Vec<Line>,
-    tensor: Range<usize>,
-}
 
 /// What surrounds an input: a value that wins a maximum and spoils a sum or a product if it is read.
 pub fn surrounding(input: &Tensor) -> Bits {
@@ -34,75 +24,172 @@ pub fn surrounding(input: &Tensor) -> Bits {
     }
     // Infinity beats every number, even in a kernel that drops NaN. It takes a NaN to beat infinity.
     let infinity = scalar::nearest(part, f64::INFINITY);
-    let needs_nan =
-        input.elements().take(1 << 20).any(|bits| bits == infinity || Class::Nan.is_in(dtype, bits));
+    let is_unbeaten = |bits| bits == infinity || Class::of(part, bits) == Class::Nan;
+    let needs_nan = (0..input.bytes().len() / part.size())
+        .take(1 << 20)
+        .any(|at| is_unbeaten(scalar::get(input.bytes(), part, at)));
     scalar::from_parts(dtype, |_| if needs_nan { scalar::nearest(part, f64::NAN) | 0x15 } else { infinity })
 }
 
-impl Buffer {
-    /// The tensor, if it has values, amid copies of the element `filler`.
-    pub fn new(tensor: &Tensor, filler: Bits) -> Self {
-        let (dtype, mut line) = (tensor.dtype(), Line::zeroed());
-        (0..64 / dtype.size()).for_each(|at| scalar::set(&mut line.0, dtype, at, filler));
-        let start = GUARD + tensor.offset * dtype.size();
-        let end = start + tensor.spec.extent().len() * dtype.size();
-        let mut buffer = Self { lines: vec![line; (end + GUARD).div_ceil(64)], tensor: start..end };
-        if tensor.data.is_some() {
-            tensor.scatter(buffer.region().tensor());
+/// What a buffer holds before a call, or must hold after it.
+pub enum Image {
+    /// The values of a packed tensor are not copied to make one, since they may be large. Some bits may be flipped.
+    Packed {
+        places: Places,
+        filler: Line,
+        values: Tensor,
+        flip: u8,
+    },
+    Laid(Buffer),
+}
+
+impl Image {
+    /// The tensor, if it has values, amid copies of the element `filler`, and with the bits of `flip` flipped.
+    pub fn new(tensor: &Tensor, filler: Bits, flip: u8) -> Result<Self> {
+        let (size, filler) = (tensor.dtype().size(), Line::of(tensor.dtype(), filler));
+        let start = GUARD + tensor.offset * size;
+        let in_bytes = |span: Range<usize>| start + span.start * size..start + span.end * size;
+        let places = Places::around(
+            in_bytes(0..tensor.spec.extent().len()),
+            sparse::pieces(&tensor.spec).into_iter().map(in_bytes),
+        );
+        if tensor.data.is_some() && tensor.spec.is_packed() {
+            return Ok(Self::Packed { places, filler, values: tensor.clone(), flip });
         }
-        buffer
-    }
-
-    pub fn input(tensor: &Tensor) -> Self {
-        Self::new(tensor, surrounding(tensor))
-    }
-
-    pub fn output(tensor: &Tensor) -> Self {
-        Self::new(tensor, Bits::from_le_bytes([POISON; 16]))
-    }
-
-    /// An output whose every byte is wrong, given the right values.
-    pub fn poisoned(right: &Tensor, poison: u8) -> Self {
-        let wrong = right.bytes().iter().map(|byte| byte ^ poison).collect();
-        Self::output(&Tensor { offset: right.offset, ..Tensor::new(right.spec.clone(), wrong) })
-    }
-
-    pub fn region(&mut self) -> Region<'_> {
-        Region { bytes: cast_slice_mut(&mut self.lines), tensor: self.tensor.clone() }
-    }
-
-    pub fn bytes(&self) -> &[u8] {
-        cast_slice(&self.lines)
-    }
-
-    pub fn tensor(&self) -> &[u8] {
-        &self.bytes()[self.tensor.clone()]
-    }
-
-    #[cfg(feature = "cli")]
-    pub fn tensor_mut(&mut self) -> &mut [u8] {
-        &mut cast_slice_mut(&mut self.lines)[self.tensor.clone()]
-    }
-
-    /// Where this first differs from `other`, in bytes from the tensor's lowest address.
-    pub fn first_difference(&self, other: &Self) -> Option<isize> {
-        if self.bytes() == other.bytes() {
-            return None;
+        let mut buffer = Buffer::filled(places, filler)?;
+        match flip {
+            _ if tensor.data.is_none() => {}
+            0 => tensor.scatter(buffer.tensor_mut()),
+            _ => Tensor::new(tensor.spec.clone(), tensor.bytes().iter().map(|byte| byte ^ flip).collect())
+                .scatter(buffer.tensor_mut()),
         }
-        self.bytes()
+        Ok(Self::Laid(buffer))
+    }
+
+    /// One for each input of a case.
+    pub fn inputs(case: &Case) -> Result<Vec<Self>> {
+        let image = |(n, input): (usize, &Tensor)| match case
+            .shares
             .iter()
-            .zip(other.bytes())
-            .position(|(a, b)| a != b)
-            .map(|at| at as isize - self.tensor.start as isize)
+            .find(|share| share.input == n || share.host == n)
+        {
+            Some(share) => Self::shared(case, n, share.host),
+            None => Self::new(input, surrounding(input), 0),
+        };
+        case.inputs.iter().enumerate().map(image).collect()
+    }
+
+    /// The image of input `n`, which lies in the storage of `host`. The host's has the values of them all.
+    fn shared(case: &Case, n: usize, host: usize) -> Result<Self> {
+        let (storage, first) = (case.storage(host), &case.inputs[host]);
+        let (size, below) = (first.dtype().size(), storage.0[0].1.start);
+        // The host keeps its alignment.
+        let start = GUARD + (first.offset * size).wrapping_sub(below * size) % LINE;
+        let span_of = |n: usize| {
+            let span = storage.0.iter().find(|member| member.0 == n).map_or(0..0, |member| member.1.clone());
+            start + span.start * size..start + span.end * size
+        };
+        if n != host {
+            return Buffer::zeroed(Places { tensor: span_of(n), pieces: Vec::new(), host: Some(host) })
+                .map(Self::Laid);
+        }
+        let places = Places::around(span_of(host), std::iter::once(start..start + storage.len() * size));
+        let mut buffer = Buffer::filled(places, Line::of(first.dtype(), surrounding(first)))?;
+        for &(n, _) in storage.0.iter().filter(|member| case.inputs[member.0].data.is_some()) {
+            case.inputs[n].scatter(&mut buffer.bytes_mut()[span_of(n)]);
+        }
+        Ok(Self::Laid(buffer))
+    }
+
+    /// An output that has these values with the bits of `flip` flipped.
+    pub fn output(tensor: &Tensor, flip: u8) -> Result<Self> {
+        Self::new(tensor, Bits::from_le_bytes([POISON; 16]), flip)
+    }
+
+    pub fn places(&self) -> &Places {
+        match self {
+            Self::Packed { places, .. } => places,
+            Self::Laid(buffer) => &buffer.places,
+        }
+    }
+
+    /// A buffer that holds it.
+    pub fn buffer(&self) -> Result<Buffer> {
+        let mut buffer = Buffer::zeroed(self.places().clone())?;
+        self.copy_to(&mut buffer);
+        Ok(buffer)
+    }
+
+    /// Puts it back in one of its buffers.
+    pub fn copy_to(&self, buffer: &mut Buffer) {
+        let bytes = buffer.bytes_mut();
+        match self {
+            Self::Packed { places, filler, values, flip } => {
+                guard_zones(places).for_each(|part| bytes[part.clone()].copy_from_slice(filler.over(&part)));
+                bytes[places.tensor.clone()]
+                    .iter_mut()
+                    .zip(values.bytes())
+                    .for_each(|(own, byte)| *own = byte ^ flip);
+            }
+            Self::Laid(own) => own
+                .places
+                .pieces
+                .iter()
+                .for_each(|piece| bytes[piece.clone()].copy_from_slice(&own.bytes()[piece.clone()])),
+        }
+    }
+
+    /// Where one of its buffers first differs from it, in bytes from the tensor's lowest address.
+    pub fn first_difference(&self, buffer: &Buffer) -> Option<isize> {
+        let bytes = buffer.bytes();
+        let differs = |start: usize, right: &[u8], flip: u8| {
+            let own = &bytes[start..][..right.len()];
+            let place = || own.iter().zip(right).position(|(own, right)| *own != right ^ flip);
+            (flip != 0 || own != right).then(place)?.map(|at| start + at)
+        };
+        let at = match self {
+            Self::Packed { places, filler, values, flip } => guard_zones(places)
+                .find_map(|part| differs(part.start, filler.over(&part), 0))
+                .or_else(|| differs(places.tensor.start, values.bytes(), *flip)),
+            Self::Laid(own) => own
+                .places
+                .pieces
+                .iter()
+                .find_map(|piece| differs(piece.start, &own.bytes()[piece.clone()], 0)),
+        };
+        at.map(|at| at as isize - self.places().tensor.start as isize)
     }
 }
 
-/// A job on `buffers`: the request's inputs, then its outputs.
-pub fn job<'a>(request: &'a Request, buffers: &'a mut [Buffer]) -> Job<'a> {
-    Job {
-        request,
-        regions: Some(buffers.iter_mut().map(Buffer::region).collect()),
-        timing: None,
-        again: false,
+/// The bytes around a packed tensor, a line or less at a time.
+fn guard_zones(Places { tensor, pieces, .. }: &Places) -> impl Iterator<Item = Range<usize>> {
+    let lines = |zone: Range<usize>| {
+        (zone.start / LINE..zone.end.div_ceil(LINE))
+            .map(move |line| zone.start.max(line * LINE)..zone.end.min((line + 1) * LINE))
+    };
+    lines(pieces[0].start..tensor.start).chain(lines(tensor.end..pieces[0].end))
+}
+
+/// The inputs of a case amid their surroundings, then outputs that hold no answer yet.
+pub fn images(case: &Case, request: &Request) -> Result<Vec<Image>> {
+    let mut outputs = case.placed_outputs(request);
+    if case.in_place {
+        outputs[0] = case.inputs[0].clone();
     }
+    Image::inputs(case)?
+        .into_iter()
+        .map(Ok)
+        .chain(outputs.iter().map(|output| Image::output(output, 0)))
+        .collect()
+}
+
+/// Buffers that hold those.
+pub fn lay_out(case: &Case, request: &Request) -> Result<Vec<Buffer>> {
+    images(case, request)?.into_iter().map(|image| image.buffer()).collect()
+}
+
+/// A job on `buffers`: the request's inputs, then its outputs. Without any, it is only to be planned.
+pub fn job<'a>(request: &'a Request, buffers: &'a mut [Buffer]) -> Job<'a> {
+    let regions = (!buffers.is_empty()).then(|| buffers.iter_mut().map(Buffer::region).collect());
+    Job { request, regions, timing: None, again: false, gate: None }
 }

@@ -1,5 +1,6 @@
 //! Backends: anything that can be asked to carry out a call.
 
+pub mod buffer;
 #[cfg(feature = "cli")]
 pub mod exec;
 pub mod folder;
@@ -19,6 +20,7 @@ pub mod plain;
 #[cfg(feature = "cli")]
 mod process;
 pub mod protocol;
+pub mod race;
 #[cfg(feature = "cli")]
 pub mod reference;
 pub mod serve;
@@ -27,7 +29,6 @@ pub mod timing;
 pub mod worker;
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 use anyhow::Result;
 pub use in_process::InProcess;
@@ -35,8 +36,10 @@ pub use kernels::Kernels;
 use opdiff_contract::profile::Row;
 use opdiff_contract::{DType, Error, Status};
 
+use self::buffer::Places;
+use self::race::Gate;
 use self::timing::Timing;
-use crate::case::{Allowance, Kind, Layouts};
+use crate::case::{Abilities, Allowance, Kind, Layouts};
 
 use crate::names;
 use crate::operator::{Case, Operator, Registry, Request};
@@ -81,6 +84,7 @@ pub struct About {
     pub accepts: BTreeMap<String, Row>,
     /// Whether its calls are too slow to make each in every variant, so that drawn cases take turns at them.
     pub takes_turns: bool,
+    pub abilities: Abilities,
     /// By operator, the code paths that a thorough run should reach.
     pub paths: BTreeMap<String, Vec<String>>,
 }
@@ -120,21 +124,21 @@ pub trait Backend: Sync {
 pub trait Session {
     fn run(&mut self, variant: usize, job: &mut Job) -> Result<Outcome>;
 
-    /// Makes the calls at the same time if it can, and gives the outcome of the last.
-    fn run_together(&mut self, variant: usize, jobs: &mut [Job]) -> Result<Outcome> {
+    /// Makes the calls at the same time if it can. The outcomes are as those of [`Session::run_in_turn`].
+    fn run_together(&mut self, variant: usize, jobs: &mut [Job]) -> Result<Vec<Outcome>> {
         self.run_in_turn(variant, jobs)
     }
 
-    /// Gives the outcome of the last call, or of the first that fails outright.
-    fn run_in_turn(&mut self, variant: usize, jobs: &mut [Job]) -> Result<Outcome> {
-        let mut outcome = Outcome::done();
+    /// Gives the outcome of each call, but may end at one that fails outright.
+    fn run_in_turn(&mut self, variant: usize, jobs: &mut [Job]) -> Result<Vec<Outcome>> {
+        let mut outcomes = Vec::new();
         for job in jobs {
-            outcome = self.run(variant, job)?;
-            if matches!(outcome, Outcome::Fault(..)) {
+            outcomes.push(self.run(variant, job)?);
+            if matches!(outcomes[..], [.., Outcome::Fault(..)]) {
                 break;
             }
         }
-        Ok(outcome)
+        Ok(outcomes)
     }
 
     /// Is told of each case before its calls are made.
@@ -157,14 +161,30 @@ pub trait Session {
 /// One tensor's memory, with the guard zones on either side.
 pub struct Region<'a> {
     pub bytes: &'a mut [u8],
-    /// From the tensor's lowest address to the end of its highest element.
-    pub tensor: Range<usize>,
+    pub places: &'a Places,
 }
 
 impl Region<'_> {
-    pub fn tensor(&mut self) -> &mut [u8] {
-        &mut self.bytes[self.tensor.clone()]
+    /// The bytes of an output, from its lowest address on.
+    pub fn output(&mut self) -> &mut [u8] {
+        &mut self.bytes[self.places.tensor.clone()]
     }
+}
+
+/// The same for input `n` of `regions`, which may lie in another's.
+pub fn input<'a>(regions: &'a [Region], n: usize) -> &'a [u8] {
+    let Places { tensor, host, .. } = regions[n].places;
+    &regions[host.unwrap_or(n)].bytes[tensor.clone()]
+}
+
+/// The values that a kernel is to read.
+#[cfg(feature = "cli")]
+pub fn inputs(request: &Request, regions: &[Region]) -> Vec<crate::case::Tensor> {
+    let region = |n| if request.in_place && n == 0 { request.inputs.len() } else { n };
+    let read = |(n, spec): (usize, &opdiff_contract::Spec)| {
+        crate::case::Tensor::gather(spec.clone(), input(regions, region(n)))
+    };
+    request.inputs.iter().enumerate().map(read).collect()
 }
 
 pub struct Job<'a> {
@@ -175,6 +195,8 @@ pub struct Job<'a> {
     /// Whether the buffers are to hold what a plan gives when it has been run before: once, or as often as
     /// `timing` takes. A plan may go wrong from its second run on, and the first run's results would hide that.
     pub again: bool,
+    /// Where to wait for the calls of other threads, just before the kernel starts.
+    pub gate: Option<Gate>,
 }
 
 #[derive(Debug)]

@@ -6,7 +6,7 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd};
 
-use memmap2::{MmapMut, MmapRaw};
+use memmap2::{MmapOptions, MmapRaw};
 
 use super::protocol::Side;
 
@@ -26,8 +26,12 @@ impl Guarded {
     pub fn new(len: usize, side: Option<Side>) -> io::Result<Self> {
         // SAFETY: sysconf only reads a constant of the system.
         let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-        let end = page + len.next_multiple_of(page);
-        let map = MmapRaw::from(MmapMut::map_anon(end + page)?);
+        let end = len
+            .checked_next_multiple_of(page)
+            .filter(|&len| len < usize::MAX / 2)
+            .ok_or(io::ErrorKind::OutOfMemory)?
+            + page;
+        let map = MmapRaw::from(MmapOptions::new().len(end + page).no_reserve_swap().map_anon()?);
         for fence in [0, end] {
             // SAFETY: the page is part of this mapping, and `bytes` never reaches it.
             succeeded(unsafe { libc::mprotect(map.as_mut_ptr().add(fence).cast(), page, libc::PROT_NONE) })?;

@@ -1,19 +1,25 @@
 //! The harness's side of the protocol, however its messages travel: jobs become orders, and replies outcomes.
 
-use anyhow::{Result, bail, ensure};
-use opdiff_contract::{Error, Spec, Status};
+use std::ops::Range;
 
+use anyhow::{Result, bail, ensure};
+use opdiff_contract::{Error, Status};
+
+use super::buffer::Places;
 use super::protocol::{Answer, Hello, Order, Reply, Side, Slot};
-use super::{About, Job, Outcome, Region};
-use crate::case::{Allowance, Kind, Layouts, Names};
+use super::{About, Job, Outcome};
+use crate::case::{Abilities, Allowance, Kind, Layouts, Names};
 use crate::names;
 use crate::operator::{Operator, Registry, Request};
 
 /// The variants in which a plan is run twice.
 const AGAIN: Option<Side> = Some(Side::Before);
 
-/// Hands over an order with its buffers, and leaves them as the reply gives them back.
-pub type Exchange<'a> = dyn FnMut(&Order, &mut [&mut [u8]]) -> Result<Reply> + 'a;
+/// An order, and the bytes that travel with it and come back with its reply.
+pub struct Parcel<'a> {
+    pub order: Order,
+    pub pieces: Vec<&'a mut [u8]>,
+}
 
 /// Whoever has said hello.
 pub struct Partner {
@@ -21,12 +27,6 @@ pub struct Partner {
     /// For each variant, the partner's own variant and the side of the guard page.
     settings: Vec<(usize, Option<Side>)>,
     runs_again: bool,
-}
-
-pub struct Answered {
-    pub outcome: Outcome,
-    /// Whether it can make no further call, as after an error on a GPU.
-    pub is_spent: bool,
 }
 
 impl Partner {
@@ -86,6 +86,15 @@ impl Partner {
             is_forward_only: hello.forward_only,
             layouts: hello.layout.as_deref().map(Layouts::parse).transpose()?,
             takes_turns: hello.takes_turns,
+            abilities: Abilities {
+                in_place: hello
+                    .abilities
+                    .in_place
+                    .iter()
+                    .map(|op| Ok(operators.named(op)?.name().into()))
+                    .collect::<Result<_>>()?,
+                ..hello.abilities
+            },
             operators: operators.clone(),
             ..About::default()
         };
@@ -105,41 +114,52 @@ impl Partner {
         job.again = self.runs_again && (job.again || self.settings[variant].1 == AGAIN);
     }
 
-    /// Carries out a job that has been [adapted](Partner::adapt).
-    pub fn call(&self, variant: usize, job: &mut Job, exchange: &mut Exchange) -> Result<Answered> {
+    /// The order for a job that has been [adapted](Partner::adapt).
+    pub fn parcel<'a>(&self, variant: usize, job: &'a mut Job) -> Parcel<'a> {
         let (variant, guard) = self.settings[variant];
+        let specs = job.request.inputs.iter().chain(&job.request.outputs);
+        let (mut slots, mut pieces): (Vec<_>, _) =
+            (specs.clone().map(Slot::without_buffer).collect(), Vec::new());
+        let places: Vec<_> = job.regions.iter().flatten().map(|region| region.places).collect();
         // A guard page takes the place of the guard zone on its side.
-        let buffers: Vec<_> = job
-            .regions
-            .iter_mut()
-            .flatten()
-            .map(|Region { bytes, tensor }| match guard {
-                Some(Side::After) => (&mut bytes[..tensor.end], tensor.start),
-                Some(Side::Before) => (&mut bytes[tensor.start..], 0),
-                None => (&mut bytes[..], tensor.start),
-            })
-            .collect();
-        let mut places = buffers.iter().map(|(bytes, lowest)| (bytes.len(), *lowest));
-        let mut slot = |spec: &Spec| {
-            let place = places.next().map(|(bytes, lowest)| {
-                (bytes, lowest + spec.extent().start.unsigned_abs() * spec.dtype.size())
-            });
-            let (bytes, first) = place.unwrap_or_default();
-            Slot {
-                dtype: spec.dtype,
-                shape: spec.shape.clone(),
-                strides: spec.strides.clone(),
-                format: spec.format,
-                bytes,
-                first,
+        let sent = |n: usize| {
+            let members = places.iter().enumerate().filter(|(own, places)| places.host.unwrap_or(*own) == n);
+            let whole = 0..places[n].pieces.last().map_or(0, |last| last.end);
+            match guard {
+                Some(Side::After) => 0..members.map(|(_, places)| places.tensor.end).max().unwrap_or(0),
+                Some(Side::Before) => {
+                    members.map(|(_, places)| places.tensor.start).min().unwrap_or(0)..whole.end
+                }
+                None => whole,
             }
         };
+        for (n, ((region, slot), spec)) in
+            job.regions.iter_mut().flatten().zip(&mut slots).zip(specs).enumerate()
+        {
+            let (Places { tensor, host, pieces: used }, own) = (places[n], sent(n));
+            slot.first = tensor.start - sent(host.unwrap_or(n)).start
+                + spec.extent().start.unsigned_abs() * spec.dtype.size();
+            (slot.bytes, slot.shares) = (own.len(), *host);
+            let inside = |piece: &Range<usize>| {
+                [piece.start.max(own.start) - own.start, piece.end.min(own.end) - own.start]
+            };
+            slot.pieces =
+                (used.len() > 1 && self.about.abilities.sparse).then(|| used.iter().map(inside).collect());
+            let (mut rest, mut done) = (&mut region.bytes[own], 0);
+            for Range { start, end } in slot.pieces() {
+                let (piece, after) = rest[start - done..].split_at_mut(end - start);
+                pieces.push(piece);
+                (rest, done) = (after, end);
+            }
+        }
         let order = Order {
             op: job.request.op.name().into(),
             attrs: job.request.attrs(),
-            inputs: job.request.inputs.iter().map(&mut slot).collect(),
-            outputs: job.request.outputs.iter().map(&mut slot).collect(),
-            plan_only: buffers.is_empty(),
+            outputs: slots.split_off(job.request.inputs.len()),
+            inputs: slots,
+            plan_only: places.is_empty(),
+            in_place: job.request.in_place,
+            with_next: false,
             incomplete: matches!(
                 job.request.valid(),
                 Err(Error::Refused { status: Status::ParamNullptr, .. })
@@ -153,13 +173,11 @@ impl Partner {
             variant,
             guard,
         };
-        let mut buffers: Vec<_> = buffers.into_iter().map(|(bytes, _)| bytes).collect();
-        let reply = exchange(&order, &mut buffers)?;
-        Ok(Answered { is_spent: reply.restart, outcome: outcome(&order, reply)? })
+        Parcel { order, pieces }
     }
 }
 
-fn outcome(order: &Order, reply: Reply) -> Result<Outcome> {
+pub fn outcome(order: &Order, reply: Reply) -> Result<Outcome> {
     let Reply { status, message, buffers: are_back, path, times_ns, .. } = reply;
     Ok(match status {
         Answer::Ok if order.time.is_some() && times_ns.is_empty() => {

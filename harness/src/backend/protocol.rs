@@ -10,8 +10,9 @@ use opdiff_contract::{DType, Format, Spec};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::buffer::Places;
 use super::timing::Timing;
-use crate::case::{Attrs, Names};
+use crate::case::{Abilities, Attrs, Names};
 use crate::limits;
 use crate::names::named;
 use crate::operator::{Registry, Request};
@@ -52,6 +53,8 @@ pub struct Hello {
     /// Whether it honours [`Order::again`].
     pub runs_again: bool,
     pub memory_checks: Vec<String>,
+    #[serde(flatten)]
+    pub abilities: Abilities,
 }
 
 named! {
@@ -73,22 +76,28 @@ pub struct Slot {
     pub bytes: usize,
     /// Where in the buffer the element at index zero lies.
     pub first: usize,
+    /// The input in whose buffer `first` is counted, if this one has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shares: Option<usize>,
+    /// The start and end of each part of the buffer that travels, if not all of it does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pieces: Option<Vec<[usize; 2]>>,
 }
 
 impl Slot {
+    #[cfg(feature = "cli")]
+    pub fn without_buffer(spec: &Spec) -> Self {
+        let Spec { dtype, shape, strides, format, .. } = spec.clone();
+        Self { dtype, shape, strides, format, bytes: 0, first: 0, shares: None, pieces: None }
+    }
+
     fn spec(&self) -> Spec {
         Spec::new(self.dtype, self.shape.clone()).with_strides(self.strides.clone()).with_format(self.format)
     }
 
-    /// The part of the buffer that the tensor spans.
-    pub fn tensor(&self) -> Result<Range<usize>> {
-        let spec = self.spec();
-        let (most, size) = (limits::tensor_bytes(&spec)? + 4096, self.dtype.size());
-        let start = self.first.checked_sub(spec.extent().start.unsigned_abs() * size);
-        let range = start.map(|start| start..start.saturating_add(spec.extent().len() * size));
-        range
-            .filter(|range| range.end <= self.bytes && self.bytes <= most)
-            .with_context(|| format!("a buffer does not fit {spec}"))
+    /// The parts of the buffer that travel.
+    pub fn pieces(&self) -> Vec<Range<usize>> {
+        self.pieces.as_deref().unwrap_or(&[[0, self.bytes]]).iter().map(|&[start, end]| start..end).collect()
     }
 }
 
@@ -110,17 +119,47 @@ pub struct Order {
     /// See [`Job::again`](super::Job::again).
     #[serde(default)]
     pub again: bool,
+    /// See [`Request::in_place`].
+    #[serde(default)]
+    pub in_place: bool,
+    /// Whether the next order is to be carried out at the same time.
+    #[serde(default)]
+    pub with_next: bool,
 }
 
 impl Order {
     pub fn request(&self, operators: &Registry) -> Result<Request> {
         let specs = |slots: &[Slot]| slots.iter().map(Slot::spec).collect();
-        Ok(Request::new(
-            &operators.named(&self.op)?,
-            &self.attrs,
-            specs(&self.inputs),
-            Some(specs(&self.outputs)),
-        ))
+        let op = operators.named(&self.op)?;
+        let mut request = Request::new(&op, &self.attrs, specs(&self.inputs), Some(specs(&self.outputs)));
+        request.in_place = self.in_place && request.valid().is_ok() && request.fits_in_place();
+        Ok(request)
+    }
+
+    /// The slots whose buffers follow.
+    pub fn slots(&self) -> impl Iterator<Item = &Slot> {
+        self.inputs.iter().chain(&self.outputs).filter(|_| !self.plan_only)
+    }
+
+    /// What lies where in the buffer of one of those.
+    pub fn places(&self, slot: &Slot) -> Result<Places> {
+        let (spec, size) = (slot.spec(), slot.dtype.size());
+        let host = slot.shares.map_or(Some(slot), |host| self.inputs.get(host)).context("no such input")?;
+        let misfit = || format!("a buffer does not fit {spec}");
+        limits::tensor_bytes(&spec)?;
+        let start = slot.first.checked_sub(spec.extent().start.unsigned_abs() * size).with_context(misfit)?;
+        let (tensor, pieces) = (start..start.saturating_add(spec.extent().len() * size), slot.pieces());
+        let is_inside = |range: &Range<usize>, bytes| range.start <= range.end && range.end <= bytes;
+        ensure!(
+            is_inside(&tensor, host.bytes) && pieces.iter().all(|piece| is_inside(piece, slot.bytes)),
+            misfit()
+        );
+        // Views may lie well apart in one storage, so only its size is limited.
+        limits::tensor_bytes(&Spec::new(
+            DType::U8,
+            [pieces.iter().map(Range::len).max().unwrap_or(0).saturating_sub(4096)],
+        ))?;
+        Ok(Places { tensor, pieces, host: slot.shares })
     }
 }
 

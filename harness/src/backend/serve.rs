@@ -6,10 +6,12 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use opdiff_contract::Status;
 
+use super::buffer::Places;
 use super::pages::{Guarded, exit_with, take_streams};
 use super::protocol::{Answer, Hello, MAGIC, Order, Reply, VERSION, receive, send};
 use super::{Backend, Job, Kernels, Outcome, Region};
 use crate::case::Kind;
+use crate::operator::Request;
 
 /// Makes this process a worker for `opdiff --backend cmd:PROGRAM`, which gives the kernels guard pages and
 /// survives their crashes and hangs. It returns when the harness is done.
@@ -80,36 +82,74 @@ fn hello(backend: &Result<Box<dyn Backend>>) -> Hello {
             .collect(),
         other_functions: about.other_functions,
         warnings: about.doubts,
+        abilities: about.abilities,
+    }
+}
+
+/// An order that has been read in full.
+struct Received {
+    order: Order,
+    request: Request,
+    buffers: Vec<(Guarded, Places)>,
+}
+
+impl Received {
+    fn read(backend: &dyn Backend, input: &mut impl Read) -> Result<Self> {
+        let order: Order = receive(input)?;
+        ensure!(order.variant < backend.about().variants.len(), "there is no variant {}", order.variant);
+        let mut buffers = Vec::new();
+        for slot in order.slots() {
+            let (places, mut buffer) = (order.places(slot)?, Guarded::new(slot.bytes, order.guard)?);
+            places
+                .pieces
+                .iter()
+                .try_for_each(|piece| input.read_exact(&mut buffer.bytes()[piece.clone()]))?;
+            buffers.push((buffer, places));
+        }
+        Ok(Self { request: order.request(&backend.about().operators)?, order, buffers })
+    }
+
+    fn job(&mut self) -> Job<'_> {
+        let regions =
+            self.buffers.iter_mut().map(|(buffer, places)| Region { bytes: buffer.bytes(), places });
+        let Order { plan_only, time, again, .. } = self.order;
+        Job {
+            request: &self.request,
+            regions: (!plan_only).then(|| regions.collect()),
+            timing: time,
+            again,
+            gate: None,
+        }
+    }
+
+    fn answer(mut self, outcome: Outcome, output: &mut impl Write) -> Result<()> {
+        let reply = reply(outcome, self.order.time.is_none() || self.order.again);
+        send(output, &reply)?;
+        for (buffer, places) in self.buffers.iter_mut().filter(|_| reply.buffers) {
+            places.pieces.iter().try_for_each(|piece| output.write_all(&buffer.bytes()[piece.clone()]))?;
+        }
+        Ok(())
     }
 }
 
 fn answer_orders(backend: &dyn Backend, input: &mut impl BufRead, output: &mut impl Write) -> Result<()> {
-    let mut session = backend.session();
+    let (mut session, mut waiting) = (backend.session(), Vec::new());
     while !input.fill_buf()?.is_empty() {
-        let order: Order = receive(input)?;
-        ensure!(order.variant < backend.about().variants.len(), "there is no variant {}", order.variant);
-        let mut buffers = Vec::new();
-        for slot in order.inputs.iter().chain(&order.outputs).filter(|_| !order.plan_only) {
-            let tensor = slot.tensor()?;
-            let mut buffer = Guarded::new(slot.bytes, order.guard)?;
-            Read::read_exact(input, buffer.bytes())?;
-            buffers.push((buffer, tensor));
+        let received = Received::read(backend, input)?;
+        let Order { with_next, variant, .. } = received.order;
+        waiting.push(received);
+        if with_next {
+            continue;
         }
-        let regions = buffers
-            .iter_mut()
-            .map(|(buffer, tensor)| Region { bytes: buffer.bytes(), tensor: tensor.clone() });
-        let mut job = Job {
-            request: &order.request(&backend.about().operators)?,
-            regions: (!order.plan_only).then(|| regions.collect()),
-            timing: order.time,
-            again: order.again,
+        let mut outcomes = match &mut waiting.iter_mut().map(Received::job).collect::<Vec<_>>()[..] {
+            [job] => vec![session.run(variant, job)?],
+            jobs => session.run_together(variant, jobs)?,
         };
-        let reply = reply(session.run(order.variant, &mut job)?, order.time.is_none() || order.again);
-        send(output, &reply)?;
-        buffers
-            .iter_mut()
-            .filter(|_| reply.buffers)
-            .try_for_each(|(buffer, _)| output.write_all(buffer.bytes()))?;
+        outcomes.resize_with(waiting.len(), || Outcome::Unsupported("the call beside it failed".into()));
+        waiting
+            .drain(..)
+            .zip(outcomes)
+            .try_for_each(|(received, outcome)| received.answer(outcome, output))?;
         output.flush()?;
     }
     Ok(())

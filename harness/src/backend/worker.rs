@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::partner::{Answered, Partner};
+use super::partner::{Parcel, Partner, outcome};
 use super::pipe::Pipe;
 use super::process::Process;
-use super::protocol::{Hello, MAGIC, Order, Reply, VERSION, receive, send};
+use super::protocol::{Hello, MAGIC, Reply, VERSION, receive, send};
 use super::{About, Backend, Job, Outcome, Session};
 use crate::case::Kind;
 use crate::interrupt::check_interrupt;
@@ -22,6 +22,9 @@ const START_TIME: Duration = Duration::from_secs(120);
 
 /// How many times the timeout the first call of a worker that compiles its kernels may take besides.
 const COMPILING: u32 = 10;
+
+/// A call gets the timeout once for each so many elements of its largest tensor.
+const ELEMENTS_IN_TIME: usize = 1 << 22;
 
 pub struct Workers {
     partner: Partner,
@@ -94,13 +97,24 @@ impl Connection {
         (if ending.status.is_some() { Kind::Crash } else { Kind::Hang }, ending.describe())
     }
 
-    fn exchange(&mut self, order: &Order, buffers: &mut [&mut [u8]]) -> Result<Reply> {
-        send(&mut self.input, order)?;
-        buffers.iter().try_for_each(|bytes| self.input.write_all(bytes))?;
+    /// Sends all the orders before it reads any reply.
+    fn exchange(&mut self, parcels: &mut [Parcel]) -> Result<(Vec<Outcome>, bool)> {
+        for Parcel { order, pieces } in parcels.iter() {
+            send(&mut self.input, order)?;
+            pieces.iter().try_for_each(|bytes| self.input.write_all(bytes))?;
+        }
         self.input.flush()?;
-        let reply: Reply = receive(&mut self.output)?;
-        buffers.iter_mut().filter(|_| reply.buffers).try_for_each(|bytes| self.output.read_exact(bytes))?;
-        Ok(reply)
+        let (mut outcomes, mut is_spent) = (Vec::new(), false);
+        for Parcel { order, pieces } in parcels {
+            let reply: Reply = receive(&mut self.output)?;
+            pieces
+                .iter_mut()
+                .filter(|_| reply.buffers)
+                .try_for_each(|bytes| self.output.read_exact(bytes))?;
+            is_spent |= reply.restart;
+            outcomes.push(outcome(order, reply)?);
+        }
+        Ok((outcomes, is_spent))
     }
 }
 
@@ -132,6 +146,8 @@ impl Workers {
         let usual = job.timing.map_or(self.timeout.saturating_mul(1 + u32::from(job.again)), |timing| {
             self.timeout.saturating_mul(4).saturating_add(Duration::from_nanos(timing.ns))
         });
+        // The timeout is for a call of the usual sizes.
+        let usual = usual.saturating_mul((job.request.largest() / ELEMENTS_IN_TIME).clamp(1, 1000) as u32);
         // A restarted worker compiles no more than the first did, and shrinking a hang restarts many.
         let compiling =
             self.first_call.get().map_or(self.timeout.saturating_mul(COMPILING), |took| *took * 2);
@@ -157,37 +173,67 @@ struct WorkerSession<'a> {
     connection: Option<Connection>,
 }
 
-impl Session for WorkerSession<'_> {
-    fn run(&mut self, variant: usize, job: &mut Job) -> Result<Outcome> {
+/// A worker that is slow to start is kept for the next session.
+impl Drop for WorkerSession<'_> {
+    fn drop(&mut self) {
+        if let Ok(mut first) = self.workers.first.lock()
+            && first.is_none()
+            && !self.workers.starts_quickly
+        {
+            *first = self.connection.take();
+        }
+    }
+}
+
+impl WorkerSession<'_> {
+    /// Has the worker make the calls at the same time.
+    fn call(&mut self, variant: usize, jobs: &mut [Job]) -> Result<Vec<Outcome>> {
         let Workers { partner, command, timeout, first_call, .. } = self.workers;
-        partner.adapt(variant, job);
+        jobs.iter_mut().for_each(|job| partner.adapt(variant, job));
         let mut worker = match self.connection.take() {
             Some(worker) => worker,
             None => Connection::start(command(), *timeout).context("restarting the worker")?.0,
         };
         worker.process.forget_printed();
-        worker.process.allow(Some(self.workers.patience(job, worker.is_fresh)));
+        let patience = jobs.iter().map(|job| self.workers.patience(job, worker.is_fresh));
+        worker.process.allow(patience.reduce(Duration::saturating_add));
+        let mut parcels: Vec<_> = jobs.iter_mut().map(|job| partner.parcel(variant, job)).collect();
+        parcels.iter_mut().rev().skip(1).for_each(|parcel| parcel.order.with_next = true);
         let start = Instant::now();
-        let answered = partner.call(variant, job, &mut |order, buffers| worker.exchange(order, buffers));
+        let answered = worker.exchange(&mut parcels);
         worker.process.allow(None);
         check_interrupt()?;
         Ok(match answered {
-            Ok(Answered { outcome, is_spent }) => {
-                if let Outcome::Done { .. } = outcome {
+            Ok((outcomes, is_spent)) => {
+                if let [.., Outcome::Done { .. }] = outcomes[..] {
                     worker.is_fresh = false;
                     first_call.get_or_init(|| start.elapsed());
                 }
                 self.connection = (!is_spent).then_some(worker);
-                outcome
+                outcomes
             }
             Err(error) => {
                 let (kind, message) = worker.last_words(&error);
                 if kind == Kind::Hang {
                     first_call.get_or_init(Duration::default);
                 }
-                Outcome::Fault(kind, message)
+                vec![Outcome::Fault(kind, message)]
             }
         })
+    }
+}
+
+impl Session for WorkerSession<'_> {
+    fn run(&mut self, variant: usize, job: &mut Job) -> Result<Outcome> {
+        Ok(self.call(variant, std::slice::from_mut(job))?.remove(0))
+    }
+
+    fn run_together(&mut self, variant: usize, jobs: &mut [Job]) -> Result<Vec<Outcome>> {
+        if self.workers.about().abilities.concurrent {
+            self.call(variant, jobs)
+        } else {
+            self.run_in_turn(variant, jobs)
+        }
     }
 
     fn reset(&mut self) {

@@ -1,18 +1,20 @@
 //! A case made ready to be timed, and the yardstick that it is timed beside.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use opdiff_optimized::Optimized;
 use opdiff_reference::Reference;
 
 use super::list::{BUILT_IN, List};
 use super::yardstick::{self, Share};
-use crate::backend::memory::{Buffer, job};
+use crate::backend::buffer::Buffer;
+use crate::backend::memory::{job, lay_out};
 use crate::backend::timing::Timing;
 use crate::backend::{Job, Kernels, Outcome, Session};
-use crate::check::{check_size, lay_out};
+use crate::check::check_size;
 use crate::generate::values::fill_ordinary;
 use crate::noise::Noise;
 use crate::operator::{Case, Request};
+use crate::sparse::is_sparse;
 
 /// A call with ordinary values, laid out in memory.
 pub struct Workload {
@@ -34,8 +36,12 @@ impl Workload {
         let request = case.request();
         check_size(&request)?;
         case.check_values(request.valid()?)?;
+        ensure!(
+            case.shares.is_empty() && !case.in_place && !case.tensors().any(|tensor| is_sparse(&tensor.spec)),
+            "a workload needs memory of its own for each tensor, without gaps of gigabytes"
+        );
         fill_ordinary(&mut case, request.valid()?, Noise::new(0));
-        Ok(Self { name: name.into(), buffers: lay_out(&case, &request), case, request })
+        Ok(Self { name: name.into(), buffers: lay_out(&case, &request)?, case, request })
     }
 
     /// The bytes of the inputs and outputs together.

@@ -10,6 +10,7 @@ pub mod layout;
 pub mod profile;
 pub mod read;
 mod schema;
+mod sharing;
 mod tensor;
 pub mod write;
 
@@ -25,6 +26,7 @@ pub use allowance::Allowance;
 pub use kind::Kind;
 pub use layout::Layouts;
 pub use schema::{Attribute, Form, Names, Schema};
+pub use sharing::{Abilities, Share};
 
 /// The version of the case, profile and known-findings formats.
 pub const VERSION: i128 = 1;
@@ -42,6 +44,10 @@ pub struct Case<O> {
     pub inputs: Vec<Tensor>,
     /// What the caller supplies, without values; `None` for inferred and packed.
     pub outputs: Option<Vec<Tensor>>,
+    /// The inputs that lie in another's storage.
+    pub shares: Vec<Share>,
+    /// Whether the first output is the first input.
+    pub in_place: bool,
     pub profile: Option<Arc<Profile>>,
     /// An answer recorded elsewhere, in which an output without values is one that was not recorded; and how it may lawfully differ from the reference's.
     pub expect: Option<Vec<Tensor>>,
@@ -64,6 +70,8 @@ impl<O: Schema> Case<O> {
             attrs,
             inputs,
             outputs: None,
+            shares: Vec::new(),
+            in_place: false,
             profile: None,
             expect: None,
             allow: Vec::new(),
@@ -96,6 +104,13 @@ impl<O: Schema> Case<O> {
     /// The call in one line, without values.
     pub fn summary(&self) -> String {
         let inputs = crate::text::listed(self.inputs.iter().map(|input| &input.spec));
-        format!("{}({inputs}) {}", self.op.name(), Value::Object(self.attrs.clone()))
+        format!("{}({inputs}) {}{}", self.op.name(), Value::Object(self.attrs.clone()), self.sharing())
+    }
+
+    /// The same calls at the same time, with one of the `earlier` ones as the case's own.
+    pub fn led_by(mut self, other: usize) -> Self {
+        let (mut earlier, name) = (std::mem::take(&mut self.earlier), self.name.take());
+        let lead = std::mem::replace(&mut earlier[other], Self { concurrent: false, ..self });
+        Self { earlier, name, concurrent: true, ..lead }
     }
 }

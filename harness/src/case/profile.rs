@@ -74,13 +74,20 @@ pub fn read_row(op: &impl Schema, json: &Json) -> Result<Row> {
 
 fn read_condition(op: &impl Schema, fact: &str, json: &Json) -> Result<Condition> {
     const BOUNDS: [&str; 3] = ["min", "max", "multiple_of"];
+    let form =
+        op.attributes().iter().find(|attribute| attribute.name == fact).map(|attribute| &attribute.form);
     if let Json::Object(_) = json {
-        let fields = json.fields("bound", &BOUNDS)?;
+        let fields = json.fields("bound", &[&BOUNDS[..], &["each"]].concat())?;
+        if let Some(each) =
+            fields.optional("each", |list| list.each(|json| read_condition(op, fact, json)))?
+        {
+            ensure!(form == Some(&Form::Ints), "each: {fact} is no list");
+            ensure!(json.entries()?.len() == 1, "each: put the bounds inside its list");
+            return Ok(Condition::Each { each });
+        }
         let bounds = BOUNDS.map(|key| Ok((key, fields.optional(key, Json::integer::<i64>)?)));
         return Ok(Condition::try_from(bounds.into_iter().collect::<Result<Value>>()?)?);
     }
-    let form =
-        op.attributes().iter().find(|attribute| attribute.name == fact).map(|attribute| &attribute.form);
     let value = |item: &Json| match (fact, form, item) {
         ("dtype", ..) | (_, Some(Form::DType), _) => Ok(json!(names::dtype(item.text()?)?)),
         ("format", ..) => Ok(json!(names::format(item.text()?)?)),

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::find::{Syntax, case_files};
 use super::json::{Json, read_text, within};
-use super::{Allowance, Attrs, Case, Form, Names, Schema, Tensor, element, files, profile};
+use super::{Allowance, Attrs, Case, Form, Names, Schema, Share, Tensor, element, files, profile};
 use crate::{limits, names};
 
 /// A case, and the file and line that it came from.
@@ -91,6 +91,7 @@ pub fn case<N: Names>(json: &Json, folder: &Path, ops: &N) -> Result<Case<N::Op>
         "attrs",
         "inputs",
         "outputs",
+        "in_place",
         "profile",
         "expect",
         "allow",
@@ -109,6 +110,8 @@ pub fn case<N: Names>(json: &Json, folder: &Path, ops: &N) -> Result<Case<N::Op>
         op,
         inputs: tensors("inputs", Values::Optional)?.context("inputs: missing")?,
         outputs: tensors("outputs", Values::Forbidden)?,
+        shares: fields.required("inputs", shares)?,
+        in_place: fields.optional("in_place", Json::flag)?.unwrap_or(false),
         profile: fields.optional("profile", |json| {
             json.text().map_or_else(|_| profile::read(json, ops), |name| profile::find(name, folder, ops))
         })?,
@@ -154,7 +157,24 @@ pub fn case<N: Names>(json: &Json, folder: &Path, ops: &N) -> Result<Case<N::Op>
         case.earlier.iter().all(|earlier| earlier.earlier.is_empty()),
         "earlier: list all earlier calls here, not inside each other"
     );
+    case.check_shares()?;
+    let mut settled = case.clone();
+    settled.settle();
+    ensure!(
+        case.shares.is_empty() || settled.inputs == case.inputs,
+        "inputs: those that share a storage put different values at one address"
+    );
     Ok(case)
+}
+
+fn shares(inputs: &Json) -> Result<Vec<Share>> {
+    let place = |json: &Json| {
+        let fields = json.fields("field", &["input", "at"])?;
+        Ok((fields.required("input", Json::integer)?, fields.optional("at", Json::integer)?.unwrap_or(0)))
+    };
+    let places = inputs.each(|input| input.fields("field", &INPUT_FIELDS)?.optional("shares", place))?;
+    let share = |(input, place): (usize, Option<_>)| place.map(|(host, at)| Share { input, host, at });
+    Ok(places.into_iter().enumerate().filter_map(share).collect())
 }
 
 /// Attributes in their canonical spelling. Whether they obey the rules is for the operator to say.
@@ -199,8 +219,11 @@ enum Values {
     Forbidden,
 }
 
+/// Any other tensor has all but the last.
+const INPUT_FIELDS: [&str; 8] = ["dtype", "shape", "format", "strides", "offset", "data", "file", "shares"];
+
 fn tensor(json: &Json, folder: &Path, values: Values) -> Result<Tensor> {
-    let fields = json.fields("field", &["dtype", "shape", "format", "strides", "offset", "data", "file"])?;
+    let fields = json.fields("field", &INPUT_FIELDS[..7 + usize::from(values == Values::Optional)])?;
     let dtype = fields.optional("dtype", |name| names::dtype(name.text()?))?;
     let shape = fields.optional("shape", |list| list.each(Json::integer::<usize>))?;
     let (data, file) = (fields.optional("data", Ok)?, fields.optional("file", Json::text)?);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use opdiff_contract::{DType, Spec};
 
 use crate::scalar::{self, Bits, by_size};
+use crate::sparse;
 
 /// A tensor with its place in memory, and perhaps its values.
 #[derive(Clone, Debug, PartialEq)]
@@ -71,9 +72,10 @@ impl Tensor {
         if self.spec.is_disjoint() || self.data.is_none() {
             return self;
         }
-        let mut memory = vec![0; self.spec.extent().len() * self.dtype().size()];
-        self.scatter(&mut memory);
-        Self { offset: self.offset, ..Self::gather(self.spec, &memory) }
+        let closed = Self { spec: sparse::closed_up(&self.spec), ..self.clone() };
+        let mut memory = vec![0; closed.spec.extent().len() * self.dtype().size()];
+        closed.scatter(&mut memory);
+        Self { data: Self::gather(closed.spec, &memory).data, ..self }
     }
 
     /// Places the values in `memory`, which starts at the tensor's lowest address.

@@ -31,6 +31,7 @@ pub fn with_files(case: &Case<impl Schema>, file: &mut dyn FnMut(&Tensor) -> Opt
         "attrs": case.attrs,
         "inputs": tensors(&case.inputs),
         "outputs": case.outputs.as_deref().map(&mut tensors),
+        "in_place": case.in_place.then_some(true),
         "profile": case.profile.as_deref().map(profile),
         "expect": case.expect.as_deref().map(&mut tensors),
         "allow": (!case.allow.is_empty()).then_some(&case.allow),
@@ -40,6 +41,9 @@ pub fn with_files(case: &Case<impl Schema>, file: &mut dyn FnMut(&Tensor) -> Opt
     });
     for (n, _) in case.expect.iter().flatten().enumerate().filter(|(_, output)| output.data.is_none()) {
         json["expect"][n] = Value::Null;
+    }
+    for share in &case.shares {
+        json["inputs"][share.input]["shares"] = json!({"input": share.host, "at": share.at});
     }
     if !case.earlier.is_empty() {
         json["earlier"] = case.earlier.iter().map(|earlier| with_files(earlier, file)).collect();

@@ -28,22 +28,33 @@ pub struct Failure {
     pub variant: Option<usize>,
     /// Which of several outputs that stand on their own is wrong.
     pub output: Option<usize>,
+    /// The call at fault among the case's `earlier` ones, if it is one of those that ran at the same time.
+    pub beside: Option<usize>,
     pub difference: Option<Difference>,
 }
 
 impl Failure {
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self { kind, symptom: None, message: message.into(), variant: None, output: None, difference: None }
+        Self {
+            kind,
+            symptom: None,
+            message: message.into(),
+            variant: None,
+            output: None,
+            beside: None,
+            difference: None,
+        }
     }
 
     pub fn is_like(&self, other: &Self) -> bool {
-        (self.kind, self.symptom, self.output) == (other.kind, other.symptom, other.output)
+        (self.kind, self.symptom, self.output, self.beside)
+            == (other.kind, other.symptom, other.output, other.beside)
     }
 
     /// Whether this is a fault outright, where `other` might have been another order of evaluation.
     pub fn is_graver_than(&self, other: &Self) -> bool {
         other.symptom == Some(Symptom::Rounding)
-            && (self.kind, self.output) == (other.kind, other.output)
+            && (self.kind, self.output, self.beside) == (other.kind, other.output, other.beside)
             && self.difference.as_ref().is_some_and(|wrong| wrong.would_pass_with.is_empty())
     }
 }

@@ -13,13 +13,12 @@ mod widths;
 mod window;
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 pub use failure::{Difference, Failure, Miss, Shown, Symptom};
 pub use known::Known;
 use opdiff_contract::{Error, Spec};
-#[cfg(feature = "cli")]
-pub use trial::lay_out;
 pub use trial::{check_size, gather};
 pub use verdict::{Verdict, Worth};
 pub use widths::Widths;
@@ -29,14 +28,19 @@ use self::known::Excuses;
 use self::strays::{changed_input, stray_write};
 use self::trial::Trial;
 use self::watch::Watch;
+use crate::backend::buffer::Buffer;
 use crate::backend::folder::Dumps;
-use crate::backend::memory::{Buffer, POISON, job};
+use crate::backend::memory::{POISON, job};
 use crate::backend::timing::Timing;
-use crate::backend::{About, Backend, Job, Outcome, Session};
+use crate::backend::{About, Backend, Outcome, Session};
 use crate::case::{Allowance, Kind, Tensor};
 use crate::operator::{AnyCall, Case, Operator, Request, mistake};
 use crate::text::listed;
+use crate::{limits, sparse};
 use std::borrow::Cow;
+
+/// After this long, calls at the same time are not made again.
+const RACE_TIME: Duration = Duration::from_secs(1);
 
 pub struct Checker<'a> {
     pub about: &'a About,
@@ -53,6 +57,8 @@ pub struct Checker<'a> {
     pub recorded_suffices: bool,
     /// Set for a benchmark: what is judged is then the call that follows this much timing.
     pub timing: Option<Timing>,
+    /// How often calls at the same time are made in each variant, since a race does not show every time.
+    pub races: usize,
 }
 
 impl<'a> Checker<'a> {
@@ -69,6 +75,7 @@ impl<'a> Checker<'a> {
             sends_invalid: !about.is_outside,
             recorded_suffices: false,
             timing: None,
+            races: 1,
         }
     }
 
@@ -96,6 +103,7 @@ impl<'a> Checker<'a> {
             .map(|(call, recorded)| judge_recorded(case, call, recorded))
             .transpose()?;
         let is_asked_for = self.asked_for.iter().any(|op| op.is(&case.op));
+        let inability = case.earlier.iter().chain([case]).find_map(|call| self.inability(call));
         let mut verdict = match call {
             _ if self.recorded_suffices
                 && case.dumps.is_none()
@@ -107,13 +115,16 @@ impl<'a> Checker<'a> {
             _ if case.dumps.is_none() && !self.about.has_heard_of(&case.op, is_asked_for) => {
                 Verdict::unsupported(format!("no kernel for {}", case.op.name()))
             }
-            Some(call) => self.check_valid(case, request, call, only)?,
+            _ if inability.is_some() => {
+                Verdict { unsupported: inability.map(Into::into), ..Verdict::default() }
+            }
+            Some(_) => self.check_valid(case, request, only)?,
             // A profile describes a target. Kernels in this process are not that target.
             None if request.valid().is_ok() && !self.about.is_outside && case.dumps.is_none() => {
                 Verdict::default()
             }
             None if self.sends_invalid || case.dumps.is_some() => {
-                self.check_trial(&Trial::invalid(case, request), only)?
+                self.check_trials(&[Trial::invalid(case, request)?], only)?
             }
             None => Verdict::unsupported("invalid calls are sent only with --invalid".into()),
         };
@@ -127,20 +138,52 @@ impl<'a> Checker<'a> {
         Ok(verdict)
     }
 
-    fn check_valid(
-        &mut self,
-        case: &Case,
-        request: &Request,
-        call: &dyn AnyCall,
-        only: Option<usize>,
-    ) -> Result<Verdict> {
-        let allow = self.allowances(&case.op);
-        let verdict = self.check_trial(&Trial::valid(case, request, call, &allow, POISON)?, only)?;
+    /// Why the backend cannot be given the call's tensors as they lie, if it cannot.
+    fn inability(&self, case: &Case) -> Option<&'static str> {
+        let abilities = &self.about.abilities;
+        // It would be sent the gaps too.
+        let is_too_wide = |Tensor { spec, .. }: &Tensor| {
+            sparse::is_sparse(spec) && spec.extent().len() * spec.dtype.size() > limits::DEFAULT_TENSOR_BYTES
+        };
+        match () {
+            () if case.dumps.is_some() => None,
+            () if !case.shares.is_empty() && !abilities.shares => {
+                Some("it takes no inputs that share a storage")
+            }
+            () if case.in_place && !abilities.works_in_place(case.op.name()) => {
+                Some("it is not declared to work in place")
+            }
+            () if !abilities.sparse && case.tensors().any(is_too_wide) => {
+                Some("it takes no strides of gigabytes")
+            }
+            () => None,
+        }
+    }
+
+    fn check_valid(&mut self, case: &Case, request: &Request, only: Option<usize>) -> Result<Verdict> {
+        let requests: Vec<_> = case.earlier.iter().map(Case::request).collect();
+        let mut check = |poison| {
+            let mut trials = Vec::new();
+            for (earlier, request) in case.earlier.iter().zip(&requests) {
+                ensure!(
+                    request.valid().is_ok(),
+                    "earlier: each call must be valid, but {} is not",
+                    earlier.summary()
+                );
+                trials.push(match case.concurrent {
+                    true => Trial::valid(earlier, request, &self.allowances(&earlier.op), poison)?,
+                    false => Trial::unjudged(earlier, request)?,
+                });
+            }
+            trials.push(Trial::valid(case, request, &self.allowances(&case.op), poison)?);
+            self.check_trials(&trials, only)
+        };
+        let verdict = check(POISON)?;
         if verdict.failure.as_ref().is_none_or(|failure| failure.kind != Kind::Unwritten) {
             return Ok(verdict);
         }
         // A narrow element can be written with the poison's bits by chance, but not with those of two poisons.
-        let again = self.check_trial(&Trial::valid(case, request, call, &allow, !POISON)?, only)?;
+        let again = check(!POISON)?;
         Ok(if again.failure.is_some() || again.unchecked() > 0 || !again.known.is_empty() {
             again
         } else {
@@ -148,45 +191,83 @@ impl<'a> Checker<'a> {
         })
     }
 
-    fn check_trial(&mut self, trial: &Trial, only: Option<usize>) -> Result<Verdict> {
-        let (mut verdict, _watch) =
-            (Verdict::default(), (!self.about.is_outside).then(|| Watch::over(trial.case)));
-        let variants = if trial.case.dumps.is_some() { 1 } else { self.about.variants.len() };
-        self.session.announce(trial.case);
-        for variant in only.map_or(0..variants, |only| only..only + 1) {
-            let mut buffers = trial.before.clone();
-            let outcome = self.run(trial, variant, &mut buffers)?;
-            if let Err(failure) = self.judge(trial, variant, outcome, &buffers, &mut verdict) {
+    /// The last of the `trials` is the case's own call.
+    fn check_trials(&mut self, trials: &[Trial], only: Option<usize>) -> Result<Verdict> {
+        let Trial { case, ref answer, .. } = trials[trials.len() - 1];
+        let (mut verdict, _watch) = (Verdict::default(), (!self.about.is_outside).then(|| Watch::over(case)));
+        let variants = only
+            .map_or(0..if case.dumps.is_some() { 1 } else { self.about.variants.len() }, |only| {
+                only..only + 1
+            });
+        let times = if case.concurrent && self.about.abilities.concurrent { self.races } else { 1 };
+        self.session.announce(case);
+        let mut memories = trials.iter().map(Trial::buffers).collect::<Result<Vec<_>>>()?;
+        let start = Instant::now();
+        let runs = variants.flat_map(|variant| (0..times).map(move |time| (variant, time)));
+        for (run, (variant, _)) in
+            runs.filter(|&(_, time)| time == 0 || start.elapsed() < RACE_TIME).enumerate()
+        {
+            for (trial, buffers) in trials.iter().zip(&mut memories).filter(|_| run > 0) {
+                trial.restore(
+                    buffers,
+                    trials.len() == 1 && verdict.known.is_empty() && verdict.worth() == Worth::Evidence,
+                );
+            }
+            let outcomes = self.run(trials, variant, &mut memories)?;
+            if let Err(failure) = self.judge_all(trials, variant, outcomes, &memories, &mut verdict) {
                 verdict.failure = Some(Failure { variant: Some(variant), ..*failure });
                 verdict.unsupported = None;
                 break;
             }
         }
-        if let Some(answer) = trial.answer.as_ref().filter(|_| verdict.unsupported.is_none()) {
+        if let Some(answer) = answer.as_ref().filter(|_| verdict.unsupported.is_none()) {
             verdict.widths = Widths::of(&answer.outputs);
         }
         Ok(verdict)
     }
 
-    fn run(&mut self, trial: &Trial, variant: usize, buffers: &mut [Buffer]) -> Result<Outcome> {
-        let Trial { case, request, .. } = *trial;
-        let mut own = if buffers.is_empty() {
-            Job { request, regions: None, timing: None, again: false }
-        } else {
-            Job { timing: self.timing, again: self.timing.is_some(), ..job(request, buffers) }
-        };
-        if let Some(folder) = &case.dumps {
-            return Dumps(folder).run(0, &mut own);
-        }
-        let mut earlier: Vec<_> =
-            trial.earlier.iter().map(|(request, buffers)| (request, buffers.clone())).collect();
+    fn run(
+        &mut self,
+        trials: &[Trial],
+        variant: usize,
+        memories: &mut [Vec<Buffer>],
+    ) -> Result<Vec<Outcome>> {
         let mut jobs: Vec<_> =
-            earlier.iter_mut().map(|(request, buffers)| job(request, buffers)).chain([own]).collect();
-        if case.concurrent {
-            self.session.run_together(variant, &mut jobs)
-        } else {
-            self.session.run_in_turn(variant, &mut jobs)
+            trials.iter().zip(memories).map(|(trial, buffers)| job(trial.request, buffers)).collect();
+        let (case, own) = (trials[trials.len() - 1].case, &mut jobs[trials.len() - 1]);
+        own.timing = self.timing.filter(|_| own.regions.is_some());
+        own.again = own.timing.is_some();
+        match &case.dumps {
+            Some(folder) => Ok(vec![Dumps(folder).run(0, own)?]),
+            None if case.concurrent => self.session.run_together(variant, &mut jobs),
+            None => self.session.run_in_turn(variant, &mut jobs),
         }
+    }
+
+    /// Judges the case's own call, and then those that were made at the same time. Any call that fails outright fails it.
+    fn judge_all(
+        &self,
+        trials: &[Trial],
+        variant: usize,
+        mut outcomes: Vec<Outcome>,
+        memories: &[Vec<Buffer>],
+        verdict: &mut Verdict,
+    ) -> Result<(), Box<Failure>> {
+        let own = trials.len() - 1;
+        let decisive = outcomes.iter().position(|outcome| matches!(outcome, Outcome::Fault(..)));
+        let outcome = outcomes.remove(decisive.unwrap_or(outcomes.len() - 1));
+        self.judge(&trials[own], variant, outcome, &memories[own], verdict)?;
+        for (n, outcome) in outcomes
+            .into_iter()
+            .enumerate()
+            .filter(|(n, _)| decisive.is_none() && trials[*n].answer.is_some())
+        {
+            let mut other = Verdict::default();
+            self.judge(&trials[n], variant, outcome, &memories[n], &mut other)
+                .map_err(|failure| Failure { beside: Some(n), ..*failure })?;
+            verdict.known.extend(other.known);
+        }
+        Ok(())
     }
 
     fn judge(
@@ -227,7 +308,7 @@ impl<'a> Checker<'a> {
                 let wrote = buffers
                     .iter()
                     .zip(&trial.before)
-                    .any(|(after, before)| after.first_difference(before).is_some());
+                    .any(|(after, before)| before.first_difference(after).is_some());
                 wrote.then(|| Failure::new(Kind::StrayWrite, "wrote something although it refused the call"))
             }
             (Outcome::Done { .. }, None) => {
@@ -239,7 +320,7 @@ impl<'a> Checker<'a> {
                 let is_same = buffers[inputs..]
                     .iter()
                     .zip(&answer.laid_out)
-                    .all(|(actual, right)| actual.first_difference(right).is_none());
+                    .all(|(actual, right)| right.first_difference(actual).is_none());
                 let actual =
                     if is_same { Cow::from(&answer.placed) } else { gather(request, buffers).into() };
                 let mut strays = changed_input(&buffers[..inputs], &trial.before).into_iter().chain(
@@ -250,7 +331,7 @@ impl<'a> Checker<'a> {
                 }
                 let allow = self.allowances(&case.op);
                 let comparison =
-                    Comparison::new(case, answer.call, &answer.outputs, &actual, Some(answer.poison), &allow);
+                    Comparison::new(case, answer.call, &answer.outputs, &actual, answer.poison, &allow);
                 verdict.count(comparison.run(|failure, terms| excuses.cover(failure, terms.as_deref()))?);
                 None
             }

@@ -1,7 +1,8 @@
 //! Finds writes to anything but a call's outputs.
 
 use super::Failure;
-use crate::backend::memory::Buffer;
+use crate::backend::buffer::Buffer;
+use crate::backend::memory::Image;
 use crate::case::{Kind, Tensor};
 
 /// Where a byte at `at`, counted from the tensor's lowest address, lies.
@@ -13,9 +14,9 @@ fn whereabouts(at: isize, buffer: &Buffer, inside: &str) -> String {
     }
 }
 
-pub fn changed_input(after: &[Buffer], before: &[Buffer]) -> Option<Failure> {
+pub fn changed_input(after: &[Buffer], before: &[Image]) -> Option<Failure> {
     after.iter().zip(before).enumerate().find_map(|(n, (after, before))| {
-        let at = after.first_difference(before)?;
+        let at = before.first_difference(after)?;
         Some(Failure::new(
             Kind::InputChanged,
             format!("wrote {} input {n}", whereabouts(at, after, "inside")),
@@ -26,8 +27,9 @@ pub fn changed_input(after: &[Buffer], before: &[Buffer]) -> Option<Failure> {
 /// Finds a write to anything but the elements of the `actual` outputs.
 pub fn stray_write(after: &[Buffer], placed: &[Tensor], actual: &[Tensor]) -> Option<Failure> {
     after.iter().zip(actual).enumerate().find_map(|(n, (after, actual))| {
-        let at = after
-            .first_difference(&Buffer::output(&Tensor { offset: placed[n].offset, ..actual.clone() }))?;
+        // The same image has just been made of the right values, so there is memory for it.
+        let image = Image::output(&Tensor { offset: placed[n].offset, ..actual.clone() }, 0);
+        let at = image.expect("memory for an image").first_difference(after)?;
         Some(Failure::new(
             Kind::StrayWrite,
             format!("wrote {} output {n}", whereabouts(at, after, "in a gap of")),

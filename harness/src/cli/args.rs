@@ -208,7 +208,7 @@ pub struct DrawArgs {
     /// all, no-nan or finite [default: all, but finite for an operator from --define]
     #[arg(long, value_parser = Values::parse)]
     pub values: Option<Values>,
-    /// The most elements of a drawn tensor; lower it for a slow simulator
+    /// The most elements of a drawn tensor; lower it for a slow simulator, or raise it to 40000000 for the large tier
     #[arg(long, value_name = "N", default_value_t = MOST_ELEMENTS)]
     pub max_elements: usize,
     /// Draws invalid calls for an outside backend too, and expects refusals
@@ -323,6 +323,9 @@ pub struct SelftestArgs {
     /// Only faults whose names contain this
     #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
     pub only: String,
+    /// Takes the faults that need the large tier, in place of the others
+    #[arg(long)]
+    pub large: bool,
     /// Writes the results as JSON
     #[arg(long, value_name = "FILE")]
     pub json: Option<PathBuf>,
@@ -333,13 +336,14 @@ pub struct SelftestArgs {
 
 impl SelftestArgs {
     pub fn options(self) -> selftest::Options {
-        let Self { seed, cases, side_cases, shrink_time, only, json, markdown, .. } = self;
+        let Self { seed, cases, side_cases, shrink_time, only, large, json, markdown, .. } = self;
         selftest::Options {
             seeds: seed..seed.saturating_add(self.seeds.get()),
             cases,
             side_cases,
             shrink_time,
             only,
+            large,
             json,
             markdown,
         }

@@ -111,10 +111,16 @@ impl Opening {
         };
         let variants = levels.iter().flat_map(|&level| {
             let kernel = Optimized::new().with_level(level);
+            // Waking threads takes longer than a small case, and how they share a call is the same at every level.
+            let is_acted = level.name() != levels[levels.len() - 1].name();
+            let threads = if is_acted { "3 shares in turn" } else { "3 threads" };
             match self.threads {
                 Some(threads) => vec![(level.to_string(), kernel.with_threads(threads))],
                 None => vec![
-                    (format!("{level}, 3 threads on tiny tiles"), kernel.with_threads(3).with_tiny_tiles()),
+                    (
+                        format!("{level}, {threads} on tiny tiles"),
+                        kernel.with_threads(3).with_tiny_tiles(is_acted),
+                    ),
                     (format!("{level}, 1 thread"), kernel.with_threads(1)),
                 ],
             }

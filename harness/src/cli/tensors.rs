@@ -6,13 +6,13 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::args::{BackendArgs, CallArgs, DrawArgs, DumpArgs, RunArgs};
 use crate::backend::Kernels;
-use crate::backend::memory::job;
+use crate::backend::memory::{job, lay_out};
 use crate::backend::{About, Outcome, folder};
 use crate::case::Tensor;
 use crate::case::json::Json;
 use crate::case::read::Found;
 use crate::case::{files, read};
-use crate::check::{check_size, gather, lay_out};
+use crate::check::{check_size, gather};
 use crate::disk;
 use crate::generate::Layouts;
 use crate::generate::Scope;
@@ -94,7 +94,7 @@ pub fn run(args: &RunArgs) -> Result<u8> {
         args.backend.backend,
         case.op.name()
     );
-    let mut buffers = lay_out(&case, &request);
+    let mut buffers = lay_out(&case, &request)?;
     let outcome =
         backend.session().run(backend.about().variants.len() - 1, &mut job(&request, &mut buffers))?;
     match outcome {

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use opdiff_contract::{DType, Error, Format, Spec};
 use serde_json::Value;
 
-use crate::backend::Region;
+use crate::backend::{self, Region};
 use crate::case::{Tensor, for_each_offset, unravel};
 use crate::operator::Case;
 
@@ -85,7 +85,7 @@ impl AlteredRun<'_, '_> {
     }
 
     pub fn is_unaligned(&self) -> bool {
-        !(self.regions[0].bytes.as_ptr().addr() + self.first_bytes[0]).is_multiple_of(16)
+        !self.address(0).is_multiple_of(16)
     }
 
     /// An attribute or another of the call's facts.
@@ -162,22 +162,31 @@ impl AlteredRun<'_, '_> {
         });
     }
 
+    /// The buffer that tensor `n` lies in.
+    pub fn storage(&self, n: usize) -> &[u8] {
+        self.regions[self.regions[n].places.host.unwrap_or(n)].bytes
+    }
+
+    /// The address of its element at index zero.
+    pub fn address(&self, n: usize) -> usize {
+        self.storage(n).as_ptr().addr() + self.first_bytes[n]
+    }
+
     fn spec_of(&self, n: usize) -> &Spec {
         self.request.inputs.get(n).unwrap_or_else(|| &self.request.outputs[n - self.request.inputs.len()])
     }
 
     /// The bytes of the element of tensor `n` at this offset, which may be in a gap or just past either end.
     fn bytes_at(&self, n: usize, at: isize) -> Option<Range<usize>> {
-        let (extent, size) = (&self.regions[n].tensor, self.spec_of(n).dtype.size());
+        let (extent, size) = (&self.regions[n].places.tensor, self.spec_of(n).dtype.size());
         let start = self.first_bytes[n].checked_add_signed(at * size as isize)?;
-        (start + size >= extent.start && start <= extent.end && start + size <= self.regions[n].bytes.len())
+        (start + size >= extent.start && start <= extent.end && start + size <= self.storage(n).len())
             .then(|| start..start + size)
     }
 
     /// The element of input `n` at this offset; zero if that is far outside.
     pub fn peek(&self, n: usize, at: isize) -> Bits {
-        self.bytes_at(n, at)
-            .map_or(0, |bytes| scalar::get(&self.regions[n].bytes[bytes], self.spec_of(n).dtype, 0))
+        self.bytes_at(n, at).map_or(0, |bytes| scalar::get(&self.storage(n)[bytes], self.spec_of(n).dtype, 0))
     }
 
     /// Writes the first `len` bytes of an element of output `n`, or with `None` of input 0, at this offset.
@@ -214,14 +223,9 @@ pub fn run(
 ) -> Result<(), Error> {
     let specs = request.inputs.iter().chain(&request.outputs);
     let first_byte = |(spec, region): (&Spec, &Region)| {
-        region.tensor.start + spec.extent().start.unsigned_abs() * spec.dtype.size()
+        region.places.tensor.start + spec.extent().start.unsigned_abs() * spec.dtype.size()
     };
-    let inputs = request
-        .inputs
-        .iter()
-        .zip(&mut *regions)
-        .map(|(spec, region)| Tensor::gather(spec.clone(), region.tensor()));
-    let case = Case::new(request.op.clone(), request.attrs(), inputs.collect());
+    let case = Case::new(request.op.clone(), request.attrs(), backend::inputs(request, regions));
     let mut run = AlteredRun {
         outputs: case.reference_outputs().map_err(|error| Error::Failed(error.to_string()))?,
         output_strides: request.outputs.iter().map(|spec| spec.strides.clone()).collect(),

@@ -7,8 +7,10 @@ use opdiff_contract::{Error, Status};
 
 use super::altered::{self, Memory};
 use super::{Body, Fault, handmade};
-use crate::backend::in_process::{MEMORY_CHECKS, at_once, caught};
+use crate::backend::in_process::{MEMORY_CHECKS, caught};
+use crate::backend::race::at_once;
 use crate::backend::{About, Backend, Job, Outcome, Session};
+use crate::case::Abilities;
 
 pub struct Planted {
     fault: Fault,
@@ -24,6 +26,7 @@ impl Fault {
             lists_ops: true,
             allow: self.lawful_under.into_iter().flatten().copied().collect(),
             memory_checks: MEMORY_CHECKS.map(String::from).into(),
+            abilities: Abilities { in_place: vec![self.op.into()], ..Abilities::in_process() },
             ..About::default()
         };
         Planted { fault: self, about }
@@ -74,7 +77,7 @@ impl Session for PlantedSession {
         Ok(caught(|| self.carry_out(job)))
     }
 
-    fn run_together(&mut self, _: usize, jobs: &mut [Job]) -> Result<Outcome> {
+    fn run_together(&mut self, _: usize, jobs: &mut [Job]) -> Result<Vec<Outcome>> {
         Ok(at_once(jobs, &|job| caught(|| self.carry_out(job))))
     }
 

@@ -7,7 +7,7 @@ use std::ops::{Add, Div, Mul, Neg, Sub};
 use opdiff_contract::ndarray::{ArrayD, ArrayView1, Axis, Zip};
 use opdiff_contract::{DType, Error};
 
-use crate::backend::Region;
+use crate::backend::{self, Region};
 use crate::case::Tensor;
 use crate::operator::{Attributes, DeclaredCall, Request};
 use crate::scalar::{self, Bits, Float};
@@ -202,12 +202,7 @@ pub fn run(request: &Request, regions: &mut [Region], kernel: fn(&mut Work)) -> 
     let call =
         call.downcast_ref::<DeclaredCall>().expect("these kernels are for the catalogue").attributes()?;
     let (spec, zero) = (&request.outputs[0], Number { value: 0.0, is_double: call.dtype() == DType::F64 });
-    let tensors: Vec<_> = request
-        .inputs
-        .iter()
-        .zip(&mut *regions)
-        .map(|(spec, region)| Tensor::gather(spec.clone(), region.tensor()))
-        .collect();
+    let tensors = backend::inputs(request, regions);
     let numbers = |input: &Tensor| {
         let values = input.elements().map(|bits| zero.like(scalar::real(input.dtype(), bits))).collect();
         ArrayD::from_shape_vec(&input.spec.shape[..], values).expect("a tensor has a value for each element")
@@ -224,10 +219,10 @@ pub fn run(request: &Request, regions: &mut [Region], kernel: fn(&mut Work)) -> 
     let bits = work
         .moved
         .unwrap_or_else(|| work.output.iter().map(|y| scalar::nearest(spec.dtype, y.value)).collect());
-    Tensor::blank(spec.clone()).filled(|flat| bits[flat]).scatter(regions[request.inputs.len()].tensor());
+    Tensor::blank(spec.clone()).filled(|flat| bits[flat]).scatter(regions[request.inputs.len()].output());
     if let Some(spec) = request.outputs.get(1) {
         let indices = Tensor::blank(spec.clone()).filled(|flat| work.indices[flat] as Bits);
-        indices.scatter(regions[request.inputs.len() + 1].tensor());
+        indices.scatter(regions[request.inputs.len() + 1].output());
     }
     Ok(())
 }

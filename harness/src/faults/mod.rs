@@ -24,6 +24,7 @@ mod lawful;
 mod layers;
 mod norms;
 mod pooling;
+mod scale;
 mod selections;
 pub mod selftest;
 mod softmax;
@@ -48,6 +49,8 @@ pub struct Fault {
     pub conditions: usize,
     /// If this is no fault at all: the allowances that it needs.
     pub lawful_under: Option<&'static [Allowance]>,
+    /// Whether only the large tier can reach it.
+    pub is_large: bool,
     body: Body,
     /// The rule that it does not enforce.
     skips_rule: Option<&'static str>,
@@ -67,7 +70,15 @@ const fn fault(
     conditions: usize,
     change: fn(&mut AlteredRun),
 ) -> Fault {
-    Fault { name, op, conditions, lawful_under: None, body: Body::Altered(change), skips_rule: None }
+    Fault {
+        name,
+        op,
+        conditions,
+        lawful_under: None,
+        is_large: false,
+        body: Body::Altered(change),
+        skips_rule: None,
+    }
 }
 
 const fn faulty_kernel(
@@ -76,7 +87,15 @@ const fn faulty_kernel(
     conditions: usize,
     kernel: fn(&mut Work),
 ) -> Fault {
-    Fault { name, op, conditions, lawful_under: None, body: Body::Handmade(kernel), skips_rule: None }
+    Fault {
+        name,
+        op,
+        conditions,
+        lawful_under: None,
+        is_large: false,
+        body: Body::Handmade(kernel),
+        skips_rule: None,
+    }
 }
 
 const fn lawful_kernel(
@@ -93,6 +112,7 @@ pub fn all() -> impl Iterator<Item = Fault> {
         pooling::FAULTS,
         elementwise::FAULTS,
         state::FAULTS,
+        scale::FAULTS,
         lawful::KERNELS,
         softmax::KERNELS,
         norms::KERNELS,

@@ -19,12 +19,17 @@ use crate::run::Fuzz;
 use crate::statistics::median;
 use crate::terminal::say;
 
+/// Room for two channels of 2²⁴ elements and a few more.
+const LARGE_TIER: usize = 40_000_000;
+
 pub struct Options {
     pub seeds: Range<u64>,
     pub cases: u64,
     pub side_cases: u64,
     pub shrink_time: Duration,
     pub only: String,
+    /// Whether to take the faults that need the large tier, in place of the others.
+    pub large: bool,
     pub json: Option<PathBuf>,
     pub markdown: Option<PathBuf>,
 }
@@ -64,6 +69,10 @@ fn hunt(fault: Fault, seed: u64, options: &Options) -> Result<Option<Catch>> {
     let mut fuzz =
         Fuzz { seed, cases: Some(options.cases), jobs: Some(1), cases_after_finding: Some(0), ..Fuzz::new() };
     fuzz.settings.exact = true;
+    fuzz.surveys = false;
+    if fault.is_large {
+        fuzz.scope.most_elements = LARGE_TIER;
+    }
     fuzz.settings.shrink_time = options.shrink_time;
     let (start, last_begun) = (Instant::now(), Mutex::new(0.0));
     let report = fuzz.run_on(&fault.backend(), &|_| {
@@ -161,7 +170,7 @@ impl Lawful {
 pub fn run(options: &Options) -> Result<u8> {
     disk::check_apart([&options.json, &options.markdown].into_iter().flatten(), &[])?;
     let (lawful, planted): (Vec<_>, Vec<_>) = super::all()
-        .filter(|fault| fault.name.contains(&options.only))
+        .filter(|fault| fault.name.contains(&options.only) && fault.is_large == options.large)
         .partition(|fault| fault.lawful_under.is_some());
     ensure!(
         lawful.len() + planted.len() > 0,
@@ -170,6 +179,8 @@ pub fn run(options: &Options) -> Result<u8> {
     );
     let planted = planted
         .par_iter()
+        // Large cases take turns at the memory.
+        .with_min_len(if options.large { usize::MAX } else { 1 })
         .with_max_len(1)
         .map(|&fault| Planted::measure(fault, options))
         .collect::<Result<Vec<_>>>()?;

@@ -12,11 +12,11 @@ const fn accepts(name: &'static str, op: &'static str, rule: &'static str) -> Fa
 }
 
 impl AlteredRun<'_, '_> {
-    fn refuse_if(&mut self, condition: bool) {
+    pub(super) fn refuse_if(&mut self, condition: bool) {
         self.refusal = condition.then(|| Error::invalid("shape", "out of range"));
     }
 
-    fn remember<T>(&self, change: impl FnOnce(&mut Memory) -> T) -> T {
+    pub(super) fn remember<T>(&self, change: impl FnOnce(&mut Memory) -> T) -> T {
         change(&mut self.memory.lock().unwrap_or_else(std::sync::PoisonError::into_inner))
     }
 }

@@ -4,7 +4,7 @@
 use anyhow::Result;
 
 use super::Fault;
-use crate::backend::memory::{Buffer, job};
+use crate::backend::memory::{Image, job};
 use crate::backend::{Backend, Outcome};
 use crate::case::Names;
 use crate::case::Tensor;
@@ -46,8 +46,9 @@ pub fn catches(fault: Fault, seed: u64, cases: u64) -> Result<bool> {
             Case::new(op.clone(), drawn.attrs, drawn.inputs.iter().enumerate().map(&mut uniform).collect());
         let request = case.request();
         let outputs = request.outputs.iter().map(|spec| Tensor::blank(spec.clone()));
-        let mut buffers: Vec<_> =
-            case.inputs.iter().cloned().chain(outputs).map(|tensor| Buffer::new(&tensor, 0)).collect();
+        let tensors = case.inputs.iter().cloned().chain(outputs);
+        let mut buffers =
+            tensors.map(|tensor| Image::new(&tensor, 0, 0)?.buffer()).collect::<Result<Vec<_>>>()?;
         let is_done = matches!(session.run(0, &mut job(&request, &mut buffers))?, Outcome::Done { .. });
         if !is_done
             || !case

@@ -1,9 +1,11 @@
 //! Draws cases. Each is a function of (seed, operator, index) alone, so threads and shards change nothing.
 
+mod extremes;
 mod invalid;
 mod magnitudes;
 mod place;
 mod recipes;
+mod sharing;
 pub mod values;
 
 use std::sync::Arc;
@@ -13,10 +15,12 @@ use anyhow::{Result, bail};
 pub use crate::case::Layouts;
 use opdiff_contract::profile::{Profile, Row, broken};
 use opdiff_contract::{DType, Error, Format, Spec, Status};
+pub use sharing::sharers;
 pub use values::Values;
 
-use crate::case::Tensor;
+use self::extremes::{Extreme, with_huge_attribute};
 use crate::case::write::fingerprint;
+use crate::case::{Abilities, Attrs, Tensor};
 use crate::noise::Noise;
 use crate::operator::Case;
 use crate::operator::Draw;
@@ -40,10 +44,13 @@ pub struct Scope {
     pub reverses: bool,
     /// By operator, the dtypes that the backend declares. Others are only drawn now and then, in case it has more.
     pub favoured: BTreeMap<String, Vec<DType>>,
+    /// By operator, the only strides that the backend was seen to take. Others are drawn as rarely.
+    pub favoured_layouts: BTreeMap<String, Layouts>,
     /// By operator, the conditions under which the backend takes a call.
     pub accepts: BTreeMap<String, Row>,
     /// The most elements of a drawn tensor.
     pub most_elements: usize,
+    pub abilities: Abilities,
 }
 
 impl Default for Scope {
@@ -57,8 +64,10 @@ impl Default for Scope {
             invalid: false,
             reverses: true,
             favoured: BTreeMap::new(),
+            favoured_layouts: BTreeMap::new(),
             accepts: BTreeMap::new(),
             most_elements: MOST_ELEMENTS,
+            abilities: Abilities::default(),
         }
     }
 }
@@ -69,10 +78,18 @@ type Drawn<T> = Result<Option<T>, Error>;
 /// The most elements of a drawn tensor unless the user says otherwise, and the most terms of all its outputs together.
 pub const MOST_ELEMENTS: usize = 1 << 19;
 const MOST_TERMS: usize = 1 << 20;
-/// One case in this many may have a dtype that the backend has not declared.
+/// The bytes that checking a drawn case may take, or three for each of `most_elements` if that is more.
+const MEMORY: usize = 6_000_000_000;
+/// One case in this many may have a dtype or strides that the backend is not known to take.
 const PROBES: usize = 20;
+const EXTREME_ATTEMPTS: usize = 12;
 
 impl Scope {
+    /// Whether there is room for lengths that an `f32` cannot count, and so time for the costliest extremes.
+    pub fn is_large_tier(&self) -> bool {
+        self.most_elements > 1 << 24
+    }
+
     /// The dtypes of `op` that are asked for and that the profile accepts in some call.
     pub fn dtypes_of(&self, op: &Operator) -> Vec<DType> {
         let accepts = |dtype: DType| {
@@ -103,6 +120,7 @@ impl Scope {
         let (op, arithmetic) = (case.op.clone(), call.arithmetic());
         if arithmetic != Arithmetic::Derived {
             values::fill_hard(case, arithmetic, self.values_of(&op), noise);
+            case.settle();
             return Ok(());
         }
         let rules = |n| recipes::Rules {
@@ -142,19 +160,21 @@ impl Scope {
         let noise = Noise::new(seed).fork(fingerprint(op.name().as_bytes())).fork(index);
         let mut draw = Draw::new(noise, self.asked_dtypes(op), &self.formats);
         let is_favoured = |dtype: &DType| self.favoured.get(op.name()).is_some_and(|own| own.contains(dtype));
-        if self.dtypes.is_empty()
-            && self.dtypes_of(op).iter().any(is_favoured)
-            && !noise.fork(0).one_in(PROBES)
-        {
+        let is_probe = noise.fork(0).one_in(PROBES);
+        if self.dtypes.is_empty() && self.dtypes_of(op).iter().any(is_favoured) && !is_probe {
             draw.dtypes.retain(is_favoured);
         }
+        let favoured = self.favoured_layouts.get(op.name()).filter(|_| !is_probe);
+        draw.layouts = favoured.map_or(self.layouts, |favoured| favoured.narrowed(self.layouts));
+        let extreme = Extreme::draw(noise.fork(1), self);
         let wants_invalid = self.invalid && draw.chance(6);
         for attempt in 0..5000 {
             // Some profiles have no call just outside them that the generator can reach.
             let drawn = if wants_invalid && attempt < 100 {
                 self.invalid(&mut draw, op)
             } else {
-                self.valid(&mut draw, op)
+                // Nor has every operator a call at each extreme.
+                self.valid(&mut draw, op, extreme.filter(|_| attempt < EXTREME_ATTEMPTS))
             };
             if let Some(case) = drawn.map_err(mistake)? {
                 return Ok(Case { name: Some(format!("seed {seed}, {} case {index}", op.name())), ..case });
@@ -180,9 +200,24 @@ impl Scope {
         let (attrs, inputs) = op.definition().draw(draw)?;
         let inputs = inputs.into_iter().map(Tensor::blank).collect();
         let mut case = Case { profile: self.profile.clone(), ..Case::new(op.clone(), attrs, inputs) };
+        if draw.has_huge_attribute {
+            let most = draw.most_elements;
+            let is_valid = |attrs: &Attrs| {
+                let request = Request::new(op, attrs, case.input_specs(), None);
+                request.valid().is_ok_and(|call| call.work() <= Some(MOST_TERMS as u64))
+                    && request.largest() <= most
+                    && self.can_afford(&request)
+            };
+            let Some(attrs) = (0..6).find_map(|_| with_huge_attribute(draw, &case).filter(is_valid)) else {
+                return Ok(None);
+            };
+            case.attrs = attrs;
+        }
         let request = case.request();
         match request.valid() {
-            Ok(_) if self.can_afford(&request) => place::place(draw, &mut case, &request.outputs, self),
+            Ok(_) if request.largest() <= draw.most_elements && self.can_afford(&request) => {
+                place::place(draw, &mut case, &request.outputs, self)
+            }
             Ok(_) => return Ok(None),
             Err(mistake @ Error::Failed(_)) => return Err(mistake),
             // Steering by a profile can push a call out of the rules. Otherwise the generator and the rules
@@ -208,24 +243,34 @@ impl Scope {
     fn lone<'a>(&'a self, draw: &mut Draw<'a>, op: &Operator) -> Drawn<Case> {
         let Some((mut case, request)) = self.sketch(draw, op, false)? else { return Ok(None) };
         if let Ok(call) = request.valid() {
+            // A profile may have conditions on the strides, which are as they were when it was asked.
+            if self.profile.is_none() {
+                sharing::share(draw, &mut case, &request, &self.abilities);
+            }
+            if draw.is_grid && !self.can_afford(&case.request()) {
+                return Ok(None);
+            }
             self.fill(&mut case, call, draw.noise())?;
         }
         Ok(Some(case))
     }
 
-    fn valid<'a>(&'a self, draw: &mut Draw<'a>, op: &Operator) -> Drawn<Case> {
-        // A thin shape reaches lengths past 2^8, 2^11, 2^15 and 2^16 cheaply.
-        (draw.budget, draw.long_axis) = match draw.weighted(&[130, 520, 250, 45, 30, 20, 5]) {
-            0 => (16, None),
-            1 => (200, None),
-            2 => (1200, None),
-            3 => (6000, None),
-            4 => (1500, Some(draw.range(255..=600))),
-            5 => (9000, Some(draw.range(2047..=8200))),
-            _ => (70_000, Some(draw.pick(&[1 << 15, 1 << 16, 1 << 16]) + draw.range(1..=300usize))),
+    fn valid<'a>(&'a self, draw: &mut Draw<'a>, op: &Operator, extreme: Option<Extreme>) -> Drawn<Case> {
+        // A thin shape reaches lengths past 2^8, 2^11 and 2^15 cheaply.
+        (draw.budget, draw.long_axes) = match draw.weighted(&[130, 520, 250, 45, 30, 20, 2]) {
+            0 => (16, vec![]),
+            1 => (200, vec![]),
+            2 => (1200, vec![]),
+            3 => (6000, vec![]),
+            4 => (1500, vec![draw.range(255..=600)]),
+            5 => (9000, vec![draw.range(2047..=8200)]),
+            _ => (40_000, vec![(1 << 15) + draw.range(1..=300usize)]),
         };
+        (draw.is_grid, draw.offsets_past, draw.most_elements) = (false, None, usize::MAX);
+        draw.has_huge_attribute = extreme == Some(Extreme::HugeAttribute);
+        extreme.iter().for_each(|extreme| extreme.aim(draw));
         let Some(mut case) = self.lone(draw, op)? else { return Ok(None) };
-        if draw.budget <= 1200 && draw.chance(12) {
+        if extreme == Some(Extreme::WideAgain) || draw.budget <= 1200 && draw.chance(12) {
             // A stale cache needs a call much like this one; a race shows best beside one that is not.
             let is_concurrent = draw.chance(30);
             let other = if is_concurrent && draw.chance(70) {
@@ -239,14 +284,16 @@ impl Scope {
         Ok(Some(case))
     }
 
-    /// The same call with other values and at most one other property, to go before it.
+    /// The very same call, or one with other values and at most one other property, to go before it.
     fn sibling(&self, draw: &mut Draw, case: &Case) -> Option<Case> {
         let mut sibling = case.clone();
-        match draw.range(0..=4) {
+        match draw.weighted(&[if draw.long_axes.is_empty() { 1 } else { 4 }, 1, 1, 2]) {
+            0 if draw.chance(50) => return Some(sibling),
             0 => {}
             1 => {
                 sibling.inputs.iter_mut().for_each(|input| input.data = None);
                 place::place(draw, &mut sibling, &case.request().outputs, self);
+                sharing::share(draw, &mut sibling, &case.request(), &self.abilities);
             }
             2 => sibling = Edit::Dtype(draw.dtype()).apply(case)?,
             _ => {
@@ -264,7 +311,7 @@ impl Scope {
     }
 
     fn invalid<'a>(&'a self, draw: &mut Draw<'a>, op: &Operator) -> Drawn<Case> {
-        (draw.budget, draw.long_axis) = (draw.pick(&[4, 24]), None);
+        (draw.budget, draw.long_axes) = (draw.pick(&[4, 24]), Vec::new());
         let outside = self.profile.is_some() && draw.chance(60);
         Ok(self.sketch(draw, op, outside)?.and_then(|(case, _)| {
             if outside {
@@ -278,14 +325,18 @@ impl Scope {
         }))
     }
 
-    /// Whether a valid call is within the limits on size, and [`MOST_TERMS`].
+    /// Whether a valid call is within the limits on size and on terms.
     fn can_afford(&self, request: &Request) -> bool {
         let output = &request.outputs[0];
         let middle: Vec<_> = output.shape.iter().map(|len| len / 2).collect();
+        // A formula lists its terms, which for billions of them would take more memory than the case.
+        let is_countable =
+            request.inputs.iter().map(Spec::len).sum::<usize>() / output.len().max(1) < 1 << 26;
         let terms = || request.valid().map_or(0, |call| call.formula(&middle).terms.len() * output.len());
-        let fits = |spec: &Spec| spec.len() <= self.most_elements;
-        request.inputs.iter().chain(&request.outputs).all(fits)
-            && (output.is_empty() || terms() <= MOST_TERMS)
+        request.largest() <= self.most_elements
+            && request.memory().is_ok_and(|bytes| bytes <= MEMORY.max(self.most_elements.saturating_mul(3)))
+            && (output.is_empty()
+                || is_countable && terms() <= MOST_TERMS.max(self.most_elements.saturating_mul(2)))
     }
 }
 

@@ -7,11 +7,12 @@ use crate::case::Tensor;
 use crate::case::layout::{Layout, Layouts};
 use crate::operator::Case;
 use crate::operator::Draw;
+use crate::sparse::is_sparse;
 
 /// Places the inputs of a case, which have no values yet, and supplies its `outputs`.
 pub fn place(draw: &mut Draw, case: &mut Case, outputs: &[Spec], scope: &Scope) {
     let op = case.op.definition();
-    let layouts = match scope.layouts {
+    let layouts = match draw.layouts {
         // A kernel's paths for networks need all tensors dense and alike, which single draws seldom are.
         Layouts::Any if op.has_channels() => {
             draw.pick(&[Layouts::Any, Layouts::Any, Layouts::Packed, Layouts::ChannelsLast])
@@ -81,8 +82,22 @@ fn draw_layout(draw: &mut Draw, rank: usize, layouts: Layouts, may_overlap: bool
     layout
 }
 
+/// `spec` in `layout`, but with the last step of its outermost axis at this offset or just past it, if that axis is short.
+fn reaching(mut layout: Layout, spec: &Spec, offset: usize, layouts: Layouts) -> Spec {
+    let near = layout.apply(spec);
+    let places = layout.0.iter_mut().skip(usize::from(layouts == Layouts::Pitched));
+    if let Some(outer) = places.rev().find(|place| spec.shape[place.axis] > 1 && place.direction != 0) {
+        outer.gap += offset.div_ceil(spec.shape[outer.axis] - 1) as isize - near.strides[outer.axis].abs();
+    }
+    Some(layout.apply(spec)).filter(is_sparse).unwrap_or(near)
+}
+
 fn placed(draw: &mut Draw, spec: &Spec, layout: &Layout, layouts: Layouts) -> Tensor {
-    let mut spec = layout.apply(spec);
+    let has_gaps = matches!(layouts, Layouts::Pitched | Layouts::Any);
+    let mut spec = match draw.offsets_past.filter(|_| has_gaps && draw.chance(60)) {
+        Some(limit) => reaching(layout.clone(), spec, limit + draw.pick(&[0, 0, 1, 64, 1 << 20]), layouts),
+        None => layout.apply(spec),
+    };
     if layouts == Layouts::Any && draw.chance(12) {
         // The stride of a one-long axis means nothing.
         for axis in (0..spec.rank()).filter(|&axis| spec.shape[axis] == 1) {

@@ -78,9 +78,15 @@ impl Pattern {
 struct Maker {
     noise: Noise,
     dtype: DType,
+    /// The least and the greatest value, if it is an integer.
+    ends: [f64; 2],
 }
 
 impl Maker {
+    fn new(noise: Noise, dtype: DType) -> Self {
+        Self { noise, dtype, ends: scalar::integer_range(dtype).map(|end| end as f64) }
+    }
+
     fn of(&self, value: f64) -> Bits {
         scalar::nearest(self.dtype, value)
     }
@@ -93,10 +99,6 @@ impl Maker {
     fn ordinary(&mut self) -> Bits {
         let value = 4.0 * self.noise.signed_unit();
         if self.dtype.is_float() { self.of(value) } else { self.any_bits() }
-    }
-
-    fn sign(&mut self) -> f64 {
-        self.noise.pick(&[1.0, -1.0])
     }
 
     fn special(&mut self) -> Bits {
@@ -137,8 +139,8 @@ impl Maker {
     /// One element of `pattern`, `along` of the way through `len` of them.
     fn element(&mut self, pattern: Pattern, palette: &[Bits], along: usize, len: usize) -> Bits {
         let (is_float, top) = (self.dtype.is_float(), scalar::top_bit(self.dtype));
-        let [least, most] = scalar::integer_range(self.dtype).map(|end| end as f64);
-        let (unit, sign) = (self.noise.signed_unit(), self.sign());
+        let [least, most] = self.ends;
+        let (unit, sign) = (self.noise.signed_unit(), self.noise.pick(&[1.0, -1.0]));
         match pattern {
             Pattern::Ordinary => self.ordinary(),
             Pattern::Palette => self.noise.pick(palette),
@@ -165,7 +167,7 @@ impl Maker {
                 self.of(power)
             }
             Pattern::Units if is_float => self.of(sign),
-            Pattern::Units => sign as i128 as Bits & scalar::all_ones(self.dtype),
+            Pattern::Units => sign as i64 as Bits & scalar::all_ones(self.dtype),
             Pattern::NearOne if is_float => {
                 self.of(sign * (1.0 + unit * (40.0 / len as f64).clamp(1.0 / 512.0, 0.5)))
             }
@@ -186,7 +188,7 @@ pub fn fill_hard(case: &mut Case, arithmetic: Arithmetic, values: Values, mut no
     for (number, input) in case.inputs.iter_mut().enumerate().filter(|(_, input)| input.data.is_none()) {
         let (dtype, len) = (input.dtype(), input.spec.len());
         // The inputs share a palette and their specials, so that they often hold equal values.
-        let mut maker = Maker { noise, dtype: dtype.part() };
+        let mut maker = Maker::new(noise, dtype.part());
         let pool = |maker: &mut Maker| {
             if maker.noise.one_in(if is_inexact { 6 } else { 2 }) {
                 maker.special()
@@ -201,14 +203,15 @@ pub fn fill_hard(case: &mut Case, arithmetic: Arithmetic, values: Values, mut no
         let specials: Vec<_> = (0..maker.noise.pick(&[1, 2, 3, 12])).map(|_| maker.special()).collect();
         maker.noise = noise.fork(number as u64);
 
+        let is_complex = dtype != dtype.part();
         *input = input.filled(|flat| {
-            let is_turned = maker.noise.one_in(2);
+            let is_turned = is_complex && maker.noise.one_in(2);
             let bits = scalar::from_parts(dtype, |part| match density {
                 1 if maker.noise.below(2 * len) < 3 => maker.noise.pick(&specials),
                 2.. if maker.noise.below(1000) < density => maker.noise.pick(&specials),
                 // A complex factor of size one has one small part.
-                _ if dtype != dtype.part() && (part == 0) == is_turned && pattern == Pattern::Units => 0,
-                _ if dtype != dtype.part() && (part == 0) == is_turned && pattern == Pattern::NearOne => {
+                _ if is_complex && (part == 0) == is_turned && pattern == Pattern::Units => 0,
+                _ if is_complex && (part == 0) == is_turned && pattern == Pattern::NearOne => {
                     let small = maker.noise.signed_unit() / (len as f64).sqrt();
                     maker.of(small)
                 }
@@ -228,7 +231,7 @@ pub fn fill_ordinary(case: &mut Case, call: &dyn AnyCall, noise: Noise) {
     let arithmetic = call.arithmetic();
     for (number, input) in case.inputs.iter_mut().enumerate().filter(|(_, input)| input.data.is_none()) {
         let dtype = input.dtype();
-        let mut maker = Maker { noise: noise.fork(number as u64), dtype: dtype.part() };
+        let mut maker = Maker::new(noise.fork(number as u64), dtype.part());
         // A long product must stay clear of subnormals, which are slow.
         *input = input.filled(|_| {
             scalar::from_parts(dtype, |part| {

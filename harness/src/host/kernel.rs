@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::backend::partner::{Answered, Partner};
-use crate::backend::protocol::Order;
+use crate::backend::partner::{Parcel, Partner, outcome};
+use crate::backend::protocol::Reply;
 use crate::backend::worker::Workers;
 use crate::backend::{About, Backend, Job, Outcome, Session};
 use crate::case::{Tensor, write};
@@ -97,13 +97,11 @@ impl Session for HereSession<'_> {
         if self.is_spent {
             return Ok(Outcome::Unsupported("the device has failed".into()));
         }
-        let mut exchange = |order: &Order, buffers: &mut [&mut [u8]]| {
-            Ok(serde_json::from_str(&callback(&serde_json::to_string(order)?, buffers)?)?)
-        };
         partner.adapt(variant, job);
-        let Answered { outcome, is_spent } = partner.call(variant, job, &mut exchange)?;
-        self.is_spent = is_spent;
-        Ok(outcome)
+        let Parcel { order, mut pieces } = partner.parcel(variant, job);
+        let reply: Reply = serde_json::from_str(&callback(&serde_json::to_string(&order)?, &mut pieces)?)?;
+        self.is_spent = reply.restart;
+        outcome(&order, reply)
     }
 
     fn announce(&mut self, case: &Case) {

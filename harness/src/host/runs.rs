@@ -11,7 +11,7 @@ use super::Kernel;
 use crate::bench::{Bench, List};
 use crate::case::json::Json;
 use crate::case::read::{self, Found};
-use crate::case::{Allowance, Layouts, Tensor};
+use crate::case::{Allowance, Layouts, Share, Tensor};
 use crate::cli::{ReportArgs, gate, read_report};
 use crate::generate::{MOST_ELEMENTS, Scope, Values};
 use crate::interrupt::INTERRUPTED;
@@ -67,6 +67,9 @@ struct Terms {
     save: Option<PathBuf>,
     /// A folder of cases to try first.
     saved: Option<PathBuf>,
+    /// Those of the given call.
+    #[serde(default)]
+    shares: Vec<Share>,
     threads: Option<usize>,
     baseline: Option<PathBuf>,
     max_slowdown: Option<f64>,
@@ -98,6 +101,13 @@ impl Terms {
         Ok(Settings { allow, shrink_time, save: self.save.clone(), hands_over_cases: true, ..usual })
     }
 
+    /// The given call, with its inputs in the storages that they came in if those can be laid out.
+    fn case(&self, call: Call, op: &Operator) -> Result<Case> {
+        let apart = call.case(op)?;
+        let shared = Case { shares: self.shares.clone(), ..apart.clone() };
+        Ok(if shared.check_shares().is_ok() { shared } else { apart })
+    }
+
     fn scope(&self) -> Result<Scope> {
         Ok(Scope {
             dtypes: each(&self.dtypes, names::dtype)?,
@@ -114,11 +124,12 @@ impl Terms {
 pub struct Ran(Report);
 
 impl Ran {
-    /// For each finding, its earlier calls and then its own.
-    pub fn calls(&self) -> Vec<Vec<Call>> {
+    /// For each finding, its earlier calls and then its own, each with the JSON of its shares.
+    pub fn calls(&self) -> Vec<Vec<(Call, String)>> {
+        let call = |case: &Case| (Call::of(case), serde_json::json!(case.shares).to_string());
         let cases = self.0.findings.iter().map(|finding| finding.source.iter());
         cases
-            .map(|case| case.flat_map(|case| case.earlier.iter().chain([case])).map(Call::of).collect())
+            .map(|case| case.flat_map(|case| case.earlier.iter().chain([case])).map(call).collect())
             .collect()
     }
 
@@ -151,12 +162,13 @@ pub fn check(
     // A saved case may be of a signature that has since changed.
     let saved = read::all(terms.saved.as_slice(), &operators).flatten().filter(|found| found.case.op.is(op));
     let saved = saved.filter(|found| found.case.inputs.iter().all(|input| input.data.is_some()));
-    let example = example.map(|call| call.case(op)).transpose()?;
+    let example = example.map(|call| terms.case(call, op)).transpose()?;
     let fuzz = Fuzz {
         seed: terms.seed,
         cases: terms.cases,
         time: terms.time.map(|time| seconds("time", time)).transpose()?,
         jobs: Some(1),
+        surveys: false,
         cases_after_finding: Some(AFTER_FINDING),
         scope: terms.scope()?,
         settings: terms.settings()?,
@@ -171,7 +183,7 @@ pub fn check(
 pub fn compare(op: &Operator, kernel: Kernel, terms: &str, call: Call) -> Result<Ran> {
     let terms = Terms::read(terms)?;
     let replay = Replay { seed: 0, shrink: false, recorded_suffices: false, settings: terms.settings()? };
-    let found = Found { origin: "the given call".into(), case: call.case(op)? };
+    let found = Found { origin: "the given call".into(), case: terms.case(call, op)? };
     let backend = kernel.open(op, seconds("timeout", terms.timeout)?, None)?;
     replay.run_cases([Ok(found)].into_iter(), &*backend).map(Ran)
 }

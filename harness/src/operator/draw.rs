@@ -11,6 +11,7 @@ use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::case::Layouts;
 use crate::noise::Noise;
 use crate::scalar::integer_range;
 
@@ -19,12 +20,22 @@ pub struct Draw<'a> {
     /// Conditions to meet, but for the one named `flipped`, which is to be broken.
     pub row: &'a Row,
     pub flipped: Option<&'a str>,
+    /// Which value of a list is being drawn.
+    position: usize,
     pub dtypes: Vec<DType>,
     pub formats: &'a [Format],
     /// Roughly the most elements of a shape.
     pub budget: usize,
-    /// The length of the one very long axis of a thin shape.
-    pub long_axis: Option<usize>,
+    /// A call with a larger tensor is drawn again.
+    pub most_elements: usize,
+    /// The lengths of the long axes of a thin shape.
+    pub long_axes: Vec<usize>,
+    /// Whether those stand for a GPU's grid, and so are often the leading axes.
+    pub is_grid: bool,
+    pub has_huge_attribute: bool,
+    /// What some tensors' strides are to reach past.
+    pub offsets_past: Option<usize>,
+    pub layouts: Layouts,
 }
 
 impl<'a> Draw<'a> {
@@ -35,7 +46,21 @@ impl<'a> Draw<'a> {
         static NO_CONDITIONS: Row = Row::new();
         let rng = TestRng::from_seed(RngAlgorithm::XorShift, &noise.bits().to_le_bytes());
         let runner = TestRunner::new_with_rng(Config { failure_persistence: None, ..Config::default() }, rng);
-        Self { runner, row: &NO_CONDITIONS, flipped: None, dtypes, formats, budget: 1, long_axis: None }
+        Self {
+            runner,
+            row: &NO_CONDITIONS,
+            flipped: None,
+            position: 0,
+            dtypes,
+            formats,
+            budget: 1,
+            most_elements: usize::MAX,
+            long_axes: Vec::new(),
+            is_grid: false,
+            has_huge_attribute: false,
+            offsets_past: None,
+            layouts: Layouts::Any,
+        }
     }
 
     fn sample<S: Strategy>(&mut self, strategy: S) -> S::Value {
@@ -74,9 +99,15 @@ impl<'a> Draw<'a> {
         Noise::new(self.sample(any::<u64>()))
     }
 
+    fn condition(&self, fact: &str) -> Option<&'a Condition> {
+        match self.row.get(fact)? {
+            Condition::Each { each } => each.get(self.position),
+            condition => Some(condition),
+        }
+    }
+
     fn suits(&self, fact: &str, value: impl Serialize) -> bool {
-        self.row
-            .get(fact)
+        self.condition(fact)
             .is_none_or(|condition| condition.holds(&json!(value)) != (self.flipped == Some(fact)))
     }
 
@@ -111,9 +142,23 @@ impl<'a> Draw<'a> {
         self.near(fact, value)
     }
 
+    /// As [`Draw::int`], for the value at this `position` in a list.
+    pub fn int_at(&mut self, list: &str, position: usize, natural: impl Fn(&mut Self) -> i64) -> i64 {
+        self.position = position;
+        self.int(list, natural)
+    }
+
+    /// One of `counts`, as the length of a list attribute.
+    pub fn count(&mut self, list: &str, counts: &[usize]) -> usize {
+        match self.row.get(list) {
+            Some(Condition::Each { each }) => each.len(),
+            _ => self.choose(&format!("{list}_count"), counts),
+        }
+    }
+
     /// `value`, or if the profile's condition on `fact` rules it out, one near it.
     pub fn near(&mut self, fact: &str, value: i64) -> i64 {
-        let candidates = match self.row.get(fact) {
+        let candidates = match self.condition(fact) {
             _ if self.suits(fact, value) => return value,
             _ if self.flipped == Some(fact) => {
                 (1..=64).map(|step| value + step).filter(|other| self.suits(fact, other)).take(1).collect()
@@ -185,9 +230,17 @@ impl<'a> Draw<'a> {
 
     /// A non-empty shape. The axes take turns at the budget in random order.
     pub fn shape(&mut self, rank: usize) -> Vec<usize> {
-        let (mut shape, mut left, mut long) = (vec![1; rank], self.budget, self.long_axis);
-        for axis in self.shuffled((0..rank).collect()) {
-            shape[axis] = long.take().unwrap_or_else(|| self.length(left));
+        let (mut shape, mut left, mut long) = (vec![1; rank], self.budget, self.long_axes.clone());
+        let mut order = self.shuffled((0..rank).collect());
+        if self.is_grid && self.chance(if long.len() > 1 { 70 } else { 30 }) {
+            order.sort_unstable();
+        }
+        if !self.is_grid && !long.is_empty() && self.chance(30) {
+            // A row is what kernels most often have limits on.
+            order.sort_unstable_by(|a, b| b.cmp(a));
+        }
+        for axis in order {
+            shape[axis] = long.pop().unwrap_or_else(|| self.length(left));
             left = (left / shape[axis]).max(1);
         }
         shape

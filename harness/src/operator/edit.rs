@@ -31,6 +31,12 @@ pub enum Edit {
     Straighten(usize, Option<Oddity>),
     /// Moves one of [`Case::tensors`] to a multiple of 64 bytes.
     Align(usize),
+    /// Moves an input that is a view to another place in its storage, or with `None` into one of its own.
+    Shift(usize, Option<isize>),
+    /// Gives the output memory of its own.
+    OutOfPlace,
+    /// Cuts the axes of the first length to the second, in every tensor. It is for invalid calls, whose axes are not tied.
+    Shorten(usize, usize),
     Format(Format),
     Dtype(DType),
     /// Sets a range of an input's elements.
@@ -64,6 +70,27 @@ impl Edit {
             edits.extend((len == 1).then_some(Self::DropAxis(label)));
         }
         edits.extend(Self::of_attrs(case));
+        edits.extend(Self::of_places(case));
+        edits
+    }
+
+    /// As [`Edit::of_structure`], for a call that is not valid.
+    pub fn of_invalid(case: &Case) -> Vec<Self> {
+        let mut lens: Vec<_> = case.tensors().flat_map(|tensor| tensor.spec.shape.clone()).collect();
+        lens.sort_unstable_by(|a, b| b.cmp(a));
+        lens.dedup();
+        let shorter = |len: usize| [1, 2, len / 2, len - 1].map(|to| Self::Shorten(len, to));
+        let edits = lens.into_iter().filter(|&len| len > 1).flat_map(shorter);
+        edits.chain(Self::of_attrs(case)).chain(Self::of_places(case)).collect()
+    }
+
+    /// The edits that change only where the tensors lie.
+    pub fn of_places(case: &Case) -> Vec<Self> {
+        let mut edits = Vec::from_iter(case.in_place.then_some(Self::OutOfPlace));
+        for share in &case.shares {
+            let nearer = lower_than(share.at as i64).map(|at| Some(at as isize));
+            edits.extend([None].into_iter().chain(nearer).map(|at| Self::Shift(share.input, at)));
+        }
         for (n, tensor) in case.tensors().enumerate() {
             edits.extend((tensor.spec != tensor.spec.packed()).then_some(Self::Straighten(n, None)));
             edits.extend(Layout::of(&tensor.spec).oddities().map(|oddity| Self::Straighten(n, Some(oddity))));
@@ -134,10 +161,11 @@ impl Edit {
     pub fn apply(&self, case: &Case) -> Option<Case> {
         let mut edited = case.clone();
         self.change(&mut edited)?;
+        if edited.expect_error.is_some() {
+            return Some(edited);
+        }
         self.refit(&mut edited)?;
-        if edited.expect_error.is_none()
-            && let Some(supplied) = edited.outputs.take()
-        {
+        if let Some(supplied) = edited.outputs.take() {
             let request = edited.request();
             request.valid().ok()?;
             let outputs: Vec<_> = supplied
@@ -149,6 +177,7 @@ impl Edit {
                 outputs.iter().all(|output| output.offset == 0 && output.spec == output.spec.packed());
             edited.outputs = (!is_default).then_some(outputs);
         }
+        edited.follow_input()?;
         Some(edited)
     }
 
@@ -165,6 +194,9 @@ impl Edit {
             }
         }
         let all = 0..case.inputs.len();
+        case.shares.retain(|share| all.contains(&share.input));
+        case.check_shares().ok()?;
+        case.settle();
         if all.clone().any(|n| op.definition().is_made(n))
             && case.inputs.iter().all(|input| input.data.is_some())
         {
@@ -234,6 +266,19 @@ impl Edit {
                 *tensor = tensor.clone().consistent();
             }
             Self::Align(n) => case.tensors_mut().nth(n)?.offset = 0,
+            Self::Shift(input, None) => case.shares.retain(|share| share.input != input),
+            Self::Shift(input, Some(at)) => {
+                case.shares.iter_mut().find(|share| share.input == input)?.at = at
+            }
+            Self::OutOfPlace => case.in_place = false,
+            Self::Shorten(from, to) => {
+                for tensor in case.tensors_mut().filter(|tensor| tensor.spec.check().is_ok()) {
+                    let shape: Vec<_> =
+                        tensor.spec.shape.iter().map(|&len| if len == from { to } else { len }).collect();
+                    let spec = Spec::new(tensor.dtype(), shape).with_format(tensor.spec.format);
+                    (tensor.spec, tensor.data) = (laid_like(&tensor.spec, &spec), None);
+                }
+            }
             Self::Format(format) => case.inputs.iter_mut().for_each(|input| input.spec.format = format),
             Self::Dtype(dtype) => convert(case, &|input| converted(input, dtype)),
             Self::Fill(n, ref range, bits) => {

@@ -3,9 +3,9 @@
 use anyhow::{Result, bail};
 use opdiff_contract::{DType, Error, Spec};
 
-use super::{AnyCall, Case, Length, Operator};
+use super::{AnyCall, Case, Length, Operator, Real};
 use crate::case::{Attrs, Tensor};
-use crate::scalar;
+use crate::{limits, scalar};
 
 /// A call, valid or not, as a backend is asked to plan it.
 pub struct Request {
@@ -16,6 +16,8 @@ pub struct Request {
     /// An error if the attributes cannot even be written down as a call.
     pub call: Result<Box<dyn AnyCall>, Error>,
     verdict: Result<(), Error>,
+    /// Whether the kernel is to be given its first output as its first input too.
+    pub in_place: bool,
 }
 
 impl Request {
@@ -24,7 +26,7 @@ impl Request {
         let verdict = call.as_ref().map_err(Clone::clone).and_then(|call| call.check());
         let outputs =
             call.as_ref().map_or_else(|_| outputs.unwrap_or_default(), |call| call.outputs().to_vec());
-        Self { op: op.clone(), given: attrs.clone(), inputs, outputs, call, verdict }
+        Self { op: op.clone(), given: attrs.clone(), inputs, outputs, call, verdict, in_place: false }
     }
 
     /// The call, if it obeys the operator's rules.
@@ -41,8 +43,33 @@ impl Request {
     }
 
     pub fn is_same(&self, other: &Self) -> bool {
-        (self.op.name(), &self.given, &self.inputs, &self.outputs)
-            == (other.op.name(), &other.given, &other.inputs, &other.outputs)
+        (self.op.name(), &self.given, &self.inputs, &self.outputs, self.in_place)
+            == (other.op.name(), &other.given, &other.inputs, &other.outputs, other.in_place)
+    }
+
+    /// The elements of its largest tensor.
+    pub fn largest(&self) -> usize {
+        self.inputs.iter().chain(&self.outputs).map(Spec::len).max().unwrap_or(0)
+    }
+
+    /// Whether the first output of a valid call could be its first input.
+    pub fn fits_in_place(&self) -> bool {
+        self.inputs[0].packed() == self.outputs[0].packed() && self.inputs[0].is_disjoint()
+    }
+
+    /// About how many bytes it takes to check a valid call; an error if some tensor is over the limit.
+    pub fn memory(&self) -> Result<usize> {
+        // The values, and the kernel's copy. Any but a packed tensor is also laid out, to be compared with that.
+        let (mut bytes, is_derived) = (0usize, self.valid().is_ok_and(|call| call.work().is_some()));
+        for (n, spec) in self.inputs.iter().chain(&self.outputs).enumerate() {
+            let copies = if spec.is_packed() { 2 } else { 3 + usize::from(n >= self.inputs.len()) };
+            // A reference over `Real` holds its inputs and outputs as such, and a copy or two while it works.
+            let reals = if is_derived { spec.len().saturating_mul(2 * size_of::<Real>()) } else { 0 };
+            bytes = bytes
+                .saturating_add(limits::tensor_bytes(spec)?.saturating_mul(copies))
+                .saturating_add(reals);
+        }
+        Ok(bytes)
     }
 }
 
@@ -50,7 +77,27 @@ impl Case {
     pub fn request(&self) -> Request {
         let outputs =
             self.outputs.as_ref().map(|outputs| outputs.iter().map(|output| output.spec.clone()).collect());
-        Request::new(&self.op, &self.attrs, self.input_specs(), outputs)
+        Request {
+            in_place: self.in_place,
+            ..Request::new(&self.op, &self.attrs, self.input_specs(), outputs)
+        }
+    }
+
+    /// The outputs that the caller supplies, or else packed ones.
+    pub fn placed_outputs(&self, request: &Request) -> Vec<Tensor> {
+        self.outputs.clone().unwrap_or_else(|| request.outputs.iter().cloned().map(Tensor::blank).collect())
+    }
+
+    /// If the call is in place, lays its first output out as its first input. `None` if it cannot be that.
+    pub fn follow_input(&mut self) -> Option<()> {
+        if self.in_place {
+            let request = self.request();
+            (request.valid().is_ok() && request.fits_in_place()).then_some(())?;
+            let mut outputs = self.placed_outputs(&request);
+            outputs[0] = Tensor { data: None, ..self.inputs[0].clone() };
+            self.outputs = Some(outputs);
+        }
+        Some(())
     }
 
     /// Applies the operator's rules, and then the profile's, to this case's `request`.
@@ -96,12 +143,13 @@ impl Case {
         Ok(())
     }
 
-    /// Gives new values to those of the `inputs` that are made from the others.
+    /// Gives new values to those of the `inputs` that are made from the others, once those agree where they overlap.
     pub fn remake(
         &mut self,
         call: &dyn AnyCall,
         inputs: impl IntoIterator<Item = usize>,
     ) -> Result<(), Error> {
+        self.settle();
         for n in inputs.into_iter().filter(|&n| self.op.0.is_made(n)) {
             self.inputs[n] = call.made_input(n, &self.inputs)?;
         }

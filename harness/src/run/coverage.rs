@@ -8,7 +8,7 @@ use crate::backend::About;
 use crate::case::layout::{Layout, Oddity};
 use crate::case::unravel;
 use crate::check::Verdict;
-use crate::generate::{Layouts, Scope, Values};
+use crate::generate::{Layouts, Scope, Values, sharers};
 use crate::operator::Case;
 use crate::operator::{AnyCall, Arithmetic, Request, Situations};
 use crate::scalar::{self, Class};
@@ -77,20 +77,34 @@ pub fn record(
     }
 
     let longest = request.inputs.iter().flat_map(|input| &input.shape).copied().max().unwrap_or(1);
-    let general = [
-        ("an empty result", request.outputs[0].is_empty()),
-        ("an axis past 2^8", longest > 1 << 8),
-        ("an axis past 2^11", longest > 1 << 11),
-        ("an axis past 2^16", longest > 1 << 16),
-        ("an unaligned tensor", case.tensors().any(|tensor| tensor.offset != 0)),
-        ("an earlier call", !case.earlier.is_empty() && !case.concurrent),
-    ];
-    let concurrent = (!about.is_outside).then_some(("calls from two threads", case.concurrent));
-    let met = general
-        .into_iter()
-        .chain(concurrent)
-        .map(|(name, is_met)| (name.into(), is_met))
-        .chain(call.situations());
+    let (abilities, is_large) = (&scope.abilities, scope.is_large_tier());
+    let longer = |name, power: u32| (name, 1 << power < scope.most_elements, longest > 1 << power);
+    let farthest = case.tensors().map(|tensor| tensor.spec.extent().len()).max().unwrap_or(0);
+    let farther =
+        |name, power: u32| (name, is_large && abilities.sparse && has_gaps(scope), farthest > 1 << power);
+    let general = possible([
+        ("an empty result", true, request.outputs[0].is_empty()),
+        longer("an axis past 2^8", 8),
+        longer("an axis past 2^11", 11),
+        longer("an axis past 2^16", 16),
+        longer("an axis past 2^24", 24),
+        farther("an offset past 2^31", 31),
+        farther("an offset past 2^32", 32),
+        ("an unaligned tensor", true, case.tensors().any(|tensor| tensor.offset != 0)),
+        ("an earlier call", true, !case.earlier.is_empty() && !case.concurrent),
+        ("calls from two threads", abilities.concurrent, case.concurrent),
+        (
+            "inputs in one storage",
+            abilities.shares && !sharers(case, call).is_empty(),
+            !case.shares.is_empty(),
+        ),
+        (
+            "a call in place",
+            abilities.works_in_place(case.op.name()) && request.fits_in_place(),
+            case.in_place,
+        ),
+    ]);
+    let met = general.into_iter().chain(call.situations());
     for (name, is_met) in met.chain(in_layouts(request, scope)).chain(in_windows(case, call, scope)) {
         count(counts, &name, is_met);
     }
@@ -105,12 +119,14 @@ fn possible(situations: impl IntoIterator<Item = (&'static str, bool, bool)>) ->
         .collect()
 }
 
+fn has_gaps(scope: &Scope) -> bool {
+    matches!(scope.layouts, Layouts::Pitched | Layouts::Any)
+}
+
 fn in_layouts(request: &Request, scope: &Scope) -> Situations {
     let layouts = scope.layouts;
-    let (met, has_gaps): (Vec<_>, _) = (
-        request.inputs.iter().flat_map(|input| Layout::of(input).oddities()).collect(),
-        matches!(layouts, Layouts::Pitched | Layouts::Any),
-    );
+    let (met, has_gaps): (Vec<_>, _) =
+        (request.inputs.iter().flat_map(|input| Layout::of(input).oddities()).collect(), has_gaps(scope));
     let inputs = Oddity::ALL.map(|oddity| {
         let is_drawn = layouts == Layouts::Any && (scope.reverses || oddity != Oddity::Reversed);
         (oddity.name(), is_drawn || oddity == Oddity::Gaps && has_gaps, met.contains(&oddity))

@@ -11,6 +11,7 @@ use opdiff_contract::{DType, Format};
 use super::Settings;
 use super::groups::Seen;
 use super::inspector::{Inspector, conclude};
+use super::survey::survey;
 use crate::backend::Kernels;
 use crate::backend::{About, Backend};
 use crate::case::Allowance;
@@ -29,6 +30,9 @@ use crate::report::{Report, Shard};
 use crate::text::listed;
 use std::collections::BTreeMap;
 use std::io::Write;
+
+/// With fewer cases for each operator than this, learning what a backend declines would cost more than it saves.
+const SURVEYED: u64 = 200;
 
 /// A fuzzing run of Rust kernels, for use in tests.
 ///
@@ -56,6 +60,8 @@ pub struct Fuzz {
     pub(crate) saved: Vec<Case>,
     /// The user's own call, which comes next even if it is outside the scope.
     pub(crate) example: Option<Case>,
+    /// Whether to learn first what the backend declines.
+    pub(crate) surveys: bool,
     pub(crate) scope: Scope,
     pub(crate) settings: Settings,
 }
@@ -74,6 +80,7 @@ impl Fuzz {
             cases_after_finding: None,
             saved: Vec::new(),
             example: None,
+            surveys: true,
             scope: Scope::default(),
             settings: Settings::default(),
         }
@@ -104,6 +111,13 @@ impl Fuzz {
     /// Draws only these strides.
     pub fn layouts(mut self, layouts: Layouts) -> Self {
         self.scope.layouts = layouts;
+        self
+    }
+
+    /// Draws no tensor with more elements than this, in place of 524,288. Past 2²⁴ it gives the large tier: lengths
+    /// just past 2²⁰ and 2²⁴, and small tensors with offsets past 2³¹ and 2³², in up to 6 GB of memory.
+    pub fn max_elements(mut self, elements: usize) -> Self {
+        self.scope.most_elements = elements;
         self
     }
 
@@ -208,14 +222,18 @@ impl Fuzz {
         let ops = self.operators(about)?;
         let declared = if about.is_packed { Some(Layouts::Packed) } else { about.layouts };
         let layouts = declared.map_or(self.scope.layouts, |declared| declared.narrowed(self.scope.layouts));
-        let scope = Scope {
+        let mut scope = Scope {
             invalid: self.settings.invalid || !about.is_outside,
             layouts,
             reverses: !about.is_forward_only,
             favoured: about.ops.clone(),
             accepts: about.accepts.clone(),
+            abilities: about.abilities.clone(),
             ..self.scope.clone()
         };
+        if self.surveys && self.cases.is_none_or(|cases| cases >= SURVEYED * ops.len() as u64) {
+            survey(backend, &ops, &mut scope).or_else(unless_interrupted)?;
+        }
         let (start, next, stop, seen) =
             (Instant::now(), AtomicU64::new(0), AtomicBool::new(false), Seen::default());
 
@@ -253,9 +271,12 @@ impl Fuzz {
             }
             inspector.report
         };
-        // Workers that share an accelerator would run out of its memory.
+        // Workers that share an accelerator would run out of its memory, and large cases out of the machine's.
         let cores = || thread::available_parallelism().map_or(1, usize::from);
-        let jobs = self.jobs.or(about.device.is_some().then_some(1)).unwrap_or_else(cores);
+        let jobs = self
+            .jobs
+            .or((about.device.is_some() || scope.is_large_tier()).then_some(1))
+            .unwrap_or_else(cores);
         let mut report = thread::scope(|threads| {
             let others: Vec<_> = (1..jobs).map(|_| threads.spawn(|| work(false))).collect();
             others.into_iter().fold(work(true), |all, other| {

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 
 use super::groups::{Group, GroupKey, Seen, explanations, group_name};
 use super::{Settings, coverage};
@@ -23,10 +23,16 @@ const SHRUNK_EACH: u64 = 3;
 const HISTORY: usize = 12;
 /// How often a failure that has not come back is given another chance.
 const RETRIES: usize = 8;
+/// How often calls at the same time are made: when they are drawn, and once they are under suspicion.
+const FIRST_RACES: usize = 3;
+const RACES: usize = 30;
 
 /// A given case with more input elements than this is large: it gets only the first of variants that take turns, and
 /// is not written out where it is handed over.
 const LARGE: usize = 1 << 17;
+
+/// A drawn case with a larger tensor than this is run in one variant.
+const TAKES_TURNS: usize = 1 << 14;
 
 pub struct Inspector<'a> {
     pub checker: Checker<'a>,
@@ -84,9 +90,14 @@ impl<'a> Inspector<'a> {
     /// A drawn case has a `turn`, which picks its variant where they take turns.
     pub fn inspect(&mut self, case: Case, turn: Option<u64>) -> Result<()> {
         let (request, about) = (case.request(), self.checker.about);
-        let turn = turn.or((case.input_elements() > LARGE).then_some(0)).filter(|_| about.takes_turns);
+        self.checker.races = if turn.is_some() { FIRST_RACES } else { RACES };
+        // Such drawn cases are slow, and a race or a fault of size seldom depends on the variant.
+        let takes_turns =
+            about.takes_turns || turn.is_some() && (case.concurrent || request.largest() > TAKES_TURNS);
+        let turn = turn.or((case.input_elements() > LARGE).then_some(0)).filter(|_| takes_turns);
         let only = turn.map(|turn| turn as usize % about.variants.len());
         let verdict = self.checker.check_request(&case, &request, only)?;
+        self.checker.races = RACES;
         self.report.count(&case, &verdict);
         if verdict.unsupported.is_none() {
             let counts = self.report.coverage.entry(case.op.name().into()).or_default();
@@ -115,6 +126,9 @@ impl<'a> Inspector<'a> {
     }
 
     fn investigate(&mut self, mut case: Case, mut failure: Failure) -> Result<Finding> {
+        if let Some(other) = failure.beside.take() {
+            case = case.led_by(other);
+        }
         let origin = case.name.clone();
         let mut group = self.group(&mut case, &mut failure)?;
         let Group { failures: earlier_ones, mut explained_by } =
@@ -219,6 +233,18 @@ pub(super) fn prepare(case: &mut Case, seed: u64) -> Result<()> {
             check_size(&request)?;
             call.check_values(valid)?;
         }
+    }
+    let is_invalid = case.expect_error.is_some();
+    ensure!(!(is_invalid && case.in_place), "in_place: a call that must be refused has no output");
+    for fits in case
+        .earlier
+        .iter_mut()
+        .map(Case::follow_input)
+        .collect::<Vec<_>>()
+        .into_iter()
+        .chain([case.follow_input()])
+    {
+        fits.context("in_place: the call must be valid, and its first input disjoint and of the first output's dtype and shape")?;
     }
     generate::fill(case, seed);
     Ok(())

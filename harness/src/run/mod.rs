@@ -5,6 +5,7 @@ mod fuzz;
 mod groups;
 mod inspector;
 mod replay;
+mod survey;
 
 use std::path::PathBuf;
 use std::sync::Arc;

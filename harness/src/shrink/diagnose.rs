@@ -4,11 +4,12 @@ use anyhow::Result;
 
 use super::Shrinker;
 use crate::case::Schema;
-use crate::case::layout::Layout;
+use crate::case::layout::{Layout, Oddity};
 use crate::operator::Case;
 use crate::operator::edit::Edit;
 use crate::operator::{Length, mistake};
 use crate::scalar::Class;
+use crate::sparse::is_sparse;
 use crate::text::listed;
 
 impl Shrinker<'_, '_> {
@@ -83,11 +84,22 @@ impl Shrinker<'_, '_> {
 
 /// Edits that each remove one feature of the case, with what to say if the case then passes.
 fn suspects(case: &Case) -> Vec<(Edit, String)> {
-    let mut suspects = Vec::new();
+    let mut suspects = Vec::from_iter(case.in_place.then(|| (Edit::OutOfPlace, "only in place".into())));
+    for share in &case.shares {
+        let [host, view] = [share.host, share.input].map(|n| case.input_name(n));
+        suspects
+            .push((Edit::Shift(share.input, None), format!("only when {host} and {view} share a storage")));
+    }
     for (n, tensor) in case.tensors().enumerate() {
         let name = n.checked_sub(case.inputs.len()).map_or(case.input_name(n), |n| format!("output {n}"));
         suspects.extend(Layout::of(&tensor.spec).oddities().map(|oddity| {
-            (Edit::Straighten(n, Some(oddity)), format!("only with {} on {name}", oddity.name()))
+            let what = match oddity {
+                Oddity::Gaps if is_sparse(&tensor.spec) => {
+                    format!("offsets past 2^{}", tensor.spec.extent().len().ilog2())
+                }
+                _ => oddity.name().into(),
+            };
+            (Edit::Straighten(n, Some(oddity)), format!("only with {what} on {name}"))
         }));
         if tensor.spec.is_packed() && tensor.spec != tensor.spec.packed() {
             suspects.push((

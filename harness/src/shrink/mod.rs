@@ -8,9 +8,9 @@ use std::time::Instant;
 use anyhow::Result;
 use opdiff_contract::{DType, Format};
 
-use crate::case::Tensor;
 use crate::case::layout::Layout;
-use crate::check::{Checker, Failure, Worth};
+use crate::case::{Kind, Tensor};
+use crate::check::{Checker, Failure, Worth, check_size};
 use crate::generate::Scope;
 use crate::operator::Case;
 use crate::operator::edit::Edit;
@@ -47,14 +47,18 @@ fn complexity(case: &Case) -> [u128; 4] {
         case.input_elements() as u128,
         case.inputs.iter().map(|input| input.spec.rank() as u128).sum(),
         attrs.sum(),
-        oddities.sum(),
+        oddities.chain(case.shares.iter().map(|share| 1 + share.at.unsigned_abs() as u128)).sum::<u128>()
+            + u128::from(case.in_place),
     ]
 }
 
 impl Shrinker<'_, '_> {
     pub fn shrink(&mut self) -> Result<()> {
-        // An invalid call has no values, and any edit would break a second rule.
         if self.case.expect_error.is_some() {
+            // An edit may break a second rule, for which another status could be right.
+            let edits =
+                if self.failure.kind == Kind::WrongStatus { Edit::of_places } else { Edit::of_invalid };
+            while self.edit_while_simpler(edits)? {}
             return Ok(());
         }
         while self.drop_earlier()? | self.edit_while_simpler(Edit::of_structure)?
@@ -70,13 +74,17 @@ impl Shrinker<'_, '_> {
 
     /// Runs a neighbour of the case as the case itself was run; `None` if it is out of bounds or proves nothing.
     fn outcome(&mut self, case: &Case, variant: Option<usize>) -> Result<Option<Option<Failure>>> {
-        if !self.has_time() || !case.earlier.iter().chain([case]).all(|case| self.scope.admits(case)) {
-            return Ok(None);
-        }
+        let is_inside = |call: &Case| self.scope.admits(call) && check_size(&call.request()).is_ok();
         // An edit of an attribute can make the output much larger.
-        if case.request().outputs[0].len()
-            > 4 * (self.case.request().outputs[0].len() + self.case.input_elements()) + 1000
-        {
+        let is_near = || {
+            case.request().outputs[0].len()
+                <= 4 * (self.case.request().outputs[0].len() + self.case.input_elements()) + 1000
+        };
+        let is_in_bounds = || match case.expect_error {
+            Some(_) => objection(case) == objection(&self.case),
+            None => case.earlier.iter().chain([case]).all(is_inside) && is_near(),
+        };
+        if !self.has_time() || !is_in_bounds() {
             return Ok(None);
         }
         if !self.case.earlier.is_empty()
@@ -206,6 +214,11 @@ impl Shrinker<'_, '_> {
         }
         Ok(())
     }
+}
+
+/// Why a call is refused, without the numbers. One rule can be broken in several ways.
+fn objection(case: &Case) -> Option<String> {
+    Some(case.admit(&case.request()).err()?.to_string().replace(|c: char| !c.is_alphabetic(), ""))
 }
 
 fn in_dtype(values: &[f64], dtype: DType) -> Vec<Bits> {

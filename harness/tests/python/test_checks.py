@@ -301,3 +301,33 @@ def test_bench_checks_first_and_gates(tmp_path):
         opdiff.bench(short, rms_norm, x, x[0], 1e-5)
     with pytest.raises(AssertionError, match="slower"):
         opdiff.bench(wasteful, rms_norm, x, x[0], 1e-5, max_slowdown=0.5)
+
+
+def test_inputs_share_a_storage_in_drawn_and_given_calls():
+    def subtract(a, b):
+        return a - b
+
+    def kernel(a, b):
+        is_same = a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr()
+        return torch.zeros_like(a) if is_same else a - b
+
+    with pytest.raises(opdiff.Mismatch, match="only when a and b share a storage") as raised:
+        opdiff.operator(a="m n", b="m n")(subtract).check(kernel, dtypes=["f32"], cases=200)
+    (finding,) = raised.value.report.findings
+    assert not kernel(*finding.inputs).equal(subtract(*finding.inputs))
+    with pytest.raises(opdiff.Mismatch):
+        exec(finding.repeat, {"opdiff": opdiff, "torch": torch, "kernel": kernel, "subtract": subtract})
+    both = torch.arange(6.0)
+    opdiff.compare(kernel, subtract, both[3:].clone(), both[:3])
+    with pytest.raises(opdiff.Mismatch):
+        opdiff.compare(kernel, subtract, both[3:], both[:3])
+
+
+def test_a_given_call_may_have_offsets_past_32_bits():
+    def kernel(x):
+        return x.as_strided(x.shape, [stride % 2**32 for stride in x.stride()]) * 2
+
+    x = opdiff.strided(torch.arange(6.0).reshape(2, 3), (2**32, 1))
+    opdiff.compare(lambda x: x + x, lambda x: x * 2, x)
+    with pytest.raises(opdiff.Mismatch):
+        opdiff.compare(kernel, lambda x: x * 2, x)

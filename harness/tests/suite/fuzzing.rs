@@ -126,6 +126,8 @@ fn planted_faults_are_caught_and_lawful_kernels_are_not() {
     let [all, unchecked] = ["elements", "unchecked_elements"]
         .map(|field| lawful.clone().map(|kernel| kernel[field].as_u64().unwrap()).sum::<u64>());
     assert!(unchecked * 50 < all, "{unchecked} of {all} elements are unchecked");
+    let typed: Vec<_> =
+        typed.iter().filter(|fault| !fault["name"].as_str().unwrap().starts_with("large-")).collect();
     let small = typed.iter().filter(|fault| fault["catches"][0]["shrunk_elements"].as_u64().unwrap() <= 64);
     assert!(small.count() * 10 >= typed.len() * 9);
     Folder::new()

@@ -18,6 +18,7 @@ mod peers;
 mod plain;
 mod reports;
 mod robustness;
+mod scale;
 mod workers;
 
 use std::fs;

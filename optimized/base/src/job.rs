@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use opdiff_contract::{Call, Error, Op, Operands, Plan};
 
+use crate::Config;
 use crate::memory::{Sink, Source, finish_streaming};
 use crate::parallel::{LINE, Team, carve};
 use crate::tiles::Dims;
@@ -38,15 +39,19 @@ pub struct Share<'a, 'b> {
     pub slot: &'a mut [u8],
 }
 
-pub fn plan<O: Op>(call: &Call<O>, job: impl FnOnce() -> Box<dyn Job>) -> Result<Box<dyn Plan>, Error> {
+pub fn plan<O: Op>(
+    call: &Call<O>,
+    config: Config,
+    job: impl FnOnce() -> Box<dyn Job>,
+) -> Result<Box<dyn Plan>, Error> {
     call.check()?;
-    Ok(Box::new(Planned { call: call.clone(), job: (!call.outputs[0].is_empty()).then(job) }))
+    Ok(Box::new(Planned { call: call.clone(), config, job: (!call.outputs[0].is_empty()).then(job) }))
 }
 
-fn run(job: &dyn Job, inputs: &[Source], outputs: &mut [Sink], mut workspace: &mut [u8]) {
+fn run(job: &dyn Job, config: Config, inputs: &[Source], outputs: &mut [Sink], mut workspace: &mut [u8]) {
     let [partials] = carve(&mut workspace, [job.partials_bytes()]);
     let shared = Sink::buffer(partials);
-    job.team().run(workspace, &|tasks, slot| {
+    job.team().run(workspace, config.acts_threads, &|tasks, slot| {
         // SAFETY: each task is given out once, and no two write the same byte.
         let (mut outputs, partials): (Dims<_>, _) =
             unsafe { (outputs.iter().map(|sink| sink.alias()).collect(), shared.alias()) };
@@ -60,6 +65,7 @@ fn run(job: &dyn Job, inputs: &[Source], outputs: &mut [Sink], mut workspace: &m
 
 struct Planned<O> {
     call: Call<O>,
+    config: Config,
     job: Option<Box<dyn Job>>,
 }
 
@@ -77,7 +83,7 @@ impl<O: Op> Plan for Planned<O> {
                 let inputs = operands.inputs.iter().map(|view| Source::of(view));
                 (inputs.collect(), operands.outputs.iter_mut().map(|view| Sink::of(view)).collect())
             };
-            run(&**job, &inputs, &mut outputs, &mut operands.workspace[skip..]);
+            run(&**job, self.config, &inputs, &mut outputs, &mut operands.workspace[skip..]);
         }
         Ok(())
     }

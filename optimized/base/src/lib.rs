@@ -17,11 +17,17 @@ pub struct Config {
     pub level: simd::Level,
     pub threads: usize,
     pub tile_bytes: usize,
+    pub acts_threads: bool,
 }
 
 impl Default for Config {
     fn default() -> Self {
         // A tile is a third of a level-1 data cache: two of them and their result fit together.
-        Self { level: simd::Level::best(), threads: rayon::current_num_threads(), tile_bytes: 16 << 10 }
+        Self {
+            level: simd::Level::best(),
+            threads: rayon::current_num_threads(),
+            tile_bytes: 16 << 10,
+            acts_threads: false,
+        }
     }
 }

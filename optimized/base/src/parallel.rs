@@ -40,8 +40,14 @@ impl Team {
         self.threads * self.slot_bytes
     }
 
-    /// Calls `work` with runs of consecutive tasks until each has been done once.
-    pub fn run(&self, mut workspace: &mut [u8], work: &(dyn Fn(Range<usize>, &mut [u8]) + Sync)) {
+    /// Calls `work` with runs of consecutive tasks until each has been done once. If `is_acted`, this thread acts all
+    /// the others in turn.
+    pub fn run(
+        &self,
+        mut workspace: &mut [u8],
+        is_acted: bool,
+        work: &(dyn Fn(Range<usize>, &mut [u8]) + Sync),
+    ) {
         if self.threads == 1 {
             return work(0..self.tasks, workspace);
         }
@@ -49,6 +55,15 @@ impl Team {
         // holds the others up very little.
         let next = AtomicUsize::new(0);
         let run_from = |start: usize| start..start + (self.tasks - start).div_ceil(2 * self.threads);
+        if is_acted {
+            let runs = std::iter::successors(Some(run_from(0)), |run| {
+                (run.end < self.tasks).then(|| run_from(run.end))
+            });
+            let slots = (0..self.threads).map(|thread| thread * self.slot_bytes).cycle();
+            return runs
+                .zip(slots)
+                .for_each(|(run, slot)| work(run, &mut workspace[slot..][..self.slot_bytes]));
+        }
         let claim_runs = &|slot: &mut [u8]| {
             let mut start = next.load(Ordering::Relaxed);
             while start < self.tasks {

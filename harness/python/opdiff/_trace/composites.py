@@ -10,7 +10,7 @@ from .windows import WINDOWED, wide
 
 
 class Weighted(torch.autograd.Function):  # type: ignore[misc]
-    """The values, weighted by the softmax of the scores. Each factor of a matrix product is first rounded to `dtype`."""
+    """The values, weighted by the softmax of the scores. Each factor of a product is first rounded to `dtype`."""
 
     @staticmethod
     def forward(context: Any, scores: Any, value: Any, dtype: Any) -> Any:

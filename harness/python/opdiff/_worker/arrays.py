@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from .memory import Buffer
+
 Json = dict[str, Any]
 
 # NumPy, ml_dtypes and PyTorch agree on these names. None of them has hif8, which travels as bytes.
@@ -46,11 +48,14 @@ class Arrays:
         except (ImportError, AttributeError):
             raise NotImplementedError(f"{name} needs ml_dtypes: pip install -U ml_dtypes") from None
 
-    def upload(self, buffer: Any) -> Any:
-        return buffer
+    def upload(self, buffer: Buffer) -> Any:
+        return buffer.bytes
 
-    def download(self, uploaded: Any, buffer: Any) -> None:
+    def download(self, uploaded: Any, buffer: Buffer) -> None:
         pass
+
+    def copy(self, uploaded: Any) -> Any:
+        return uploaded.copy()
 
     def view(self, uploaded: Any, slot: Json) -> Any:
         dtype = self.dtype(slot["dtype"])

@@ -33,9 +33,30 @@ def parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
 def buffers_for(order: Json) -> list[Buffer]:
     slots = [] if order["plan_only"] else order["inputs"] + order["outputs"]
     # A buffer that starts at a page has the case's alignment too, and keeps a stray write away from the heap.
-    return [
+    buffers = [
         Buffer(slot["bytes"]) if order["time"] else Guarded(slot["bytes"], order["guard"] or "before") for slot in slots
     ]
+    for buffer, slot in zip(buffers, slots):
+        if "pieces" in slot:
+            buffer.pieces = [slice(*ends) for ends in slot["pieces"]]
+    return buffers
+
+
+def parts_of(buffers: list[Buffer]) -> list[Any]:
+    """The bytes that travel, in order."""
+    return [part for buffer in buffers for part in buffer.parts()]
+
+
+def views_of(uploaded: list[Any], order: Json, arrays: Arrays) -> list[Any]:
+    """The inputs and then the outputs. A tensor that is given twice is one object."""
+    slots, views = order["inputs"] + order["outputs"], list[Any]()
+    for n, slot in enumerate(slots):
+        host = slot.get("shares", n)
+        is_host = host != n and all(slot[field] == slots[host][field] for field in ("shape", "strides", "first"))
+        views.append(views[host] if is_host else arrays.view(uploaded[host], slot))
+    if order["in_place"]:
+        views[0] = views[len(order["inputs"])]
+    return views
 
 
 def greeting(arrays: Arrays, checks: list[str]) -> Json:
@@ -49,6 +70,8 @@ def greeting(arrays: Arrays, checks: list[str]) -> Json:
         "runs_again": True,
         "takes_turns": True,
         "compiles": True,
+        "shares": True,
+        "sparse": True,
     }
 
 
@@ -83,8 +106,8 @@ def carry_out(kernel: Kernel, arrays: Arrays, order: Json, buffers: list[Buffer]
     if order["plan_only"] or order["incomplete"] or (order["invalid_outputs"] and not kernel.takes_out):
         raise NotImplementedError("this invalid call cannot be put to a Python function")
     count = len(order["inputs"])
-    uploaded = [arrays.upload(buffer.bytes) for buffer in buffers]
-    views = [arrays.view(own, slot) for own, slot in zip(uploaded, order["inputs"] + order["outputs"])]
+    uploaded = [arrays.upload(buffer) for buffer in buffers]
+    views = views_of(uploaded, order, arrays)
     inputs, outputs, keywords = views[:count], views[count:], dict(order["attrs"])
     if kernel.takes_format:
         keywords["format"] = order["inputs"][0]["format"]
@@ -92,7 +115,8 @@ def carry_out(kernel: Kernel, arrays: Arrays, order: Json, buffers: list[Buffer]
         keywords["out"] = outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     times, repeats = [], order["time"] or order["again"]
-    poisons = [arrays.upload(buffer.bytes.copy()) for buffer in buffers[count:] if repeats]
+    written = [own[piece] for own, buffer in zip(uploaded[count:], buffers[count:]) for piece in buffer.pieces]
+    poisons = [arrays.copy(part) for part in written if repeats]
     try:
         if repeats:
             with arrays.running(kernel.allocates and not order["time"], "after"):
@@ -100,8 +124,8 @@ def carry_out(kernel: Kernel, arrays: Arrays, order: Json, buffers: list[Buffer]
                 if order["time"]:
                     times = measure(lambda: kernel.function(*inputs, **keywords), arrays, order["time"])
             arrays.wait()
-            for own, poison in zip(uploaded[count:], poisons):
-                own[...] = poison
+            for part, poison in zip(written, poisons):
+                part[...] = poison
         with arrays.running(kernel.allocates, order["guard"] or "after"):
             returned = kernel.function(*inputs, **keywords)
         # The kernel may have used a stream of its own, for which a copy would not wait.
@@ -110,7 +134,7 @@ def carry_out(kernel: Kernel, arrays: Arrays, order: Json, buffers: list[Buffer]
             store(returned, outputs, inputs, arrays)
     finally:
         for own, buffer in zip(uploaded, buffers):
-            arrays.download(own, buffer.bytes)
+            arrays.download(own, buffer)
         for n, buffer in enumerate(buffers):
             if where := buffer.stray():
                 raise StrayAccess(f"touched memory {where} " + (f"input {n}" if n < count else f"output {n - count}"))

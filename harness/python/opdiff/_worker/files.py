@@ -14,7 +14,8 @@ from .calls import Kernel, answer, explain, greeting, parameters
 from .serve import Streams
 from .tensors import Tensors
 
-SETTINGS = ["ALLOW", "COPIES_OUTPUTS", "DEVICE_NAME", "DTYPES", "LAYOUT", "OPS", "TENSORS", "VERSION"]
+SETTINGS = ["ALLOW", "COPIES_OUTPUTS", "DEVICE_NAME", "DTYPES", "IN_PLACE", "LAYOUT", "OPS", "TENSORS"]
+SETTINGS += ["THREAD_SAFE", "VERSION"]
 
 
 def load(name: str, path: str, source: str = "") -> types.ModuleType:
@@ -102,7 +103,10 @@ class File:
         writing = [op for op in offered if (kernel := self.kernel(op)) and kernel.takes_out]
         where = "" if len(writing) == len(offered) else f" ({', '.join(writing)})"
         checks = [f"outputs written in full{where}", f"gaps and guard zones{where}"] if writing else []
-        allow = getattr(module, "ALLOW", [])
+        allow, in_place = getattr(module, "ALLOW", []), words(getattr(module, "IN_PLACE", []))
+        for op in in_place:
+            if not ((kernel := self.kernel(op)) and kernel.takes_out):
+                raise ValueError(f"IN_PLACE: {op} must be a function of this file with a parameter named `out`")
         spare = [name for name, value in vars(module).items() if callable(value) and name not in offered]
         own = [name for name in spare if self.is_own(name) and name not in all_ops and name[0] != "_"]
         hello = greeting(self.arrays, [] if self.copies_outputs else [*checks, *self.arrays.own_output_checks])
@@ -114,6 +118,8 @@ class File:
             "on_request": [name for name in spare if name in self.ops["others"]],
             "other_functions": own[:500],
             "warnings": self.warnings(),
+            "in_place": in_place,
+            "concurrent": bool(getattr(module, "THREAD_SAFE", False)),
             "allow": [] if isinstance(allow, dict) else words(allow),
             "allow_for": {op: words(own) for op, own in allow.items()} if isinstance(allow, dict) else {},
         }

@@ -6,6 +6,7 @@ memory after a call was read or written by it. Unlike an inaccessible page, that
 
 import ctypes
 import mmap
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -16,6 +17,8 @@ PAGE = mmap.PAGESIZE
 # How far a kernel may stray without crashing: further than a block of a GPU kernel reaches.
 ZONE = 1 << 20
 NO_ACCESS = 0
+# Linux's MAP_NORESERVE, which `mmap` names only from Python 3.13 on.
+NO_RESERVE = 0x4000
 
 libc = ctypes.CDLL(None)
 libc.mincore.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_char_p]
@@ -25,9 +28,15 @@ libc.mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 class Buffer:
     """Bytes that start at a multiple of 64, so that a tensor's alignment is the case's."""
 
+    # The parts that hold anything. The gaps of a sparse tensor lie between them, and are never given memory.
+    pieces: Sequence[slice] = (slice(None),)
+
     def __init__(self, size: int) -> None:
         spare = np.empty(size + 64, "uint8")
         self.bytes: Any = spare[-spare.ctypes.data % 64 :][:size]
+
+    def parts(self) -> list[Any]:
+        return [self.bytes[piece] for piece in self.pieces]
 
     def stray(self) -> str | None:
         """Where a kernel has touched memory around the buffer, if it has."""
@@ -53,7 +62,7 @@ class Guarded(Buffer):
 
 def untouched(size: int) -> tuple[Any, int]:
     """Fresh pages, and their address."""
-    mapping = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    mapping = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | NO_RESERVE)
     # A huge page would give memory to the zones along with the buffer. Not every system has them.
     with suppress(AttributeError, OSError):
         mapping.madvise(mmap.MADV_NOHUGEPAGE)

@@ -5,10 +5,13 @@ import os
 import struct
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from threading import Barrier
 from typing import Any
 
 from .arrays import Json
-from .calls import buffers_for
+from .calls import buffers_for, parts_of
 from .memory import Buffer
 
 MAGIC = b"\0opdiff\n"
@@ -35,10 +38,30 @@ class Streams:
 
     def serve(self, answer: Callable[[Json, list[Buffer]], Json]) -> None:
         """Answers orders until there are no more."""
+        waiting = []
         while length := self.orders.read(4):
             order = json.loads(self.orders.read(*struct.unpack("<I", length)))
             buffers = buffers_for(order)
-            for buffer in buffers:
-                self.orders.readinto(buffer.bytes)
-            reply = answer(order, buffers)
-            self.send(reply, *(buffer.bytes for buffer in buffers if reply.get("buffers")))
+            for part in parts_of(buffers):
+                self.orders.readinto(part)
+            waiting.append((order, buffers))
+            if not order["with_next"]:
+                for reply, (_, buffers) in zip(at_once([partial(answer, *each) for each in waiting]), waiting):
+                    self.send(reply, *parts_of(buffers if reply.get("buffers") else []))
+                waiting = []
+
+
+def at_once(calls: list[Callable[[], Json]]) -> list[Json]:
+    """The last call is made on this thread, and each other on one of its own."""
+    if len(calls) == 1:
+        return [calls[0]()]
+    start = Barrier(len(calls))
+
+    def race(call: Callable[[], Json]) -> Json:
+        start.wait()
+        return call()
+
+    with ThreadPoolExecutor(len(calls)) as threads:
+        others = threads.map(race, calls[:-1])
+        own = race(calls[-1])
+        return [*others, own]

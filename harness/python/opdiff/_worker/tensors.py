@@ -9,7 +9,7 @@ from math import prod
 from typing import Any
 
 from .arrays import NAMES, Arrays, Json, StrayAccess, WrongOutput
-from .memory import Guarded
+from .memory import Buffer, Guarded
 
 # Repeated, these two bytes are a NaN in every floating-point format.
 POISON = -11
@@ -40,12 +40,21 @@ class Tensors(Arrays):
             raise NotImplementedError(f"PyTorch has no {name}")
         return getattr(self.torch, NAMES[name])
 
-    def upload(self, buffer: Any) -> Any:
-        return self.torch.from_numpy(buffer).to(self.device, copy=not self.is_on_host)
+    def upload(self, buffer: Buffer) -> Any:
+        own = self.torch.from_numpy(buffer.bytes)
+        if self.is_on_host:
+            return own
+        uploaded = self.torch.empty_like(own, device=self.device)
+        for piece in buffer.pieces:
+            uploaded[piece].copy_(own[piece])
+        return uploaded
 
-    def download(self, uploaded: Any, buffer: Any) -> None:
-        if not self.is_on_host:
-            buffer[:] = uploaded.cpu().numpy()
+    def download(self, uploaded: Any, buffer: Buffer) -> None:
+        for piece in [] if self.is_on_host else buffer.pieces:
+            buffer.bytes[piece] = uploaded[piece].cpu().numpy()
+
+    def copy(self, uploaded: Any) -> Any:
+        return uploaded.clone()
 
     def view(self, uploaded: Any, slot: Json) -> Any:
         dtype = self.dtype(slot["dtype"])

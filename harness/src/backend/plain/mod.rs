@@ -9,13 +9,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use opdiff_contract::profile::{Row, broken};
-use opdiff_contract::{DType, Error, Operands, Plan};
+use opdiff_contract::{DType, Error, Operands, Plan, View, ViewMut};
 
 use self::abi::{Address, Argument};
 use self::cuda::Driver;
 use self::matching::{Matching, Source};
 pub use self::prototype::type_name;
 use self::prototype::{Prototype, Type};
+use super::library::addresses;
 use super::{About, Kernels, status_error};
 use crate::case::layout::Layout;
 use crate::case::{Layouts, Names};
@@ -36,6 +37,8 @@ pub struct PlainFunction {
     accepts: Row,
     is_channels_last: bool,
     is_on_device: bool,
+    works_in_place: bool,
+    is_for_one_thread: bool,
 }
 
 impl PlainFunction {
@@ -50,7 +53,11 @@ impl PlainFunction {
         for word in words {
             match word.split_once('=') {
                 Some(setting) => settings.push(setting),
-                None => flags.push(crate::names::word("word", word, &["cuda", "channels-last"])?),
+                None => flags.push(crate::names::word(
+                    "word",
+                    word,
+                    &["cuda", "channels-last", "in-place", "one-thread"],
+                )?),
             }
         }
         let matching = Matching::new(&op, &parameters, &settings).with_context(|| function.name.clone())?;
@@ -71,6 +78,8 @@ impl PlainFunction {
             accepts: matching.row(),
             is_channels_last: flags.contains(&"channels-last"),
             is_on_device: flags.contains(&"cuda") || kinds().any(|kind| kind == Type::Stream),
+            works_in_place: flags.contains(&"in-place"),
+            is_for_one_thread: flags.contains(&"one-thread"),
             op: op.clone(),
         })
     }
@@ -84,7 +93,13 @@ impl PlainFunction {
             (self.clone(), self.is_on_device.then(Driver::open).transpose()?.map(Arc::new));
         Ok(Kernels::new().with_planner(self.op.name(), move |request| {
             let (arguments, gives_status) = (function.arguments(request)?, function.gives_status);
-            Ok(Box::new(PlainPlan { address, arguments, gives_status, driver: driver.clone() }))
+            Ok(Box::new(PlainPlan {
+                address,
+                arguments,
+                gives_status,
+                in_place: request.in_place,
+                driver: driver.clone(),
+            }))
         }))
     }
 
@@ -96,6 +111,10 @@ impl PlainFunction {
         about.version = Some(crate::text::listed(about.version.iter().chain([&self.label])));
         about.device = about.device.take().or(self.is_on_device.then(|| "CUDA device 0".into()));
         about.other_functions.clear();
+        // A device's memory is mapped for each tensor apart.
+        about.abilities.shares &= !self.is_on_device;
+        about.abilities.concurrent &= !self.is_on_device && !self.is_for_one_thread;
+        about.abilities.in_place.extend(self.works_in_place.then(|| self.op.name().into()));
     }
 
     fn arguments(&self, request: &Request) -> Result<Vec<Planned>, Error> {
@@ -149,17 +168,19 @@ struct PlainPlan {
     address: Address,
     arguments: Vec<Planned>,
     gives_status: bool,
+    in_place: bool,
     driver: Option<Arc<Driver>>,
 }
 
 impl Plan for PlainPlan {
     fn run(&self, mut operands: Operands) -> Result<(), Error> {
-        let inputs = operands.inputs.iter().map(|view| (view.as_ptr().cast_mut(), view.spec().clone()));
-        let outputs = operands.outputs.iter_mut().map(|view| (view.as_mut_ptr(), view.spec().clone()));
+        let (starts, inputs) = (addresses(&mut operands, false), operands.inputs.len());
+        let specs = operands.inputs.iter().map(View::spec).chain(operands.outputs.iter().map(ViewMut::spec));
         let buffers: Vec<_> =
-            inputs.chain(outputs).map(|(start, spec)| (start, spec.len() * spec.dtype.size())).collect();
+            starts.into_iter().zip(specs.map(|spec| spec.len() * spec.dtype.size())).collect();
         let call = |addresses: &[i64]| {
             let argument = |planned: &Planned| match *planned {
+                Planned::Tensor(0) if self.in_place => Argument::Word(addresses[inputs]),
                 Planned::Tensor(n) => Argument::Word(addresses[n]),
                 Planned::Fixed(argument) => argument,
             };

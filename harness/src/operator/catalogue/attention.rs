@@ -65,6 +65,10 @@ fn weights(scores: &[(Real, Real)], dtype: DType) -> Vec<Option<Real>> {
     let powers: Vec<_> = scores.iter().map(|key| Some((seen(key)? - max).exp())).collect();
     let sum: Real =
         powers.iter().zip(scores).map(|(power, key)| power.unwrap_or_else(|| hidden(key.0))).sum();
+    // Scores that are all -inf by themselves look to a kernel just like a row that is masked.
+    if max.value() == f64::NEG_INFINITY && powers.iter().any(Option::is_some) {
+        return vec![Some(Real::UNCHECKED); scores.len()];
+    }
     let unseen = sum.radius().is_infinite().then_some(Real::UNCHECKED);
     powers.into_iter().map(|power| power.map(|power| (power / sum).to(dtype)).or(unseen)).collect()
 }

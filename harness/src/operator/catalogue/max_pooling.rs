@@ -106,7 +106,7 @@ const DILATED: Placing = Placing {
             })
     },
     extent: |call, axis| {
-        [slide(call, axis).outputs(), size(call)[axis].min(slide(call, axis).kernel as usize)]
+        [slide(call, axis).outputs(), slide(call, axis).kernel as usize]
     },
     windows: |call, axis| {
         let slide = slide(call, axis);

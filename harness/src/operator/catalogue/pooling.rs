@@ -116,7 +116,7 @@ const PADDED: Placing = Placing {
             })
     },
     extent: |call, axis| {
-        [slide(call, axis).outputs(), size(call)[axis].min(slide(call, axis).kernel as usize)]
+        [slide(call, axis).outputs(), slide(call, axis).kernel as usize]
     },
     windows: |call, axis| {
         let (slide, excludes) = (slide(call, axis), call.flag("exclude_padding"));

@@ -67,7 +67,7 @@ pub struct Window {
 pub struct Placing {
     /// Adds its attributes and rules, for this many axes.
     pub declare: fn(Signature, usize) -> Signature,
-    /// Along an axis: the number of windows, and the most taps of one.
+    /// Along an axis: the number of windows, and the most taps of one. A plain kernel visits those outside the input too.
     pub extent: fn(&Attributes, usize) -> [usize; 2],
     pub windows: fn(&Attributes, usize) -> Vec<Window>,
 }

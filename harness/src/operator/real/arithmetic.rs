@@ -161,6 +161,10 @@ impl Mul for Real {
         let model = self.model.with(other.model);
         let (a, b) = self.factors(other, model);
         let centre = a.centre * b.centre;
+        let overflows = |own: Self, factor: Ball| matches!(own.due, Due::Sum(sum) if sum.overflows_under(factor.size(), model));
+        if !centre.is_nan() && (overflows(self, b) || overflows(other, a)) {
+            return Self::forced(centre, false, model);
+        }
         if !(a.size().is_finite() && b.size().is_finite()) {
             return Self::beyond_finite(centre, [a, b], model);
         }

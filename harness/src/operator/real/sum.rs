@@ -62,6 +62,12 @@ impl Sum {
         )
     }
 
+    /// Whether a kernel that multiplies each term by a factor of this size, and not their sum, could overflow.
+    #[inline]
+    pub fn overflows_under(self, factor: f64, model: Model) -> bool {
+        self.terms > 1 && self.size * factor > model.precision().greatest
+    }
+
     #[inline]
     pub fn joined(self, other: Self) -> Self {
         Self {

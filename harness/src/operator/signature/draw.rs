@@ -24,14 +24,19 @@ const BULK: usize = 1 << 16;
 /// What an operator that counts its own steps may spend on each element of the budget.
 const STEPS_PER_ELEMENT: usize = 48;
 const ATTEMPTS: usize = 2000;
+/// After these, a signature is taken to have no call with a large grid.
+const GRID_ATTEMPTS: usize = 30;
 
 impl Declared {
     pub fn draw_call(&self, draw: &mut Draw) -> Result<(Attrs, Vec<Spec>), Error> {
-        if draw.budget >= 200 && draw.long_axis.is_none() && draw.chance(2) {
+        if draw.budget >= 200 && draw.long_axes.is_empty() && !draw.has_huge_attribute && draw.chance(2) {
             draw.budget = BULK;
         }
         let mut refusal = Error::invalid("shape", "an axis would be negative");
         for attempt in 0..ATTEMPTS {
+            if attempt == GRID_ATTEMPTS && draw.is_grid {
+                (draw.budget, draw.long_axes, draw.is_grid) = (200, Vec::new(), false);
+            }
             // A signature may need more room than the smallest calls get.
             let budget = draw.budget + attempt * attempt / 50;
             let Some((mut attrs, inputs)) = self.sketch(draw, budget) else { continue };
@@ -203,7 +208,8 @@ impl Declared {
             axes.iter().flat_map(|axis| axis.0.names().cloned()).collect::<Vec<_>>()
         };
         let by_input: Vec<_> = axes.iter().map(|axes| names_in(axes)).collect();
-        for (name, usual) in &self.signature.usual {
+        let is_grid = draw.is_grid;
+        for (name, usual) in self.signature.usual.iter().filter(|_| !is_grid) {
             lengths.entry(name.clone()).or_insert_with(|| {
                 draw.int(name, |draw| self.nearest_allowed(name, draw.pick(usual)) as i64)
             });
@@ -215,19 +221,27 @@ impl Declared {
         let mut open = draw.shuffled(open);
         let is_named = |name: &String| self.shapes.names.contains(name);
         let is_bulky = draw.budget == BULK;
-        if is_bulky || draw.chance(70) {
+        if is_grid {
+            if draw.chance(40) {
+                open.sort_by_key(|name| by_input.iter().flatten().position(|own| own == name));
+            }
+        } else if is_bulky || draw.chance(70) {
             // Kernels tile the axes that have names, and mostly just loop over the others.
             open.sort_by_key(|name| !is_named(name));
         }
 
-        let mut long = draw.long_axis.map(|len| {
+        let mut long = draw.long_axes.clone();
+        for len in long.iter_mut().filter(|_| !is_grid) {
             let near: Vec<_> =
-                WIDTHS.into_iter().filter(|&width| width / 2 <= budget && len / 3 < width).collect();
-            if near.is_empty() || draw.chance(50) { len } else { draw.pick(&near) }
-        });
+                WIDTHS.into_iter().filter(|&width| width / 2 <= budget && *len / 3 < width).collect();
+            if !near.is_empty() && !draw.chance(50) {
+                *len = draw.pick(&near);
+            }
+        }
         let (is_tiled, is_aligned) =
             (budget >= 1000 && draw.chance(50), draw.chance(if is_bulky { 50 } else { 30 }));
-        let mut work = (budget * budget.isqrt()).min(if is_bulky { MOST_WORK } else { MOST_WORK / 4 });
+        let mut work =
+            (budget * budget.isqrt()).min(if is_bulky { MOST_WORK } else { MOST_WORK / 4 }).max(budget);
         if self.signature.steps.is_some() && !is_bulky {
             work = usize::MAX;
         }
@@ -242,7 +256,7 @@ impl Declared {
                 by_input.iter().filter(|names| names.contains(name)).map(|names| budget / used(names)).min();
             let most = room.unwrap_or(1).min(work).max(1);
             let natural =
-                match long.take() {
+                match long.pop() {
                     Some(len) => len,
                     None if is_bulky && is_named(name) => {
                         // Each later length must still get two tiles of 16, and a lone one leaves room for rows.

@@ -47,9 +47,9 @@ pub fn draw_in_span(
     takes: &Takes,
     span: &dyn Fn(usize) -> RangeInclusive<i64>,
 ) -> Value {
-    let int = |draw: &mut Draw, at| draw.int(name, |draw| near_zero(draw, span(at)));
+    let int = |draw: &mut Draw, at| draw.int_at(name, at, |draw| near_zero(draw, span(at)));
     let Takes::Lists(counts, _) = takes else { return int(draw, 0).into() };
-    (0..draw.choose(&count_fact(name), counts)).map(|at| int(draw, at)).collect()
+    (0..draw.count(name, counts)).map(|at| int(draw, at)).collect()
 }
 
 /// Mostly the first few numbers from zero up; sometimes any, or one at an end.

@@ -9,6 +9,7 @@ pub mod pooling;
 mod reduce_prod;
 mod replication_pad;
 
+use std::borrow::Cow;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -228,29 +229,26 @@ where
     fn answers(&self, inputs: &[Tensor], _: &[Allowance]) -> Result<Vec<Answer>, Error> {
         let [input_specs, output_specs] =
             [&self.inputs, &self.outputs].map(|specs| specs.iter().map(Spec::packed).collect::<Vec<_>>());
-        let bytes = |spec: &Spec| spec.len() * spec.dtype.size();
-        // Words, so that every dtype is aligned.
-        let words = |spec: &Spec| vec![0u64; bytes(spec).div_ceil(8)];
-        let [mut read, mut written] =
-            [&input_specs, &output_specs].map(|specs| specs.iter().map(words).collect::<Vec<_>>());
-        for (words, input) in read.iter_mut().zip(inputs) {
-            bytemuck::cast_slice_mut(words)[..input.bytes().len()].copy_from_slice(input.bytes());
-        }
+        let read: Vec<_> = inputs.iter().map(|input| aligned(input.bytes())).collect();
+        let mut written: Vec<_> =
+            output_specs.iter().map(|spec| zeroed(spec.len() * spec.dtype.size())).collect();
         let views = input_specs
             .iter()
             .zip(&read)
-            .map(|(spec, words)| View::from_bytes(spec, bytemuck::cast_slice(words)));
+            .map(|(spec, (bytes, start))| View::from_bytes(spec, &bytes[*start..]));
         let outputs = output_specs
             .iter()
             .zip(&mut written)
-            .map(|(spec, words)| ViewMut::from_bytes(spec, bytemuck::cast_slice_mut(words)));
+            .map(|(spec, (bytes, start))| ViewMut::from_bytes(spec, &mut bytes[*start..]));
         Reference.compute(
             &self.attrs,
             views.collect::<Result<_, _>>()?,
             outputs.collect::<Result<_, _>>()?,
         )?;
-        let answer =
-            |(spec, words): (Spec, Vec<u64>)| Tensor::gather(spec, bytemuck::cast_slice(&words)).into();
+        let answer = |(spec, (mut bytes, start)): (Spec, (Vec<u8>, usize))| {
+            bytes.drain(..start);
+            Tensor::new(spec, bytes).into()
+        };
         Ok(output_specs.into_iter().zip(written).map(answer).collect())
     }
 
@@ -261,6 +259,24 @@ where
     fn situations(&self) -> super::Situations {
         named(O::situations(self))
     }
+}
+
+/// Zeros of which the last `len` are aligned for any dtype, and where those start. Allocators mostly align anyway.
+fn zeroed(len: usize) -> (Vec<u8>, usize) {
+    let mut bytes = vec![0; len + align_of::<u64>()];
+    let start = bytes.as_ptr().align_offset(align_of::<u64>());
+    bytes.truncate(start + len);
+    (bytes, start)
+}
+
+/// The same for these bytes, which are copied only if they must be.
+fn aligned(bytes: &[u8]) -> (Cow<'_, [u8]>, usize) {
+    if bytes.as_ptr().cast::<u64>().is_aligned() {
+        return (bytes.into(), 0);
+    }
+    let (mut copy, start) = zeroed(bytes.len());
+    copy[start..].copy_from_slice(bytes);
+    (copy.into(), start)
 }
 
 fn named(situations: Situations) -> super::Situations {

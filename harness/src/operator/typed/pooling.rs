@@ -64,7 +64,7 @@ pub fn situations(input: &Spec, output: &Spec) -> Situations {
 /// The lengths of N, C, D, H and W that a drawn call should come close to.
 pub fn draw_lengths(draw: &mut Draw) -> [i64; 5] {
     let mut lens: [usize; 5] = draw.shape(5).try_into().expect("five axes");
-    if !draw.chance(10) && lens[0] > 3 {
+    if !draw.chance(10) && lens[0] > 3 && !draw.is_grid {
         // Kernels seldom depend on the batch, and the elements are better spent on channels.
         lens.swap(0, 1);
         lens[0] = lens[0].min(3);
@@ -93,8 +93,8 @@ pub fn draw_list(
     if_empty: [i64; 3],
     value: impl Fn(&mut Draw, usize) -> i64,
 ) -> (Value, [i64; 3]) {
-    let count = draw.choose(&format!("{name}_count"), counts);
-    let each: [i64; 3] = array::from_fn(|axis| draw.int(name, |draw| value(draw, axis)));
+    let count = draw.count(name, counts);
+    let each: [i64; 3] = array::from_fn(|axis| draw.int_at(name, axis, |draw| value(draw, axis)));
     match count {
         0 => (json!([]), if_empty),
         1 => each.into_iter().min().map(|all| (json!([all]), [all; 3])).unwrap_or_default(),

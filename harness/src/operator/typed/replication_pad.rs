@@ -9,8 +9,12 @@ use crate::operator::Draw;
 
 impl Hooks for ReplicationPad {
     fn draw(draw: &mut Draw) -> (Value, Vec<Spec>) {
-        let padded: usize = draw.choose("padding_count", &[2, 2, 2, 4, 4, 4, 6, 6, 8, 10, 16]) / 2;
-        let unpadded: usize = draw.choose("unpadded_axes", &[0, 1, 1, 2, 2, 2, 3, 5]);
+        // Few cases aim at a grid, so those keep to the ranks that GPU libraries have.
+        let [pads, axes]: [&[usize]; 2] = match draw.is_grid {
+            true => [&[2, 2, 4, 6], &[1, 2, 2]],
+            false => [&[2, 2, 2, 4, 4, 4, 6, 6, 8, 10, 16], &[0, 1, 1, 2, 2, 2, 3, 5]],
+        };
+        let (padded, unpadded) = (draw.count("padding", pads) / 2, draw.choose("unpadded_axes", axes));
         let mut shape = draw.shape((padded + unpadded).min(8));
         let crops = draw.chance(30);
         let mut padding = Vec::new();
@@ -19,12 +23,16 @@ impl Hooks for ReplicationPad {
         for &len in shape.iter().rev().take(padded) {
             let len = len as i64;
             let most = (len * (room - 1) / 2).min(70);
+            let mut position = padding.len();
             let mut pad = |least: i64| {
-                draw.int("padding", |draw| match draw.weighted(&[3, 10, 2, if crops { 8 } else { 0 }]) {
-                    0 => 0,
-                    1 => draw.range(0..=most.min(3)),
-                    2 => draw.range(0..=most),
-                    _ => -draw.pick(&[1, 1, 2, len / 2, len, len + 1]),
+                position += 1;
+                draw.int_at("padding", position - 1, |draw| {
+                    match draw.weighted(&[3, 10, 2, if crops { 8 } else { 0 }]) {
+                        0 => 0,
+                        1 => draw.range(0..=most.min(3)),
+                        2 => draw.range(0..=most),
+                        _ => -draw.pick(&[1, 1, 2, len / 2, len, len + 1]),
+                    }
                 })
                 .max(least)
             };
