@@ -14,10 +14,12 @@ const char opdiff_allow[] = "rounding, ties";
 typedef struct {
     dnnl_primitive_t primitive;
     dnnl_memory_t memory[2];
+    dnnl_stream_t stream;
 } plan;
 
 static dnnl_engine_t engine;
-static dnnl_stream_t stream;
+
+__attribute__((constructor)) static void start(void) { dnnl_engine_create(&engine, dnnl_cpu, 0); }
 
 /* oneDNN's axes are always N, C, D, H, W. */
 static dnnl_memory_desc_t describe(const opdiff_tensor *tensor, dnnl_dims_t dims) {
@@ -46,7 +48,10 @@ int32_t opdiff_pool3d_plan(opdiff_call *call, uint64_t *workspace_bytes) {
     if (opdiff_int(call, "ceil_mode", 0, 0)) return unsupported(call, "no ceil mode");
     if (opdiff_find(call, "output_quant.scale")) return unsupported(call, "no requantization");
     if (!is_max && counts_padding && opdiff_int(call, "input_quant.zero_point", 0, 0)) return unsupported(call, "padding is code 0");
-    if (!engine && (dnnl_engine_create(&engine, dnnl_cpu, 0) || dnnl_stream_create(&stream, engine, dnnl_stream_in_order))) return 1;
+    /* A stride of 2^29 fails to compile, and so does every later primitive on that thread. */
+    for (int axis = 0; axis < 3; axis++)
+        if (opdiff_stride(call, axis) >= 1 << 24) return unsupported(call, "no huge strides");
+    if (!engine) return 1;
 
     dnnl_dims_t in, out, kernel, stride, before, after, dilation = {0};
     dnnl_memory_desc_t descs[] = {describe(&call->inputs[0], in), describe(&call->outputs[0], out)};
@@ -64,7 +69,7 @@ int32_t opdiff_pool3d_plan(opdiff_call *call, uint64_t *workspace_bytes) {
     int32_t status = is_offered ? OPDIFF_OK : unsupported(call, "no primitive for this dtype and layout");
     if (is_offered) {
         plan *own = call->plan = calloc(1, sizeof(plan));
-        status = dnnl_primitive_create(&own->primitive, pooling);
+        status = dnnl_primitive_create(&own->primitive, pooling) | dnnl_stream_create(&own->stream, engine, dnnl_stream_in_order);
         for (int n = 0; n < 2; n++) status |= dnnl_memory_create(&own->memory[n], descs[n], engine, DNNL_MEMORY_NONE);
     }
     dnnl_primitive_desc_destroy(pooling);
@@ -77,12 +82,13 @@ int32_t opdiff_pool3d(opdiff_call *call, void *workspace, uint64_t workspace_byt
     dnnl_exec_arg_t args[] = {{DNNL_ARG_SRC, own->memory[0]}, {DNNL_ARG_DST, own->memory[1]}};
     return dnnl_memory_set_data_handle(own->memory[0], call->inputs[0].data) ||
            dnnl_memory_set_data_handle(own->memory[1], call->outputs[0].data) ||
-           dnnl_primitive_execute(own->primitive, stream, 2, args) || dnnl_stream_wait(stream);
+           dnnl_primitive_execute(own->primitive, own->stream, 2, args) || dnnl_stream_wait(own->stream);
 }
 
 void opdiff_pool3d_release(opdiff_call *call) {
     plan *own = call->plan;
     dnnl_primitive_destroy(own->primitive);
     for (int n = 0; n < 2; n++) dnnl_memory_destroy(own->memory[n]);
+    dnnl_stream_destroy(own->stream);
     free(own);
 }

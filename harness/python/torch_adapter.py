@@ -35,11 +35,12 @@ warnings.simplefilter("ignore")
 
 
 def offered(call: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-    """Calls PyTorch, which raises RuntimeError both for a refusal and for a dtype it has no kernel for."""
+    """Calls PyTorch, which raises RuntimeError both for a refusal and for a dtype or a number that it has no kernel for."""
     try:
         return call(*arguments, **keywords)
     except (RuntimeError, IndexError) as error:
-        if "not implemented for" in str(error) or isinstance(error, NotImplementedError):
+        limits = ("not implemented for", "cannot be converted to type int without overflow")
+        if any(limit in str(error) for limit in limits) or isinstance(error, NotImplementedError):
             raise NotImplementedError(str(error)) from None
         raise ValueError(str(error)) from None
 

@@ -78,8 +78,10 @@ class Guess:
         if example.is_floating_point():
             is_mask = bool(example.isneginf().any())
             return Tensor(shape, dtype, mask=is_mask, positive=bool((example > 0).all()) and self.needs_positive(n))
-        if dtype and example.min() >= 0 and (limit := self.index_limit(n)):
-            return Tensor(shape, dtype, index_below=limit)
+        if dtype and (limit := self.index_limit(n)):
+            # Such as the -100 of a label that is to be ignored.
+            negatives = example[example < 0].unique().tolist()
+            return Tensor(shape, dtype, index_below=limit, no_position=negatives[0] if len(negatives) == 1 else None)
         return Tensor(shape, dtype, between=(example.min().item(), example.max().item()))
 
     def with_value(self, n: int, value: float) -> list[Any] | None:

@@ -17,7 +17,11 @@ from ._kernel import Subject
 from ._worker.calls import explain
 from ._worker.serve import Streams
 
-START = "import sys; sys.path[:] = sys.argv[3:]; from opdiff._isolated import main; main(*sys.argv[1:3])"
+# It is this copy of the package, whatever has come onto the path since that was imported.
+START = (
+    f"import sys; sys.path[:] = [{str(Path(__file__).parents[1])!r}, *sys.argv[3:]]; "
+    "from opdiff._isolated import main; del sys.path[0]; main(*sys.argv[1:3])"
+)
 
 
 def imported(module: str, name: str) -> Any:

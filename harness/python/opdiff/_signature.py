@@ -18,6 +18,7 @@ class Tensor:
     between: tuple[float, float] | None = None
     index_below: str | None = None
     mask: bool = False
+    no_position: int | None = None
 
 
 @dataclass(frozen=True)

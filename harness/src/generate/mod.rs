@@ -19,6 +19,7 @@ pub use sharing::sharers;
 pub use values::Values;
 
 use self::extremes::{Extreme, with_huge_attribute};
+use crate::case::layout::Layout;
 use crate::case::write::fingerprint;
 use crate::case::{Abilities, Attrs, Tensor};
 use crate::noise::Noise;
@@ -303,6 +304,12 @@ impl Scope {
             }
         }
         sibling.inputs.iter_mut().for_each(|input| input.data = None);
+        if self.layouts == Layouts::ChannelsLast {
+            // An edit gives one-long axes the strides that row-major order would.
+            sibling
+                .tensors_mut()
+                .for_each(|own| own.spec = Layout::channels_last(own.spec.rank()).apply(&own.spec));
+        }
         let request = sibling.request();
         // An edit of an attribute can make the output far larger.
         let call = request.valid().ok().filter(|_| self.can_afford(&request))?;

@@ -33,6 +33,7 @@ struct Operand {
     between: Option<(f64, f64)>,
     index_below: Option<String>,
     mask: bool,
+    no_position: Option<i64>,
 }
 
 #[derive(Deserialize)]
@@ -69,6 +70,9 @@ impl Operand {
             input = input.dtype(names::dtype(&dtype)?);
         }
         Ok(match self {
+            Self { index_below: Some(length), no_position: Some(none), .. } => {
+                input.index_below(&length).or_none(none)
+            }
             Self { index_below: Some(length), .. } => input.index_below(&length),
             Self { between: Some((low, high)), .. } => input.between(low, high),
             Self { positive: true, .. } => input.positive(),

@@ -47,9 +47,11 @@ impl Request {
             == (other.op.name(), &other.given, &other.inputs, &other.outputs, other.in_place)
     }
 
-    /// The elements of its largest tensor.
+    /// The elements of its largest tensor. An empty axis counts as one, since a kernel may still loop over the others.
     pub fn largest(&self) -> usize {
-        self.inputs.iter().chain(&self.outputs).map(Spec::len).max().unwrap_or(0)
+        let elements =
+            |spec: &Spec| spec.shape.iter().fold(1usize, |count, &len| count.saturating_mul(len.max(1)));
+        self.inputs.iter().chain(&self.outputs).map(elements).max().unwrap_or(0)
     }
 
     /// Whether the first output of a valid call could be its first input.

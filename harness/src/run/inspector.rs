@@ -9,7 +9,7 @@ use super::groups::{Group, GroupKey, Seen, explanations, group_name};
 use super::{Settings, coverage};
 use crate::backend::Backend;
 use crate::case::{Kind, write};
-use crate::check::{Checker, Failure, Worth, check_size};
+use crate::check::{Checker, Failure, Verdict, Worth, check_size};
 use crate::generate::{self, Scope};
 use crate::interrupt::{is_interrupted, unless_interrupted};
 use crate::operator::Case;
@@ -40,6 +40,8 @@ pub struct Inspector<'a> {
     scope: &'a Scope,
     seen: &'a Seen,
     shrinks: bool,
+    /// Whether a failure has been seen to break the backend for later calls.
+    failures_linger: bool,
     history: VecDeque<Case>,
     pub report: Report,
 }
@@ -71,7 +73,16 @@ impl<'a> Inspector<'a> {
                 now_passes: false,
             })
             .collect();
-        Self { checker, settings, scope, seen, shrinks, history: VecDeque::new(), report }
+        Self {
+            checker,
+            settings,
+            scope,
+            seen,
+            shrinks,
+            failures_linger: false,
+            history: VecDeque::new(),
+            report,
+        }
     }
 
     /// Runs the case of each known finding that has one, to see whether it has been mended.
@@ -96,8 +107,14 @@ impl<'a> Inspector<'a> {
             about.takes_turns || turn.is_some() && (case.concurrent || request.largest() > TAKES_TURNS);
         let turn = turn.or((case.input_elements() > LARGE).then_some(0)).filter(|_| takes_turns);
         let only = turn.map(|turn| turn as usize % about.variants.len());
-        let verdict = self.checker.check_request(&case, &request, only)?;
+        let mut verdict = self.checker.check_request(&case, &request, only)?;
         self.checker.races = RACES;
+        if verdict.failure.is_some() && only.is_some() && !about.takes_turns {
+            // One fault may look different in another variant, and would then be a second finding.
+            verdict = Some(self.checker.check_request(&case, &request, None)?)
+                .filter(Verdict::has_failed)
+                .unwrap_or(verdict);
+        }
         self.report.count(&case, &verdict);
         if verdict.unsupported.is_none() {
             let counts = self.report.coverage.entry(case.op.name().into()).or_default();
@@ -106,6 +123,9 @@ impl<'a> Inspector<'a> {
         for failure in verdict.recorded.into_iter().chain(verdict.failure) {
             let finding = self.investigate(case.clone(), failure)?;
             self.report.add(finding);
+            if self.failures_linger {
+                self.checker.session.reset();
+            }
         }
         if verdict.unsupported.is_none()
             && case.expect_error.is_none()
@@ -155,15 +175,26 @@ impl<'a> Inspector<'a> {
             let confirmed = self.confirm(&case, &failure).or_else(unless_interrupted)?;
             repeats = (!is_interrupted()).then_some(confirmed.is_some());
             if let Some(confirmed) = confirmed {
-                let deadline = Instant::now() + self.settings.shrink_time;
+                let (checker, scope, time) = (&mut self.checker, self.scope, self.settings.shrink_time);
+                let (deadline, starts_afresh) = (Instant::now() + time, self.failures_linger);
                 let mut shrinker = Shrinker {
-                    checker: &mut self.checker,
-                    scope: self.scope,
+                    checker,
+                    scope,
                     deadline,
-                    case: confirmed,
-                    failure,
+                    starts_afresh,
+                    case: confirmed.clone(),
+                    failure: failure.clone(),
                 };
                 shrinker.shrink().or_else(unless_interrupted)?;
+                // A wrong element does not break a backend, and starting one again may take seconds.
+                let may_linger =
+                    failure.difference.is_none() && !starts_afresh && shrinker.checker.about.is_outside;
+                if may_linger && !shrinker.fails_afresh().or_else(unless_interrupted)? && !is_interrupted() {
+                    (self.failures_linger, shrinker.starts_afresh) = (true, true);
+                    (shrinker.case, shrinker.failure, shrinker.deadline) =
+                        (confirmed, failure, Instant::now() + time);
+                    shrinker.shrink().or_else(unless_interrupted)?;
+                }
                 shrinker.deadline = Instant::now() + self.settings.shrink_time / 4;
                 diagnosis = shrinker.diagnose().or_else(unless_interrupted)?;
                 (case, failure) = (shrinker.case, shrinker.failure);

@@ -26,6 +26,8 @@ pub struct Shrinker<'a, 'b> {
     pub deadline: Instant,
     pub case: Case,
     pub failure: Failure,
+    /// Whether each neighbour gets a fresh backend, whatever that costs.
+    pub starts_afresh: bool,
 }
 
 /// Every accepted edit lowers this, so shrinking ends.
@@ -68,6 +70,12 @@ impl Shrinker<'_, '_> {
         Ok(())
     }
 
+    /// Whether the case fails on a fresh backend too. A failure may leave one broken, and then any case would seem to fail.
+    pub fn fails_afresh(&mut self) -> Result<bool> {
+        self.checker.session.reset();
+        Ok(self.checker.check(&self.case, self.failure.variant)?.failure.is_some())
+    }
+
     fn has_time(&self) -> bool {
         Instant::now() < self.deadline && !crate::interrupt::is_interrupted()
     }
@@ -87,7 +95,8 @@ impl Shrinker<'_, '_> {
         if !self.has_time() || !is_in_bounds() {
             return Ok(None);
         }
-        if !self.case.earlier.is_empty()
+        if self.starts_afresh
+            || !self.case.earlier.is_empty()
             || self.checker.session.resets_quickly() && !self.checker.about.is_outside
         {
             self.checker.session.reset();

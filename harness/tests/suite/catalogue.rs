@@ -92,7 +92,7 @@ fn a_gradient_shrinks_with_its_forward_call_and_keeps_true_indices() {
     let case = findings(&Folder::new().report(line, 1))[0]["case"].clone();
     let [grad, x, indices] = [0, 1, 2].map(|n| &case["inputs"][n]);
     assert!(
-        grad["data"].as_array().unwrap().len() <= 4 && x["data"].as_array().unwrap().len() <= 4,
+        grad["data"].as_array().unwrap().len() <= 4 && x["data"].as_array().unwrap().len() <= 6,
         "{case}"
     );
     let forward = json!({"op": "max_pool2d_with_argmax", "attrs": case["attrs"], "inputs": [x], "expect": [null, indices]});

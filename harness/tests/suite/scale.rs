@@ -145,10 +145,9 @@ fn an_invalid_call_shrinks() {
     folder.write("case.json", case.to_string());
     let report =
         folder.report("opdiff replay case.json --backend fault:padding-over-half-accepted --shrink", 1);
-    assert_eq!(
-        findings(&report)[0]["call"],
-        r#"max_pool3d_with_argmax(f32[1, 1, 1, 1]) {"kernel":[1],"padding":[1]}"#
-    );
+    let case = &findings(&report)[0]["case"];
+    assert_eq!(case["inputs"], json!([{"dtype": "f32", "shape": [1, 1, 1, 1]}]));
+    assert_eq!(case["attrs"], json!({"kernel": [1], "padding": [0, 0, 1]}));
     folder.sh(findings(&report)[0]["repeat"].as_str().unwrap()).exits(1).says("accepted-invalid");
 }
 

@@ -187,3 +187,15 @@ fn the_header_numbers_dtypes_and_formats_as_it_always_has() {
     }
     Folder::new().compile(&source);
 }
+
+#[test]
+fn a_failure_that_breaks_the_worker_is_not_blamed_on_later_calls() {
+    let broken = "static int is_broken; is_broken |= opdiff_elements(out) >= 7; if (is_broken) return 5;\nreturn OPDIFF_OK;";
+    let folder = Folder::new();
+    let report = folder
+        .compile(&EXAMPLE.replace("return OPDIFF_OK;", broken))
+        .report(&format!("{FUZZ} --cases 60 --jobs 1"), 1);
+    let [finding] = findings(&report) else { panic!("{report}") };
+    assert!(finding["counts"]["f32"].as_u64() < Some(50), "{finding}");
+    folder.sh(finding["repeat"].as_str().unwrap()).exits(1);
+}

@@ -24,8 +24,9 @@ const BULK: usize = 1 << 16;
 /// What an operator that counts its own steps may spend on each element of the budget.
 const STEPS_PER_ELEMENT: usize = 48;
 const ATTEMPTS: usize = 2000;
-/// After these, a signature is taken to have no call with a large grid.
+/// After these, a signature is taken to have no call with such a grid, or none as large at all.
 const GRID_ATTEMPTS: usize = 30;
+const LARGE_ATTEMPTS: usize = 200;
 
 impl Declared {
     pub fn draw_call(&self, draw: &mut Draw) -> Result<(Attrs, Vec<Spec>), Error> {
@@ -34,8 +35,8 @@ impl Declared {
         }
         let mut refusal = Error::invalid("shape", "an axis would be negative");
         for attempt in 0..ATTEMPTS {
-            if attempt == GRID_ATTEMPTS && draw.is_grid {
-                (draw.budget, draw.long_axes, draw.is_grid) = (200, Vec::new(), false);
+            if attempt == if draw.is_grid { GRID_ATTEMPTS } else { LARGE_ATTEMPTS } {
+                (draw.budget, draw.long_axes, draw.is_grid) = (draw.budget.min(200), Vec::new(), false);
             }
             // A signature may need more room than the smallest calls get.
             let budget = draw.budget + attempt * attempt / 50;
