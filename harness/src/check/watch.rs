@@ -51,7 +51,9 @@ pub struct Watch(());
 
 impl Watch {
     pub fn over(case: &Case) -> Self {
-        running().insert(thread::current().id(), (Instant::now(), case.clone()));
+        // A large case may take a microsecond for each element.
+        let start = Instant::now() + Duration::from_micros(case.input_elements().min(1 << 32) as u64);
+        running().insert(thread::current().id(), (start, case.clone()));
         Self(())
     }
 }

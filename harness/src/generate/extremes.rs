@@ -58,11 +58,17 @@ impl Extreme {
         (draw.budget, draw.long_axes) = match self {
             Self::Past(limit) => {
                 // Each of several axes stays below the limit, so that only their product is past it.
-                let count = draw.pick(&[1, 1, 1, 2, 2, 3]);
+                // Where a number runs out it is one length that matters most, with a second row or channel beside it.
+                let [counts, rows]: [&[u32]; 2] = if limit < 1 << 20 {
+                    [&[1, 1, 1, 2, 2, 3], &[1, 1, 2, 3]]
+                } else {
+                    [&[1, 1, 1, 2], &[1, 2, 2]]
+                };
+                let count = draw.pick(counts);
                 let root = (limit as f64).powf(1.0 / f64::from(count)) as usize;
                 let mut lens: Vec<_> = (1..count).map(|_| draw.range(2..=root)).collect();
                 lens.push(limit / lens.iter().product::<usize>() + draw.pick(&[1, 1, 2, 3, 17]));
-                (lens.iter().product::<usize>() * draw.pick(&[1, 1, 2, 3]), draw.shuffled(lens))
+                (lens.iter().product::<usize>() * draw.pick(rows) as usize, draw.shuffled(lens))
             }
             Self::OffsetsPast(limit) => return draw.offsets_past = Some(limit),
             Self::HugeAttribute => (16, Vec::new()),

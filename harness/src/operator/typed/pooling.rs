@@ -64,6 +64,14 @@ pub fn situations(input: &Spec, output: &Spec) -> Situations {
 /// The lengths of N, C, D, H and W that a drawn call should come close to.
 pub fn draw_lengths(draw: &mut Draw) -> [i64; 5] {
     let mut lens: [usize; 5] = draw.shape(5).try_into().expect("five axes");
+    if let [len] = draw.long_axes[..]
+        && len > 1 << 20
+        && draw.chance(80)
+    {
+        // Such cases are few. A length is too long for an `f32` only where positions are worked out from it.
+        lens = [1, draw.budget / len, 1, 1, 1];
+        lens[draw.pick(&[2, 3, 4, 4])] = len;
+    }
     if !draw.chance(10) && lens[0] > 3 && !draw.is_grid {
         // Kernels seldom depend on the batch, and the elements are better spent on channels.
         lens.swap(0, 1);
