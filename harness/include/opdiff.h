@@ -98,7 +98,11 @@ OPDIFF_EXPORT extern const char opdiff_version[]; /* shown in reports */
 OPDIFF_EXPORT extern const char opdiff_device[];  /* the accelerator; a baseline from another is refused */
 OPDIFF_EXPORT extern const char opdiff_in_place[]; /* operators whose first output may be their first input */
 
-/* Optional: const int opdiff_one_thread = 1; if two calls, each with its own plan, may not run at once. */
+/* From version 2 of this header on, two calls may run at once, each with its own plan. */
+OPDIFF_EXPORT extern const int opdiff_header_version;
+__attribute__((weak)) const int opdiff_header_version = 2;
+
+/* Optional: const int opdiff_one_thread = 1; if they may not. */
 OPDIFF_EXPORT extern const int opdiff_one_thread;
 
 /* Optional: const int opdiff_single_use = 1; for plans that serve one run, as CANN's executors do. */

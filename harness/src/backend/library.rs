@@ -132,7 +132,9 @@ pub fn load(path: &Path) -> Result<InProcess> {
     backend.about.version = text("opdiff_version");
     backend.about.device = text("opdiff_device");
     backend.threads_share_plans = false;
-    backend.about.abilities.concurrent = !is_for_one_thread && backend.about.device.is_none();
+    // The first release's header made no mention of threads.
+    let was_told = plain.is_some() || symbol::<*const c_int>(library, "opdiff_header_version").is_some();
+    backend.about.abilities.concurrent = was_told && !is_for_one_thread && backend.about.device.is_none();
     // A device's kernel copies a whole tensor, gaps and all.
     backend.about.abilities.sparse = backend.about.device.is_none();
     backend.about.abilities.in_place = words("opdiff_in_place");

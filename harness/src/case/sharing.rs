@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use opdiff_contract::Spec;
 use serde::{Deserialize, Serialize};
 
 use super::{Case, Schema, Tensor};
@@ -108,6 +109,12 @@ impl<O: Schema> Case<O> {
                 ensure!(!sparse::is_sparse(spec), "{field}: {spec} has too wide gaps to be shared");
             }
             ensure!(!self.in_place, "{field}: a call that is `in_place` cannot have such an input too");
+        }
+        for &Share { input, host, .. } in &self.shares {
+            let storage = Spec::new(self.inputs[host].dtype(), [self.storage(host).len()]);
+            limits::tensor_bytes(&storage)
+                .and_then(limits::memory)
+                .with_context(|| format!("inputs[{input}]: shares"))?;
         }
         Ok(())
     }

@@ -102,7 +102,10 @@ impl<'a> Checker<'a> {
             .zip(case.expect.as_deref())
             .map(|(call, recorded)| judge_recorded(case, call, recorded))
             .transpose()?;
-        let is_asked_for = self.asked_for.iter().any(|op| op.is(&case.op));
+        let has_heard_of =
+            |call: &Case| self.about.has_heard_of(&call.op, self.asked_for.iter().any(|op| op.is(&call.op)));
+        let unknown =
+            case.earlier.iter().chain([case]).find(|call| case.dumps.is_none() && !has_heard_of(call));
         let inability = case.earlier.iter().chain([case]).find_map(|call| self.inability(call));
         let mut verdict = match call {
             _ if self.recorded_suffices
@@ -112,8 +115,8 @@ impl<'a> Checker<'a> {
             {
                 return Ok(recorded.unwrap_or_default());
             }
-            _ if case.dumps.is_none() && !self.about.has_heard_of(&case.op, is_asked_for) => {
-                Verdict::unsupported(format!("no kernel for {}", case.op.name()))
+            _ if unknown.is_some() => {
+                Verdict::unsupported(format!("no kernel for {}", unknown.unwrap_or(case).op.name()))
             }
             _ if inability.is_some() => {
                 Verdict { unsupported: inability.map(Into::into), ..Verdict::default() }
@@ -265,6 +268,7 @@ impl<'a> Checker<'a> {
             let mut other = Verdict::default();
             self.judge(&trials[n], variant, outcome, &memories[n], &mut other)
                 .map_err(|failure| Failure { beside: Some(n), ..*failure })?;
+            verdict.has_raced |= other.tally.is_some();
             verdict.known.extend(other.known);
         }
         Ok(())

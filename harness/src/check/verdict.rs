@@ -16,6 +16,8 @@ pub struct Verdict {
     pub(super) tally: Option<Tally>,
     pub widths: Widths,
     pub is_out_of_memory: bool,
+    /// Whether a call beside the case's own was carried out and judged.
+    pub has_raced: bool,
     /// Which known findings were met.
     pub known: BTreeSet<usize>,
     /// The code path that each variant took.

@@ -244,10 +244,7 @@ impl Scope {
     fn lone<'a>(&'a self, draw: &mut Draw<'a>, op: &Operator) -> Drawn<Case> {
         let Some((mut case, request)) = self.sketch(draw, op, false)? else { return Ok(None) };
         if let Ok(call) = request.valid() {
-            // A profile may have conditions on the strides, which are as they were when it was asked.
-            if self.profile.is_none() {
-                sharing::share(draw, &mut case, &request, &self.abilities);
-            }
+            sharing::share(draw, &mut case, &request, &self.abilities);
             if draw.is_grid && !self.can_afford(&case.request()) {
                 return Ok(None);
             }

@@ -151,7 +151,7 @@ impl<'a> Draw<'a> {
     /// One of `counts`, as the length of a list attribute.
     pub fn count(&mut self, list: &str, counts: &[usize]) -> usize {
         match self.row.get(list) {
-            Some(Condition::Each { each }) => each.len(),
+            Some(Condition::Each { each }) if counts.contains(&each.len()) => each.len(),
             _ => self.choose(&format!("{list}_count"), counts),
         }
     }

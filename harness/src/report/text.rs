@@ -146,7 +146,12 @@ impl Report {
             self.backend_version.as_ref().map(|version| format!(" ({version})")).unwrap_or_default();
         let ways = if self.variants.len() > 1 {
             let share = if self.takes_turns && self.command == "fuzz" { "one of " } else { "" };
-            format!(", each case in {share}{} ways", self.variants.len())
+            let but = if share.is_empty() && self.command == "fuzz" {
+                ", or in one if it is large or a race"
+            } else {
+                ""
+            };
+            format!(", each case in {share}{} ways{but}", self.variants.len())
         } else {
             String::new()
         };

@@ -92,7 +92,7 @@ pub fn record(
         farther("an offset past 2^32", 32),
         ("an unaligned tensor", true, case.tensors().any(|tensor| tensor.offset != 0)),
         ("an earlier call", true, !case.earlier.is_empty() && !case.concurrent),
-        ("calls from two threads", abilities.concurrent, case.concurrent),
+        ("calls from two threads", abilities.concurrent, verdict.has_raced),
         (
             "inputs in one storage",
             abilities.shares && !sharers(case, call).is_empty(),

@@ -14,9 +14,9 @@ use super::inspector::{Inspector, conclude};
 use super::survey::survey;
 use crate::backend::Kernels;
 use crate::backend::{About, Backend};
-use crate::case::Allowance;
 use crate::case::profile;
 use crate::case::write::fingerprint;
+use crate::case::{Abilities, Allowance};
 use crate::check::Known;
 use crate::error::RunError;
 use crate::generate::{Layouts, Values};
@@ -228,11 +228,19 @@ impl Fuzz {
             reverses: !about.is_forward_only,
             favoured: about.ops.clone(),
             accepts: about.accepts.clone(),
-            abilities: about.abilities.clone(),
+            // A profile says nothing of shared memory, so its target may take none.
+            abilities: match self.scope.profile {
+                Some(_) => Abilities { shares: false, in_place: Vec::new(), ..about.abilities.clone() },
+                None => about.abilities.clone(),
+            },
             ..self.scope.clone()
         };
+        let mut early = Vec::new();
         if self.surveys && self.cases.is_none_or(|cases| cases >= SURVEYED * ops.len() as u64) {
-            survey(backend, &ops, &mut scope).or_else(unless_interrupted)?;
+            let (whole, seen) = (scope.clone(), Seen::default());
+            let mut inspector = Inspector::new(backend, &self.settings, &whole, &seen, false);
+            inspector.checker.asked_for = &self.ops;
+            early = survey(inspector, &ops, &mut scope).or_else(unless_interrupted)?;
         }
         let (start, next, stop, seen) =
             (Instant::now(), AtomicU64::new(0), AtomicBool::new(false), Seen::default());
@@ -284,6 +292,9 @@ impl Fuzz {
             })
         });
 
+        // Those are not shrunk, so they are shown only where the run has found nothing itself.
+        early.retain(|early| report.findings.iter().all(|own| own.op != early.op));
+        early.into_iter().for_each(|finding| report.add(finding));
         (report.command, report.seed, report.seconds) =
             ("fuzz".into(), self.seed, start.elapsed().as_secs_f64());
         report.shards.extend(self.shard);

@@ -258,27 +258,28 @@ impl<'a> Inspector<'a> {
 
 /// Makes a case from a file ready to check: within the limits, and with values.
 pub(super) fn prepare(case: &mut Case, seed: u64) -> Result<()> {
-    for call in case.earlier.iter().chain([&*case]) {
-        let request = call.request();
-        if let Ok(valid) = call.admit(&request).and_then(|()| request.valid()) {
-            check_size(&request)?;
-            call.check_values(valid)?;
-        }
+    for earlier in &mut case.earlier {
+        // It is made whatever its profile says.
+        check_call(earlier, true)?;
     }
-    let is_invalid = case.expect_error.is_some();
-    ensure!(!(is_invalid && case.in_place), "in_place: a call that must be refused has no output");
-    for fits in case
-        .earlier
-        .iter_mut()
-        .map(Case::follow_input)
-        .collect::<Vec<_>>()
-        .into_iter()
-        .chain([case.follow_input()])
-    {
-        fits.context("in_place: the call must be valid, and its first input disjoint and of the first output's dtype and shape")?;
-    }
+    check_call(case, case.admit(&case.request()).is_ok())?;
     generate::fill(case, seed);
     Ok(())
+}
+
+fn check_call(call: &mut Case, is_made: bool) -> Result<()> {
+    ensure!(
+        call.expect_error.is_none() || !call.in_place,
+        "in_place: a call that must be refused has no output"
+    );
+    call.follow_input().context(
+        "in_place: the call must be valid, and its first input disjoint and of the first output's dtype and shape",
+    )?;
+    let request = call.request();
+    match request.valid() {
+        Ok(valid) if is_made => check_size(&request).and_then(|()| call.check_values(valid)),
+        _ => Ok(()),
+    }
 }
 
 /// Saves the findings if asked to, and gives each the command that repeats it.

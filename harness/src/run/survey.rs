@@ -1,48 +1,42 @@
-//! Learns which dtypes and strides a backend declines, so that a run is not spent on them. The calls are tiny, the same in
-//! every run, and not judged: a fault among them will come up again.
+//! Learns which dtypes and strides a backend declines, so that a run is not spent on them. The calls are tiny and the same in
+//! every run. They are not counted, but they are judged: a kernel may go wrong only in its first calls.
 
 use anyhow::Result;
 
-use crate::backend::memory::{job, lay_out};
-use crate::backend::{Backend, Outcome, Session};
+use super::inspector::Inspector;
 use crate::case::{Abilities, Layouts};
 use crate::generate::Scope;
 use crate::operator::{Case, Operator};
+use crate::report::Finding;
 
 /// How many calls of one kind must be declined in a row. Any of them may be declined for its attributes instead.
 const TRIES: usize = 10;
 
-struct Survey<'a> {
-    session: Box<dyn Session + 'a>,
-    /// A crash or a hang is too slow to have again and again, so everything else is then taken to be offered.
-    has_failed: bool,
-}
+struct Survey<'a>(Inspector<'a>);
 
 impl Survey<'_> {
     /// Whether the backend takes any of the calls from `scope` that are `wanted`, if there are enough of them.
     fn takes(&mut self, op: &Operator, scope: &Scope, wanted: impl Fn(&Case) -> bool) -> Result<bool> {
         let drawn = (0..10 * TRIES as u64).map_while(|index| scope.case(0, op, index).ok());
-        let mut declined = 0;
-        for case in drawn.filter(|case| wanted(case) && case.input_elements() > 1).take(TRIES) {
-            let request = case.request();
-            if self.has_failed || request.valid().is_err() {
+        let is_telling = |case: &Case| wanted(case) && case.input_elements() > 1 && case.earlier.is_empty();
+        let before = self.0.report.unsupported;
+        for (tries, case) in (1..).zip(drawn.filter(is_telling).take(TRIES)) {
+            // A crash or a hang is too slow to have again and again, so everything else is then taken to be offered.
+            if self.0.report.findings.iter().any(|finding| finding.difference.is_none()) {
                 return Ok(true);
             }
-            match self.session.run(0, &mut job(&request, &mut lay_out(&case, &request)?))? {
-                Outcome::Unsupported(_) => declined += 1,
-                outcome => {
-                    self.has_failed = matches!(outcome, Outcome::Fault(..));
-                    return Ok(true);
-                }
+            self.0.inspect(Case { name: Some("a call before the run".into()), ..case }, Some(0))?;
+            if self.0.report.unsupported < before + tries {
+                return Ok(true);
             }
         }
-        Ok(declined < TRIES)
+        Ok(self.0.report.unsupported < before + TRIES as u64)
     }
 }
 
-/// Has `scope` favour what the backend takes, where it has not said so itself.
-pub fn survey(backend: &dyn Backend, ops: &[Operator], scope: &mut Scope) -> Result<()> {
-    let mut survey = Survey { session: backend.session(), has_failed: false };
+/// Has `scope` favour what the backend takes, where it has not said so itself. Gives what went wrong on the way.
+pub fn survey(inspector: Inspector, ops: &[Operator], scope: &mut Scope) -> Result<Vec<Finding>> {
+    let mut survey = Survey(inspector);
     let tiny = Scope { most_elements: 256, invalid: false, abilities: Abilities::default(), ..scope.clone() };
     for op in ops {
         let packed = Scope { layouts: Layouts::Packed.narrowed(scope.layouts), ..tiny.clone() };
@@ -76,5 +70,5 @@ pub fn survey(backend: &dyn Backend, ops: &[Operator], scope: &mut Scope) -> Res
             scope.favoured_layouts.insert(op.name().into(), favoured);
         }
     }
-    Ok(())
+    Ok(std::mem::take(&mut survey.0.report.findings))
 }

@@ -23,7 +23,9 @@ impl Shrinker<'_, '_> {
             && self.passes(&Case { earlier: Vec::new(), concurrent: false, ..case.clone() })? == Some(true)
         {
             notes.push(
-                if case.concurrent {
+                if case.concurrent && self.checker.about.is_outside {
+                    "only while another thread makes a call; a kernel can declare that it is for one thread"
+                } else if case.concurrent {
                     "only while another thread makes a call"
                 } else {
                     "only after an earlier call"

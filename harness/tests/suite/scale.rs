@@ -105,6 +105,8 @@ fn a_worker_makes_calls_at_the_same_time_and_each_is_judged() {
     let replay = "opdiff replay case.json --backend lib:kernel.so";
     assert_eq!(findings(&folder.report(replay, 1))[0]["call"], "less_equal(f32[3], f32[3]) {}");
     folder.compile(&format!("{racy}\nconst int opdiff_one_thread = 1;")).sh(replay).exits(0);
+    let older = "sed -i /opdiff_header_version/d opdiff.h && cc -shared -fPIC -I. kernel.c -o kernel.so";
+    folder.compile(&racy).sh(&format!("{older} && {replay}")).exits(0);
 }
 
 #[test]
@@ -200,4 +202,31 @@ def relu(x, out):
     fuzz("IN_PLACE = ['relu']").exits(1).says("only in place");
     fuzz("THREAD_SAFE = True").exits(1).says("only while another thread makes a call");
     fuzz("IN_PLACE = ['gelu']").exits(2).says("IN_PLACE: gelu must be");
+}
+
+#[test]
+fn the_calls_before_a_run_are_judged_too() {
+    // Each worker would make its own first call, so the mark is a file.
+    let first = "(x <= y) ^ (n == 0 && open(\"called\", O_CREAT | O_EXCL, 0600) >= 0)";
+    let folder = Folder::new();
+    folder.compile(&format!("#include <fcntl.h>\n{}", EXAMPLE.replace("x <= y", first)));
+    folder.sh(&format!("{FUZZ} --cases 200")).exits(1).says("a call before the run");
+    folder.sh(&format!("{FUZZ} --cases 200")).exits(0);
+}
+
+#[test]
+fn storages_and_earlier_calls_keep_to_the_limits() {
+    let folder = Folder::new();
+    let far =
+        slices(json!({"dtype": "i64", "shape": [2], "data": [5, 6], "shares": {"input": 0, "at": 1 << 20}}));
+    folder
+        .write("far.json", far.to_string())
+        .sh("opdiff replay far.json --max-tensor-bytes 1000")
+        .exits(2)
+        .says("shares: ");
+    let product = |len: usize| json!({"op": "reduce_prod", "inputs": {"dtype": "f32", "shape": [len, len]}});
+    let mut case = product(2);
+    case["earlier"] = json!([product(1_000_000)]);
+    case["earlier"][0]["profile"] = "arm-compute".into();
+    replay(case).exits(2).says("over the limit");
 }
