@@ -99,8 +99,7 @@ OPDIFF_EXPORT extern const char opdiff_device[];  /* the accelerator; a baseline
 OPDIFF_EXPORT extern const char opdiff_in_place[]; /* operators whose first output may be their first input */
 
 /* From version 2 of this header on, two calls may run at once, each with its own plan. */
-OPDIFF_EXPORT extern const int opdiff_header_version;
-__attribute__((weak)) const int opdiff_header_version = 2;
+OPDIFF_EXPORT __attribute__((weak)) int opdiff_header_version = 2;
 
 /* Optional: const int opdiff_one_thread = 1; if they may not. */
 OPDIFF_EXPORT extern const int opdiff_one_thread;

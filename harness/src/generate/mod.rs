@@ -161,6 +161,7 @@ impl Scope {
         let noise = Noise::new(seed).fork(fingerprint(op.name().as_bytes())).fork(index);
         let mut draw = Draw::new(noise, self.asked_dtypes(op), &self.formats);
         let is_favoured = |dtype: &DType| self.favoured.get(op.name()).is_some_and(|own| own.contains(dtype));
+        draw.ceiling = self.most_elements;
         let is_probe = noise.fork(0).one_in(PROBES);
         if self.dtypes.is_empty() && self.dtypes_of(op).iter().any(is_favoured) && !is_probe {
             draw.dtypes.retain(is_favoured);

@@ -26,7 +26,8 @@ pub struct Draw<'a> {
     pub formats: &'a [Format],
     /// Roughly the most elements of a shape.
     pub budget: usize,
-    /// A call with a larger tensor is drawn again.
+    /// The most elements of a tensor in any call of the run, and in this one.
+    pub ceiling: usize,
     pub most_elements: usize,
     /// The lengths of the long axes of a thin shape.
     pub long_axes: Vec<usize>,
@@ -54,6 +55,7 @@ impl<'a> Draw<'a> {
             dtypes,
             formats,
             budget: 1,
+            ceiling: usize::MAX,
             most_elements: usize::MAX,
             long_axes: Vec::new(),
             is_grid: false,

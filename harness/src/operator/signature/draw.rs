@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::attr::Takes;
 use super::bind::require;
-use super::declared::Declared;
+use super::declared::{Declared, Reference};
 use super::facts::given_fact;
 use super::shape::{Axes, Expression, Lengths, Slack};
 use super::values::{draw_axes, draw_in_span, draw_value};
@@ -97,6 +97,10 @@ impl Declared {
             let steps = self.ask("function", "steps", || steps(&binding.attributes))?;
             require(steps <= most as f64, "shape", || format!("the reference would take {steps} steps"))?;
         }
+        // Only running a foreign reference shows its outputs, which must not be tried on just any size.
+        let fits = matches!(self.reference, Reference::Reals(_))
+            || inputs.iter().all(|input| input.len() <= draw.ceiling);
+        require(fits, "shape", || format!("an input has more than {} elements", draw.ceiling))?;
         self.check_foreign(&binding, &inputs)?;
         Ok(inputs)
     }
@@ -221,7 +225,7 @@ impl Declared {
         open.dedup();
         let mut open = draw.shuffled(open);
         let is_named = |name: &String| self.shapes.names.contains(name);
-        let is_bulky = draw.budget == BULK;
+        let is_bulky = draw.budget == BULK && !is_grid;
         if is_grid {
             if draw.chance(40) {
                 open.sort_by_key(|name| by_input.iter().flatten().position(|own| own == name));
