@@ -31,6 +31,9 @@ const RACES: usize = 30;
 /// is not written out where it is handed over.
 const LARGE: usize = 1 << 17;
 
+/// The most input elements of a case whose values stand in a report.
+const MOST_INLINE: usize = 1 << 22;
+
 /// A drawn case with a larger tensor than this is run in one variant.
 const TAKES_TURNS: usize = 1 << 14;
 
@@ -301,7 +304,19 @@ pub fn conclude(report: &mut Report, settings: &Settings) {
                 continue;
             }
         }
-        finding.case = write::inline(&case);
+        let mut shown = case.clone();
+        if case.input_elements() > MOST_INLINE {
+            let earlier = shown.earlier.iter_mut().flat_map(|earlier| &mut earlier.inputs);
+            shown.inputs.iter_mut().chain(earlier).for_each(|input| input.data = None);
+            shown.expect = None;
+            finding.diagnosis.extend(
+                finding
+                    .saved
+                    .is_none()
+                    .then(|| "its values are too many to repeat here; --save keeps them".into()),
+            );
+        }
+        finding.case = write::inline(&shown);
         let path = case.dumps.as_ref().or(finding.saved.as_ref()).map(|path| quoted(&path.to_string_lossy()));
         let command = path.map_or_else(
             || format!("printf '%s' {} | opdiff replay -", quoted(&finding.case.to_string())),

@@ -34,7 +34,7 @@ impl Shrinker<'_, '_> {
             );
         }
         for (edit, note) in suspects(&case) {
-            if let Some(edited) = edit.apply(&case)
+            if let Some(edited) = self.apply_in_time(&edit, &case)
                 && self.passes(&edited)? == Some(true)
             {
                 notes.push(note);
@@ -50,7 +50,12 @@ impl Shrinker<'_, '_> {
         for &dtype in
             case.op.dtypes().iter().filter(|&&dtype| Some(dtype) != case.dtype() && case.earlier.is_empty())
         {
-            match Edit::Dtype(dtype).apply(&case).map(|edited| self.passes(&edited)).transpose()?.flatten() {
+            match self
+                .apply_in_time(&Edit::Dtype(dtype), &case)
+                .map(|edited| self.passes(&edited))
+                .transpose()?
+                .flatten()
+            {
                 Some(true) => passing.push(dtype),
                 Some(false) => failing.push(dtype),
                 None => {}
@@ -77,6 +82,11 @@ impl Shrinker<'_, '_> {
             notes.push(format!("only with: {}", failing.join("; ")));
         }
         Ok(notes)
+    }
+
+    /// Editing a large case takes seconds by itself.
+    fn apply_in_time(&self, edit: &Edit, case: &Case) -> Option<Case> {
+        self.has_time().then(|| edit.apply(case))?
     }
 
     fn passes(&mut self, case: &Case) -> Result<Option<bool>> {

@@ -3,6 +3,7 @@
 
 pub mod diagnose;
 
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -171,6 +172,9 @@ impl Shrinker<'_, '_> {
 
     /// Fills ranges with a neutral value, halving them, and then swaps the values that are left for plain ones.
     fn simplify_values(&mut self) -> Result<bool> {
+        if !self.has_time() {
+            return Ok(false);
+        }
         let (start, arithmetic) =
             (self.case.inputs.clone(), self.case.request().valid().map(AnyCall::arithmetic));
         let plain: &[f64] = match arithmetic {
@@ -196,10 +200,13 @@ impl Shrinker<'_, '_> {
                 }
             }
         }
-        let mut left: Vec<_> = self.case.main_inputs().flat_map(Tensor::elements).collect();
-        left.sort_unstable();
-        left.dedup();
-        for &old in left.iter().filter(|_| left.len() <= 32) {
+        let mut left = BTreeSet::new();
+        let are_few = self
+            .case
+            .main_inputs()
+            .flat_map(Tensor::elements)
+            .all(|bits| !left.insert(bits) || left.len() <= 32);
+        for &old in left.iter().filter(|_| are_few) {
             for new in self.case.dtype().into_iter().flat_map(|dtype| in_dtype(plain, dtype)) {
                 self.try_values(&Edit::Replace(old, new), plain)?;
             }
