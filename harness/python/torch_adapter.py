@@ -35,7 +35,7 @@ warnings.simplefilter("ignore")
 
 
 def offered(call: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-    """Calls PyTorch, which raises RuntimeError both for a refusal and for a dtype or a number that it has no kernel for."""
+    """Calls PyTorch, which raises RuntimeError both for a refusal and for a call it has no kernel for."""
     try:
         return call(*arguments, **keywords)
     except (RuntimeError, IndexError) as error:

@@ -13,6 +13,7 @@ use crate::scalar::{self, Bits, Class, Float};
 
 /// The most elements of a tensor whose lanes may be flat far from zero.
 const MOST_FLAT: usize = 500;
+const MANY_INPUTS: usize = 4;
 
 /// What one input may hold.
 pub struct Rules {
@@ -69,8 +70,13 @@ pub fn fill(case: &mut Case, rules: impl Fn(usize) -> Rules, mut noise: Noise) {
         .one_in(4)
         .then(|| noise.pick(&[Bulk::SmallIntegers, Bulk::SmallIntegers, Bulk::Equal, Bulk::Positive]));
     let has_specials = noise.one_in(16);
+    // Among many inputs one is nearly always large. That saturates a softmax or a gate, whose gradient then has no useful
+    // bound. So often just one input is hard, or none.
+    let count = case.inputs.len();
+    let only_hard = (count >= MANY_INPUTS && noise.one_in(2)).then(|| noise.below(2 * count));
     for (n, input) in case.inputs.iter_mut().enumerate().filter(|(_, input)| input.data.is_none()) {
-        *input = filled(input, &rules(n), shared, has_specials, noise.fork(n as u64));
+        let is_mild = only_hard.is_some_and(|hard| hard != n);
+        *input = filled(input, &rules(n), shared, has_specials, is_mild, noise.fork(n as u64));
     }
 }
 
@@ -79,6 +85,7 @@ fn filled(
     rules: &Rules,
     shared: Option<Bulk>,
     has_specials: bool,
+    is_mild: bool,
     mut noise: Noise,
 ) -> Tensor {
     let (dtype, count) = (input.dtype(), input.spec.len());
@@ -102,7 +109,11 @@ fn filled(
             false => magnitudes::number(dtype, exponents, &mut noise),
         });
     }
-    let (recipe, lanes) = (Recipe::draw(&input.spec, shared, rules.masks, &mut noise), noise.fork(0));
+    let (mut recipe, lanes) = (Recipe::draw(&input.spec, shared, rules.masks, &mut noise), noise.fork(0));
+    if is_mild {
+        recipe =
+            Recipe { bulk: shared.unwrap_or(Bulk::Ordinary), scale: 0.25, shift: 0.0, spike: None, ..recipe };
+    }
     let special_at = (has_specials && dtype.is_float()).then(|| [(); 2].map(|()| noise.below(count)));
     let greatest =
         if dtype.is_float() { scalar::real(dtype, Float::of(dtype).infinity() - 1) } else { f64::MAX };
