@@ -105,9 +105,7 @@ const DILATED: Placing = Placing {
                 })
             })
     },
-    extent: |call, axis| {
-        [slide(call, axis).outputs(), slide(call, axis).kernel as usize]
-    },
+    extent: |call, axis| [slide(call, axis).outputs(), slide(call, axis).kernel as usize],
     windows: |call, axis| {
         let slide = slide(call, axis);
         (0..slide.outputs()).map(|o| Window { taps: slide.taps(o), divisor: 1.0 }).collect()

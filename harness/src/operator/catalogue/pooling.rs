@@ -115,9 +115,7 @@ const PADDED: Placing = Placing {
                 })
             })
     },
-    extent: |call, axis| {
-        [slide(call, axis).outputs(), slide(call, axis).kernel as usize]
-    },
+    extent: |call, axis| [slide(call, axis).outputs(), slide(call, axis).kernel as usize],
     windows: |call, axis| {
         let (slide, excludes) = (slide(call, axis), call.flag("exclude_padding"));
         let window = |o| {
