@@ -86,7 +86,8 @@ NAMES = [
 def test_the_intervals_agree(name):
     op, ratios = getattr(opdiff.ops, name), []
     for inputs, attrs in drawn_calls(op):
-        if not inputs[0].numel():
+        # PyTorch fails on some convolutions with a huge stride, and then on all that follow.
+        if not inputs[0].numel() or max(attrs.get("stride") or [0]) >= 2**15:
             continue
         try:
             FUNCTIONS[name](*inputs, **attrs)
