@@ -13,8 +13,10 @@ fn follow(guide: &str) {
     let text = text.rsplit("## From the command line").next().unwrap();
     let (folder, mut here, mut printed) = (Folder::new(), String::from("."), String::new());
     // The guides that build opdiff as a dependency share that build.
-    let setting =
-        format!("export $GUIDES_SETTING OPDIFF=$PACKAGE/.. CARGO_TARGET_DIR={}/guides", env!("CARGO_TARGET_TMPDIR"));
+    let setting = format!(
+        "export $GUIDES_SETTING OPDIFF=$PACKAGE/.. CARGO_TARGET_DIR={}/guides",
+        env!("CARGO_TARGET_TMPDIR")
+    );
     for (info, body) in text.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap()) {
         match (info, info.split_once(" title=")) {
             (_, Some((_, name))) => drop(folder.write(&format!("{here}/{name}"), body)),
