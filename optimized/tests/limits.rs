@@ -48,8 +48,8 @@ fn indices_within_a_window_may_be_2_to_the_16_apart() {
 }
 
 #[test]
-fn codes_may_add_up_past_2_to_the_16() {
-    for taps in [257, 258] {
+fn codes_may_add_up_past_2_to_the_15() {
+    for taps in [128, 129, 258] {
         let codes = Array::from_elem((1, 1, taps, 64), 255u8);
         for kernel in kernels() {
             let mut means = Array::<u8, _>::zeros((1, 1, 1, 64));

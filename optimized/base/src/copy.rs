@@ -7,7 +7,7 @@ use std::ptr;
 use crate::memory::{Sink, Source};
 use crate::simd::Level;
 use crate::tiles::{Axis, Dims, Odometer, merged, packed_strides};
-use crate::transpose::{is_wide, transpose};
+use crate::transpose::transpose;
 
 /// Where a box lies in a tensor: the offset of its first element, and its strides.
 pub type Place<'a, T> = (T, isize, &'a [isize]);
@@ -23,16 +23,15 @@ pub fn unpack(level: Level, buffer: &[u8], lens: &[usize], size: usize, to: Plac
 }
 
 /// Roughly the cycles that [`pack`] or [`unpack`] takes for each element of such a box.
-pub fn cost(level: Level, lens: &[usize], strides: &[isize], size: usize) -> f64 {
+pub fn cost(lens: &[usize], strides: &[isize], size: usize) -> f64 {
     let packed = packed_strides(lens, size);
     let axes = merged(
         lens.iter().zip(strides).zip(packed).map(|((&len, &from), to)| Axis { len, strides: [from, to] }),
     );
     let read = axes.iter().find(|axis| axis.strides[0] == size as isize);
     match (axes.last(), read) {
-        (Some(inner), _) if inner.strides[0] == size as isize => size as f64 / 24.0 + 12.0 / inner.len as f64,
-        (Some(inner), Some(read)) if is_wide(level, size, inner.len.min(read.len)) => size as f64 / 6.0,
-        (Some(inner), Some(read)) if inner.len.min(read.len) * size >= 16 => 0.2 + size as f64 / 4.0,
+        (Some(inner), _) if inner.strides[0] == size as isize => size as f64 / 16.0 + 12.0 / inner.len as f64,
+        (Some(inner), Some(read)) if inner.len.min(read.len) * size >= 16 => 0.1 + size as f64 / 8.0,
         _ => 2.0,
     }
 }

@@ -8,15 +8,10 @@ use std::arch::x86_64 as x86;
 use std::marker::PhantomData;
 use std::slice;
 
-use bytemuck::NoUninit;
 use fearless_simd::prelude::*;
 use opdiff_contract::{Spec, View, ViewMut};
 
 use crate::parallel::LINE;
-use crate::simd::unrolled;
-
-/// The most bytes of a [`Source::read`].
-pub const MOST_READ: usize = 4 * LINE;
 
 /// Whether a tensor's elements fill its extent, in whatever order. A kernel may read past the end
 /// of a row of such a tensor, since what lies there is still the tensor's.
@@ -88,7 +83,7 @@ impl<'a> Source<'a> {
         self.0.holds(at, len)
     }
 
-    /// For a dense tensor or a buffer: fills `into` from `at` on. Bytes outside the extent read as zero.
+    /// For a dense tensor or a buffer: fills `into`, a vector at most, from `at` on. Bytes outside the extent read as zero.
     #[inline(always)]
     pub fn read(self, at: isize, into: &mut [u8]) {
         if self.holds(at, into.len()) {
@@ -182,88 +177,14 @@ pub(crate) fn finish_streaming() {
 
 #[cold]
 #[inline(never)]
-fn read_edge(bytes: &[u8], start: isize) -> [u8; MOST_READ] {
-    let mut line = [0; MOST_READ];
+fn read_edge(bytes: &[u8], start: isize) -> [u8; LINE] {
+    let mut line = [0; LINE];
     let (from, to) = (start.max(0), (start + line.len() as isize).min(bytes.len() as isize));
     if from < to {
         line[(from - start) as usize..(to - start) as usize]
             .copy_from_slice(&bytes[from as usize..to as usize]);
     }
     line
-}
-
-/// `N` offsets, repeated at equal steps, whose bounds can be checked all at once.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct OffsetGrid<const N: usize> {
-    offsets: [isize; N],
-    step: isize,
-    count: usize,
-    /// The least of them all, and how far above it the greatest lies.
-    least: isize,
-    span: usize,
-}
-
-// SAFETY: all fields are words, so there is no padding.
-unsafe impl<const N: usize> NoUninit for OffsetGrid<N> {}
-
-impl<const N: usize> OffsetGrid<N> {
-    #[inline(always)]
-    pub fn new(offsets: [isize; N], step: isize, count: usize) -> Self {
-        let [low, high] = [offsets.into_iter().min(), offsets.into_iter().max()].map(|end| end.unwrap_or(0));
-        let travel = count.saturating_sub(1).saturating_mul(step.unsigned_abs());
-        let least = if step < 0 { low.wrapping_sub_unsigned(travel) } else { low };
-        Self { offsets, step, count, least, span: high.abs_diff(low).saturating_add(travel) }
-    }
-
-    #[inline(always)]
-    pub fn steps(&self) -> usize {
-        self.count
-    }
-
-    #[inline(always)]
-    pub fn offset(&self, steps: usize, n: usize) -> isize {
-        self.offsets[n] + steps as isize * self.step
-    }
-
-    /// For each step, the `len` bytes at each offset from `at`; `None` unless all are inside the extent.
-    #[inline(always)]
-    pub fn runs<'a>(
-        &self,
-        source: Source<'a>,
-        at: isize,
-        len: usize,
-    ) -> Option<impl Iterator<Item = [&'a [u8]; N]> + use<'a, N>> {
-        let first = source.0.lowest.wrapping_offset(opaque(source.0.origin + at));
-        let (mut starts, step, mut next) = ([first; N], self.step, 0);
-        unrolled!(N, |n| starts[n] = first.wrapping_offset(self.offsets[n]));
-        let is_inside = source.holds(at + self.least, self.span.saturating_add(len));
-        (is_inside || self.count == 0).then_some((0..self.count).map(
-            #[inline(always)]
-            move |_| {
-                let mut runs = [&[][..]; N];
-                // SAFETY: each run lies within the span, which is inside the extent.
-                unrolled!(N, |n| runs[n] =
-                    unsafe { slice::from_raw_parts(starts[n].wrapping_offset(next), len) });
-                // SAFETY: a slice is never null. Unless it is told, the compiler tests that for the `Option`.
-                unrolled!(N, |n| unsafe { std::hint::assert_unchecked(runs[n].as_ptr().addr() != 0) });
-                next = opaque(next + step);
-                runs
-            },
-        ))
-    }
-}
-
-/// Keeps `items` at the front of `room`, which must be aligned for them and have space for all.
-pub fn collect_into<T: NoUninit>(room: &mut [u8], items: impl Iterator<Item = T>) -> &[T] {
-    assert!(room.as_ptr().cast::<T>().is_aligned());
-    let mut count = 0;
-    for item in items {
-        room[count * size_of::<T>()..][..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&item));
-        count += 1;
-    }
-    // SAFETY: the room is aligned, and starts with the bytes of `count` items.
-    unsafe { slice::from_raw_parts(room.as_ptr().cast(), count) }
 }
 
 /// A tensor or buffer to write. It gives out one run at a time:
@@ -295,6 +216,12 @@ impl<'a> Sink<'a> {
         Sink(self.0, PhantomData)
     }
 
+    /// The same sink, with offsets that count from `at`.
+    #[inline(always)]
+    pub fn counted_from(self, at: isize) -> Self {
+        Self(Extent { origin: self.0.origin + at, ..self.0 }, PhantomData)
+    }
+
     /// The address of `at`, once the `len` bytes from there are known to be inside the extent.
     #[inline(always)]
     pub fn address(self, at: isize, len: usize) -> *mut u8 {
@@ -305,33 +232,5 @@ impl<'a> Sink<'a> {
     pub fn run(&mut self, at: isize, len: usize) -> &mut [u8] {
         // SAFETY: the run is inside the extent, and the sink stays borrowed for as long as it lives.
         unsafe { slice::from_raw_parts_mut(self.0.address(at, len), len) }
-    }
-
-    /// `count` runs of `len` bytes, `pitch` apart.
-    pub fn runs(self, at: isize, len: usize, pitch: isize, count: usize) -> Runs<'a> {
-        assert!(count <= 1 || pitch.unsigned_abs() >= len, "runs overlap");
-        Runs { sink: self, at, len, pitch, count }
-    }
-}
-
-/// Runs of a sink that do not overlap.
-pub struct Runs<'a> {
-    sink: Sink<'a>,
-    at: isize,
-    len: usize,
-    pitch: isize,
-    count: usize,
-}
-
-impl<'a> Iterator for Runs<'a> {
-    type Item = &'a mut [u8];
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<Self::Item> {
-        self.count = self.count.checked_sub(1)?;
-        let start = self.sink.0.address(self.at, self.len);
-        self.at = self.at.wrapping_add(self.pitch);
-        // SAFETY: the run is inside the extent, and beyond all the earlier ones.
-        Some(unsafe { slice::from_raw_parts_mut(start, self.len) })
     }
 }

@@ -101,6 +101,19 @@ impl<'a> Odometer<'a> {
         }
         current
     }
+
+    /// The next `N` offsets.
+    #[inline(always)]
+    pub fn advance_by<const N: usize>(&mut self) -> [isize; N] {
+        match (self.index.last_mut(), self.lens.last(), self.strides.last()) {
+            (Some(at), Some(&len), Some(&stride)) if *at + N < len => {
+                let first = self.offset;
+                (*at, self.offset) = (*at + N, first + N as isize * stride);
+                std::array::from_fn(|n| first + n as isize * stride)
+            }
+            _ => std::array::from_fn(|_| self.advance()),
+        }
+    }
 }
 
 /// A box cut into tiles, which are numbered in row-major order.

@@ -21,7 +21,8 @@ pub const PATHS: &[&str] = &["rows", "transposed", "short-rows"];
 /// The elements compared at once: one vector of results at the widest level.
 const BLOCK: usize = 64;
 
-type Compare = fn(Level, [&[u8]; 2], [Prefetch; 2], &mut [u8]);
+/// Compares so many rows.
+type Compare = fn(Level, [&Rows<Source>; 2], [Prefetch; 2], Rows<Sink>, usize);
 
 /// How to look beyond an operand's row.
 #[derive(Clone, Copy)]
@@ -140,6 +141,13 @@ struct Rows<T> {
     bytes: usize,
 }
 
+impl<'a> Rows<Source<'a>> {
+    #[inline(always)]
+    fn row<T: Pod>(&self, number: isize) -> &'a [T] {
+        cast_slice(self.memory.run(self.first + number * self.pitch, self.bytes))
+    }
+}
+
 impl Comparison {
     /// Where the tile's rows of `len` lie in `memory`, if each is one run.
     fn in_place<T>(&self, memory: T, tensor: usize, tile: &Tile, len: usize) -> Option<Rows<T>> {
@@ -184,13 +192,8 @@ unsafe impl Job for Comparison {
             let len = if self.flat { tile.elements() } else { tile.lens[tile.lens.len() - 1] };
             let a = self.operand(inputs[0], 0, &tile, len, &mut packed_a);
             let b = self.operand(inputs[1], 1, &tile, len, &mut packed_b);
-            let compare_into = |mut out: Rows<Sink>| {
-                for row in 0..(tile.elements() / len) as isize {
-                    let rows =
-                        [&a, &b].map(|rows| rows.memory.run(rows.first + row * rows.pitch, rows.bytes));
-                    let results = out.memory.run(out.first + row * out.pitch, len);
-                    (self.compare)(self.level, rows, self.prefetch, results);
-                }
+            let compare_into = |out: Rows<Sink>| {
+                (self.compare)(self.level, [&a, &b], self.prefetch, out, tile.elements() / len)
             };
             match self.in_place(outputs[0].lend(), 2, &tile, len) {
                 Some(out) if !self.streams => compare_into(out),
@@ -226,7 +229,10 @@ fn kernel(dtype: DType) -> Compare {
             by!($type, #[inline(always)] |a, b| a <= b)
         };
         ($type:ty, $le:expr) => {
-            |level, rows, how, out| dispatch!(level, _simd => compare::<$type>(rows.map(cast_slice), how, out, $le))
+            |level, [a, b], how, mut out, rows| dispatch!(level, _simd => for row in 0..rows as isize {
+                let results = out.memory.run(out.first + row * out.pitch, out.bytes);
+                compare::<$type>([a.row(row), b.row(row)], how, results, $le);
+            })
         };
     }
     match dtype {

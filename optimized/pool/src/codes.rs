@@ -1,133 +1,143 @@
-//! The folds of quantized pooling.
+//! The folds of quantized pooling. `SIGNED` tells `i8` codes from `u8` ones.
 
+use base::simd::lanes::{bytes, get};
 use fearless_simd::prelude::*;
 use opdiff_contract::DType;
 use opdiff_contract::ops::Quant;
 
-use crate::fold::{Counts, Fold, State};
+use crate::fold::{Fold, State};
 
-/// From the input's codes to the output's. Flipping the top bit of `i8` codes makes them `u8` codes with
-/// a zero point 128 higher, so the kernels only know `u8`.
+/// From the input's codes to the output's.
 #[derive(Clone, Copy)]
 pub struct Requantize {
     pub ratio: f32,
     pub input_zero: i32,
     output_zero: i32,
-    pub flip: u8,
+    /// The least code.
+    pub least: i32,
 }
 
 impl Requantize {
     pub fn new([input, output]: [Quant; 2], dtype: DType) -> Self {
-        let flip = if dtype == DType::I8 { 128 } else { 0 };
-        let [input_zero, output_zero] =
-            [input, output].map(|quant| quant.zero_point as i32 + i32::from(flip));
-        Self { ratio: input.scale / output.scale, input_zero, output_zero, flip }
+        let [input_zero, output_zero] = [input, output].map(|quant| quant.zero_point as i32);
+        let least = if dtype == DType::I8 { -128 } else { 0 };
+        Self { ratio: input.scale / output.scale, input_zero, output_zero, least }
     }
 
-    /// Rounds numbers of output steps to codes, in the low byte of each lane.
+    /// Rounds numbers of output steps to codes, packed at the front.
     #[inline(always)]
-    pub fn codes<S: Simd>(self, steps: S::f32s) -> S::u32s {
-        let inside = steps.max(-self.output_zero as f32).min((255 - self.output_zero) as f32);
+    pub fn codes<S: Simd>(self, low: S::f32s, high: S::f32s) -> S::u8s {
+        let (least, zero) = ((self.least - self.output_zero) as f32, self.output_zero as u8);
         // Adding 1.5 * 2^23 leaves the nearest integer, ties to even, in the low bits.
-        ((inside + 12_582_912.0).to_bits() + self.output_zero as u32) ^ u32::from(self.flip)
+        let low = (low.max(least).min(least + 255.0) + 12_582_912.0).to_bits();
+        let halves = low.narrow((high.max(least).min(least + 255.0) + 12_582_912.0).to_bits());
+        halves.narrow(halves) + zero
     }
+}
 
-    #[inline(always)]
-    fn of_maxima<S: Simd>(self, maxima: S::u32s) -> S::u32s {
-        self.codes::<S>((maxima.cast_signed() - self.input_zero).to_float::<S::f32s>() * self.ratio)
+/// The two halves of a vector of codes, in 16-bit lanes.
+#[inline(always)]
+fn widened<S: Simd, const SIGNED: bool>(codes: S::u8s) -> (S::i16s, S::i16s) {
+    if SIGNED {
+        return codes.cast_signed().widen();
     }
+    let (low, high) = codes.widen();
+    (low.cast_signed(), high.cast_signed())
+}
 
-    /// Codes at the front of `raw`, as `u8` codes in lanes of `LANE` bytes.
+/// The most codes whose distances from the zero point add up within 16 bits.
+pub const SHORT_SUM: usize = 128;
+
+/// The mean of codes, summed in lanes of four bytes or, up to [`SHORT_SUM`], of two.
+#[derive(Clone, Copy)]
+pub struct CodeMean<const SIGNED: bool, const LANE: usize>(pub Requantize);
+
+impl<const SIGNED: bool, const LANE: usize> CodeMean<SIGNED, LANE> {
     #[inline(always)]
-    fn spread<S: Simd, const LANE: usize>(self, raw: S::u8s) -> S::u8s {
-        let codes = raw ^ self.flip;
+    fn sum<S: Simd>(a: S::u8s, b: S::u8s) -> S::u8s {
         match LANE {
-            1 => codes,
-            2 => codes.widen().0.to_bytes(),
-            _ => codes.widen().0.widen().0.to_bytes(),
+            2 => (S::u16s::from_bytes(a) + S::u16s::from_bytes(b)).to_bytes(),
+            _ => (S::u32s::from_bytes(a) + S::u32s::from_bytes(b)).to_bytes(),
         }
     }
 }
 
-/// The codes in the lanes of `low` and then `high`, packed at the front.
-#[inline(always)]
-fn gather<S: Simd>(low: S::u32s, high: S::u32s) -> S::u8s {
-    let halves = low.narrow(high);
-    halves.narrow(halves)
-}
-
-/// The most taps whose codes add up within 16 bits.
-pub const SHORT_SUM: usize = 257;
-
-/// The mean of codes, summed in lanes of four bytes or, up to [`SHORT_SUM`] channel by channel, of two.
-#[derive(Clone, Copy)]
-pub struct CodeMean<const LANE: usize>(pub Requantize);
-
-impl<const LANE: usize> CodeMean<LANE> {
-    #[inline(always)]
-    fn of_sums<S: Simd>(self, simd: S, sums: S::u32s, counts: Counts<S>) -> S::u32s {
-        let total = sums.cast_signed() - counts.taps.cast_signed() * self.0.input_zero;
-        self.0.codes::<S>(total.to_float::<S::f32s>() * (S::f32s::splat(simd, self.0.ratio) / counts.divisor))
-    }
-}
-
-impl<const LANE: usize> Fold for CodeMean<LANE> {
+impl<const SIGNED: bool, const LANE: usize> Fold for CodeMean<SIGNED, LANE> {
     const SIZE: usize = 1;
     const LANE: usize = LANE;
+    const HAS_TABLE: bool = true;
 
     #[inline(always)]
     fn term<S: Simd>(self, _: S, raw: S::u8s) -> S::u8s {
-        self.0.spread::<S, LANE>(raw)
+        let codes = widened::<S, SIGNED>(raw).0;
+        if LANE == 2 { codes.to_bytes() } else { codes.widen().0.to_bytes() }
     }
 
-    /// No 16-bit sum carries, so one addition serves both widths.
     #[inline(always)]
     fn step<S: Simd>(self, state: State<S>, later: State<S>) -> State<S> {
+        State { value: Self::sum::<S>(state.value, later.value), ..state }
+    }
+
+    #[inline(always)]
+    fn complete<S: Simd>(self, value: S::u8s, terms: usize) -> S::u8s {
+        let (simd, zeros) = (value.token(), -self.0.input_zero * terms as i32);
+        match LANE {
+            2 => Self::sum::<S>(value, S::i16s::splat(simd, zeros as i16).to_bytes()),
+            _ => Self::sum::<S>(value, S::i32s::splat(simd, zeros).to_bytes()),
+        }
+    }
+
+    #[inline(always)]
+    fn finish<S: Simd>(self, simd: S, value: S::u8s, scales: &[u8]) -> S::u8s {
+        let (low, high) =
+            if LANE == 2 { S::i16s::from_bytes(value).widen() } else { (value.bitcast(), value.bitcast()) };
+        let scales = [get(simd, scales, 0), get(simd, scales, if LANE == 2 { bytes::<S>() } else { 0 })];
+        self.0.codes::<S>(
+            low.to_float::<S::f32s>() * S::f32s::from_bytes(scales[0]),
+            high.to_float::<S::f32s>() * S::f32s::from_bytes(scales[1]),
+        )
+    }
+}
+
+/// The largest code.
+#[derive(Clone, Copy)]
+pub struct CodeMax<const SIGNED: bool>(pub Requantize);
+
+impl<const SIGNED: bool> CodeMax<SIGNED> {
+    #[inline(always)]
+    fn requantized<S: Simd>(self, maxima: S::i16s) -> S::u8s {
+        let ((low, high), ratio) = ((maxima - self.0.input_zero as i16).widen(), self.0.ratio);
+        self.0.codes::<S>(low.to_float::<S::f32s>() * ratio, high.to_float::<S::f32s>() * ratio)
+    }
+}
+
+impl<const SIGNED: bool> Fold for CodeMax<SIGNED> {
+    const SIZE: usize = 1;
+    const LANE: usize = 1;
+    const IS_PLAIN: bool = true;
+
+    #[inline(always)]
+    fn identity<S: Simd>(self, simd: S) -> S::u8s {
+        S::u8s::splat(simd, self.0.least as u8)
+    }
+
+    #[inline(always)]
+    fn step<S: Simd>(self, state: State<S>, later: State<S>) -> State<S> {
+        let (a, b) = (state.value, later.value);
         State {
-            value: (S::u32s::from_bytes(state.value) + S::u32s::from_bytes(later.value)).to_bytes(),
+            value: if SIGNED { a.cast_signed().max(b.cast_signed()).to_bytes() } else { a.max(b) },
             ..state
         }
     }
 
     #[inline(always)]
-    fn finish<S: Simd>(self, simd: S, value: S::u8s, counts: Counts<S>) -> S::u8s {
-        let (low, high) =
-            if LANE == 2 { S::u16s::from_bytes(value).widen() } else { (value.bitcast(), value.bitcast()) };
-        gather::<S>(self.of_sums(simd, low, counts), self.of_sums(simd, high, counts))
-    }
-}
-
-/// The largest code, in lanes of one byte or, for permuting along a row, of four.
-#[derive(Clone, Copy)]
-pub struct CodeMax<const LANE: usize>(pub Requantize);
-
-impl<const LANE: usize> Fold for CodeMax<LANE> {
-    const SIZE: usize = 1;
-    const LANE: usize = LANE;
-
-    #[inline(always)]
-    fn term<S: Simd>(self, _: S, raw: S::u8s) -> S::u8s {
-        self.0.spread::<S, LANE>(raw)
-    }
-
-    #[inline(always)]
-    fn step<S: Simd>(self, state: State<S>, later: State<S>) -> State<S> {
-        State { value: state.value.max(later.value), ..state }
-    }
-
-    #[inline(always)]
-    fn finish<S: Simd>(self, _: S, value: S::u8s, _: Counts<S>) -> S::u8s {
-        let quant = self.0;
-        if LANE == 4 {
-            let codes = quant.of_maxima::<S>(value.bitcast());
-            return gather::<S>(codes, codes);
+    fn finish<S: Simd>(self, simd: S, value: S::u8s, _: &[u8]) -> S::u8s {
+        if self.0.ratio == 1.0 && self.0.input_zero == self.0.output_zero {
+            return value;
         }
-        if quant.ratio == 1.0 && quant.input_zero == quant.output_zero {
-            return value ^ quant.flip;
-        }
-        let (low, high) = value.widen();
-        let ((a, b), (c, d)) = (low.widen(), high.widen());
-        let low = quant.of_maxima::<S>(a).narrow(quant.of_maxima::<S>(b));
-        low.narrow(quant.of_maxima::<S>(c).narrow(quant.of_maxima::<S>(d)))
+        // Each result repeats its codes in both halves.
+        let (low, high) = widened::<S, SIGNED>(value);
+        let in_front = S::mask8s::from_bitmask(simd, (1 << (bytes::<S>() / 2)) - 1);
+        in_front.select(self.requantized::<S>(low), self.requantized::<S>(high))
     }
 }

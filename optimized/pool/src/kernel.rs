@@ -1,118 +1,63 @@
-//! Picks the compiled kernel for a reduction, a dtype and a use of the lanes.
+//! Picks the compiled sweeps for a reduction and a dtype.
 
 use base::simd::float::{BF16, F16, F32, Float};
 use base::simd::{Level, dispatch};
 use opdiff_contract::DType;
 
-use crate::block::Block;
-use crate::codes::{CodeMax, CodeMean};
-use crate::fold::{Fold, HalfMax, Max, Mean};
+use crate::codes::{CodeMax, CodeMean, Requantize};
+use crate::fold::{Fold, Mean};
+use crate::maxima::{HalfMax, Max};
 use crate::results::Results;
-use crate::separable::Memo;
-use crate::tiling::{Across, HALF_STRIP, STRIP, Tiling};
-use crate::{Pooling, Reduction, channels, columns, large, means, rows};
+use crate::sweep::{Sweep, sweep};
+use crate::{Pooling, Reduction};
 
-/// Pools a block, with a memo and some scratch.
-pub type Kernel = Box<dyn for<'a> Fn(&Block<'a>, Memo, &mut [u8], Results<'a>) + Send + Sync>;
+pub trait Kernel: Send + Sync {
+    fn sweep_elements(&self, level: Level, sweep: &Sweep, carried: &mut [u8], results: &mut Results);
+    fn sweep_states(&self, level: Level, sweep: &Sweep, carried: &mut [u8], results: &mut Results);
+}
 
-pub fn kernel(pooling: &Pooling, tiling: &Tiling, level: Level) -> Kernel {
-    let (across, is_large) = (tiling.across, tiling.has_large_windows(pooling));
-    match (pooling.reduction, across, across.lane_bytes(pooling)) {
-        (Reduction::CodeMax(quant), Across::Channels, _) => {
-            by_channels::<STRIP, true>(CodeMax::<1>(quant), is_large, level)
+impl<F: Fold> Kernel for F {
+    fn sweep_elements(&self, level: Level, own: &Sweep, carried: &mut [u8], results: &mut Results) {
+        dispatch!(level, simd => sweep::<_, F, true>(simd, *self, own, carried, results));
+    }
+
+    fn sweep_states(&self, level: Level, own: &Sweep, carried: &mut [u8], results: &mut Results) {
+        // The constant condition keeps a second copy from being compiled.
+        if const { F::IS_PLAIN } {
+            self.sweep_elements(level, own, carried, results);
+        } else {
+            dispatch!(level, simd => sweep::<_, F, false>(simd, *self, own, carried, results));
         }
-        (Reduction::CodeMax(quant), Across::Rows(_) | Across::Columns(_), _) => {
-            by_rows(CodeMax::<4>(quant), level)
-        }
-        (Reduction::CodeMean(quant), Across::Channels, 2) => {
-            by_channels::<STRIP, true>(CodeMean::<2>(quant), is_large, level)
-        }
-        (Reduction::CodeMean(quant), Across::Channels, _) => {
-            by_channels::<STRIP, false>(CodeMean::<4>(quant), is_large, level)
-        }
-        (Reduction::CodeMean(quant), Across::Rows(_) | Across::Columns(_), _) => {
-            by_rows(CodeMean::<4>(quant), level)
-        }
-        (Reduction::Mean | Reduction::RootMeanSquare | Reduction::Max, ..) => match pooling.dtype {
-            DType::F16 => of_floats::<F16>(pooling, across, is_large, level),
-            DType::BF16 => of_floats::<BF16>(pooling, across, is_large, level),
-            _ => of_floats::<F32>(pooling, across, is_large, level),
-        },
     }
 }
 
-fn of_floats<F: Float>(pooling: &Pooling, across: Across, is_large: bool, level: Level) -> Kernel {
-    match pooling.reduction {
-        Reduction::Mean => return in_order(Mean::<F, false>::default(), across, is_large, level),
-        Reduction::RootMeanSquare => return in_order(Mean::<F, true>::default(), across, is_large, level),
-        Reduction::Max | Reduction::CodeMax(_) | Reduction::CodeMean(_) => {}
-    }
-    let (is_indexed, max) = (across.is_indexed(pooling), Max::<F, true>::default());
-    // The constant conditions keep kernels that no call can reach from being compiled.
-    if const { F::SIZE == 2 } {
-        let infinity = (F::EMBEDDED_MINUS_INFINITY >> 16) as i16 & i16::MAX;
-        match (across, across.lane_bytes(pooling)) {
-            (Across::Channels, 2) if is_indexed => {
-                return by_channels::<HALF_STRIP, true>(HalfMax::<true> { infinity }, is_large, level);
-            }
-            (Across::Channels, 2) => {
-                return by_channels::<HALF_STRIP, true>(HalfMax::<false> { infinity }, is_large, level);
-            }
-            (Across::Columns(_), 2) => {
-                return by_columns::<F, HALF_STRIP>(HalfMax::<true> { infinity }, level);
-            }
-            (Across::Channels | Across::Rows(_) | Across::Columns(_), _) => {}
-        }
-    } else if !is_indexed {
-        return by_channels::<STRIP, true>(Max::<F, false>::default(), is_large, level);
-    }
-    match across {
-        // 16-bit floats need these wide lanes only in windows that span 65,536 indices.
-        Across::Channels if const { F::SIZE == 2 } => by_channels::<STRIP, false>(max, is_large, level),
-        Across::Channels => by_channels::<STRIP, true>(max, is_large, level),
-        Across::Rows(_) => by_rows(max, level),
-        Across::Columns(_) => by_columns::<F, STRIP>(max, level),
+pub fn kernel(pooling: &Pooling) -> Box<dyn Kernel> {
+    match (pooling.reduction, pooling.dtype) {
+        (Reduction::CodeMax(quant), DType::I8) => Box::new(CodeMax::<true>(quant)),
+        (Reduction::CodeMax(quant), _) => Box::new(CodeMax::<false>(quant)),
+        (Reduction::CodeMean(quant), DType::I8) => of_codes::<true>(pooling, quant),
+        (Reduction::CodeMean(quant), _) => of_codes::<false>(pooling, quant),
+        (_, DType::F16) => of_floats::<F16>(pooling),
+        (_, DType::BF16) => of_floats::<BF16>(pooling),
+        _ => of_floats::<F32>(pooling),
     }
 }
 
-fn by_channels<const V: usize, const TUNED: bool>(fold: impl Fold, is_large: bool, level: Level) -> Kernel {
-    if is_large {
-        return by_windows(fold, level);
+fn of_codes<const SIGNED: bool>(pooling: &Pooling, quant: Requantize) -> Box<dyn Kernel> {
+    match pooling.lane_bytes() {
+        2 => Box::new(CodeMean::<SIGNED, 2>(quant)),
+        _ => Box::new(CodeMean::<SIGNED, 4>(quant)),
     }
-    Box::new(move |block, memo, scratch, results| {
-        dispatch!(level, simd => memo.pool(simd, fold, &{ *block }, channels::strips::<_, _, V, TUNED>(simd, fold, block, scratch), results));
-    })
 }
 
-fn by_windows(fold: impl Fold, level: Level) -> Kernel {
-    Box::new(move |block, _, scratch, results| {
-        dispatch!(level, simd => large::pool(simd, fold, &{ *block }, scratch, results));
-    })
-}
-
-fn by_rows(fold: impl Fold, level: Level) -> Kernel {
-    Box::new(move |block, memo, _, results| {
-        dispatch!(level, simd => memo.pool(simd, fold, &{ *block }, rows::strips(simd, block), results));
-    })
-}
-
-fn by_columns<F: Float, const V: usize>(down: impl Fold, level: Level) -> Kernel {
-    Box::new(move |block, memo, scratch, results| {
-        dispatch!(level, simd => columns::maxima::<_, F, _, V>(simd, down, &{ *block }, memo, scratch, results));
-    })
-}
-
-fn in_order(fold: impl Fold, across: Across, is_large: bool, level: Level) -> Kernel {
-    if is_large {
-        return by_windows(fold, level);
+fn of_floats<F: Float>(pooling: &Pooling) -> Box<dyn Kernel> {
+    let infinity = (F::EMBEDDED_MINUS_INFINITY >> 16) as i16 & i16::MAX;
+    match (pooling.reduction, pooling.lane_bytes(), pooling.index_size) {
+        (Reduction::Mean, ..) => Box::new(Mean::<F, false>::default()),
+        (Reduction::RootMeanSquare, ..) => Box::new(Mean::<F, true>::default()),
+        (_, 2, 0) => Box::new(HalfMax::<false> { infinity }),
+        (_, 2, _) => Box::new(HalfMax::<true> { infinity }),
+        (_, _, 0) => Box::new(Max::<F32, false>::default()),
+        _ => Box::new(Max::<F, true>::default()),
     }
-    Box::new(move |block, _, scratch, results| match across {
-        Across::Channels => dispatch!(level, simd => {
-            let strips = channels::strips::<_, _, STRIP, true>(simd, fold, block, scratch);
-            means::pool(simd, fold, &{ *block }, strips, results);
-        }),
-        Across::Rows(_) | Across::Columns(_) => {
-            dispatch!(level, simd => means::pool(simd, fold, &{ *block }, rows::strips(simd, block), results))
-        }
-    })
 }

@@ -1,30 +1,29 @@
 //! One engine for the three pooling operators.
 //!
-//! What goes into a vector's lanes depends on the shape, and `route` estimates which is cheapest:
-//! `channels`, neighbouring outputs of one of the `rows`, neighbouring `columns` of the input, or the
-//! taps of one long window (`scan`). The first three work on tiles (`tiled`), which are packed when the
-//! layout does not suit them. Within a tile, sums of floats keep their order (`means`), and all else is
-//! `separable`. `large` windows of many channels, and global maxima of many small `volumes`, have
-//! loops of their own.
+//! Most calls are cut into tiles, which `route` lays out so that each tap of a vector of outputs is a plain load.
+//! A `worker` takes a tile through one `pass` or two, and each pass is some calls of the one kernel, the `sweep`.
+//! Windows that no tile can hold take a `scan`, and global maxima of many small `volumes` have a loop of their own.
 
-mod block;
-mod channels;
+mod access;
 mod codes;
-mod columns;
+mod cost;
 mod fold;
 mod kernel;
-mod large;
-mod means;
+mod maxima;
+mod nest;
+mod pass;
+mod phases;
 mod results;
 mod route;
-mod rows;
 mod scan;
 mod scanner;
-mod separable;
+mod sweep;
+mod table;
 mod tiled;
 mod tiling;
 mod volumes;
 mod windows;
+mod worker;
 
 use std::array;
 
@@ -35,21 +34,12 @@ use base::tiles::byte_strides;
 use opdiff_contract::ops::{AdaptiveMaxPool3d, MaxPool3dWithArgmax, Pool3d, PoolKind};
 use opdiff_contract::{Call, DType, Format, Spec};
 
-use crate::codes::Requantize;
+use crate::codes::{Requantize, SHORT_SUM};
 use crate::windows::{Axis, Slide};
 
 /// The paths that a plan can take.
-pub const PATHS: &[&str] = &[
-    "channels",
-    "channels-packed",
-    "rows",
-    "rows-packed",
-    "columns",
-    "columns-packed",
-    "large",
-    "scan",
-    "volumes",
-];
+pub const PATHS: &[&str] =
+    &["in-place", "in-place-staged", "packed", "packed-staged", "phases", "phases-staged", "scan", "volumes"];
 
 #[derive(Clone, Copy)]
 enum Reduction {
@@ -64,6 +54,7 @@ enum Reduction {
 const N: usize = 0;
 const C: usize = 1;
 const D: usize = 2;
+const H: usize = 3;
 const W: usize = 4;
 
 /// A call with its tensors arranged as N, C, D, H, W.
@@ -78,6 +69,8 @@ struct Pooling {
     strides: [[isize; 5]; 3],
     /// The bytes of an index; 0 if there are none.
     index_size: usize,
+    /// How far the index moves for a step along D, H and W.
+    index_strides: [usize; 3],
     dense: bool,
 }
 
@@ -146,15 +139,73 @@ impl Pooling {
         } else if strides.iter().all(|tensor| tensor[N] == tensor[C].wrapping_mul(lens[C] as isize)) {
             (lens[N], lens[C]) = (1, lens[N] * lens[C]);
         }
-        Self {
+        let mut pooling = Self {
             dtype: call.inputs[0].dtype,
             reduction,
             axes: array::from_fn(|n| order[D + n]).map(|at| axis(at - D, input[at].0, values[at].0)),
             lens,
             strides,
             index_size: call.outputs.get(1).map_or(0, |indices| indices.dtype.size()),
+            index_strides: [0; 3],
             dense: is_dense(&call.inputs[0]),
+        };
+        pooling.join_rows();
+        pooling.join_rows();
+        let [_, height, width] = pooling.axes.map(|axis| axis.input);
+        Self { index_strides: [height * width, width, 1], ..pooling }
+    }
+
+    /// Makes one row of a plane that is not pooled at all, or is pooled whole.
+    fn join_rows(&mut self) {
+        let [depth, height, width] = self.axes;
+        let follows = |tensor: &[isize; 5]| tensor[H] == tensor[W].wrapping_mul(width.input as isize);
+        if height.is_identity() && width.is_identity() && self.strides.iter().all(follows)
+            || height.is_whole() && width.is_whole() && follows(&self.strides[0])
+        {
+            let row = Axis::adaptive(height.input * width.input, height.output * width.output);
+            self.axes = [Axis::adaptive(1, 1), depth, row];
+            self.lens[D..].copy_from_slice(&[1, depth.output, row.output]);
+            self.strides.iter_mut().for_each(|tensor| (tensor[D], tensor[H]) = (0, tensor[D]));
         }
+    }
+
+    /// If there is no depth, the same call with `axis` in its place, so that a tile can take many planes.
+    fn stacked(&self, axis: usize) -> Self {
+        let mut stacked = self.clone();
+        if self.axes[0].is_whole() && self.axes[0].input == 1 {
+            stacked.lens.swap(axis, D);
+            stacked.strides.iter_mut().for_each(|tensor| tensor.swap(axis, D));
+            (stacked.axes[0], stacked.index_strides[0]) =
+                (Axis::adaptive(self.lens[axis], self.lens[axis]), 0);
+        }
+        stacked
+    }
+
+    /// The fewest bytes of a lane that will hold a window's sum, or its labels.
+    fn lane_bytes(&self) -> usize {
+        let reaches = self.axes.iter().map(|axis| axis.longest_span(1).max(axis.kernel()) - 1);
+        let last_label = reaches.zip(self.index_strides).map(|(reach, stride)| reach.saturating_mul(stride));
+        match self.reduction {
+            Reduction::CodeMax(_) => 1,
+            Reduction::CodeMean(_) if self.kernel() <= SHORT_SUM => 2,
+            Reduction::Max if self.index_size == 0 || last_label.fold(0, usize::saturating_add) < 1 << 16 => {
+                self.size()
+            }
+            Reduction::CodeMean(_) | Reduction::Max | Reduction::Mean | Reduction::RootMeanSquare => 4,
+        }
+    }
+
+    /// The bytes of an element that changes no result.
+    fn neutral(&self) -> [u8; 4] {
+        match (self.reduction, self.dtype) {
+            (Reduction::Mean | Reduction::RootMeanSquare, _) => 0,
+            (Reduction::CodeMean(quant), _) => quant.input_zero as u32,
+            (Reduction::CodeMax(quant), _) => quant.least as u32,
+            (Reduction::Max, DType::F16) => 0xfc00,
+            (Reduction::Max, DType::BF16) => 0xff80,
+            (Reduction::Max, _) => f32::NEG_INFINITY.to_bits(),
+        }
+        .to_le_bytes()
     }
 
     fn size(&self) -> usize {
@@ -169,10 +220,5 @@ impl Pooling {
     /// At least the taps of a window, those in the padding included.
     fn kernel(&self) -> usize {
         self.axes.iter().fold(1, |taps, axis| taps.saturating_mul(axis.kernel()))
-    }
-
-    /// How far the index moves for a step along D, H and W.
-    fn index_strides(&self) -> [usize; 3] {
-        [self.axes[1].input * self.axes[2].input, self.axes[2].input, 1]
     }
 }

@@ -1,169 +1,202 @@
-//! Where a kernel's outputs go.
+//! Writes a sweep's results.
+#![allow(unsafe_code)]
 
-use std::mem::take;
-
-use base::memory::{Runs, stream_vector};
-use base::simd::lanes::{bytes, store_ahead};
+use base::memory::{Sink, copy_bytes, stream_vector};
+use base::parallel::LINE;
+use base::simd::lanes::{bytes, get, put, put_front};
 use base::simd::{inlined, unrolled};
 use fearless_simd::prelude::*;
 
-use crate::block::Line;
-use crate::fold::{Counts, Fold, State, lanes_of};
-use crate::separable::Strip;
+use crate::access::Rooms;
+use crate::fold::{Fold, State, lanes_of};
+use crate::nest::{BLOCK, Nest, Place};
 
-/// What a vector of states stands for.
-#[derive(Clone, Copy)]
-pub struct Lanes<S: Simd> {
-    /// How many of them hold outputs.
-    pub outputs: u8,
-    pub counts: Counts<S>,
-    /// What each lane's index still lacks. With 16-bit lanes it is the same in all.
-    pub columns: S::u32s,
-    /// At most each index, and less than 2^16 below it if the lanes have 16 bits.
-    pub least_index: u32,
+/// What is written.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    /// Values and labels as they are, for a later sweep.
+    States,
+    /// The outputs, with indices of 32 bits if there are any.
+    Outputs,
+    LongIndices,
+    /// The same, with the indices written past the caches.
+    StreamedIndices,
 }
 
-/// Takes a tile's values and indices in ascending order.
-pub struct Results<'a> {
-    /// What is left of the current run of each.
-    rooms: [&'a mut [u8]; 2],
-    /// Their later runs, where a tile has one for each position along D.
-    pub later: &'a mut [Runs<'a>],
-    /// If not 0, the second vector of each strip goes this many outputs further on: half of the tile.
-    pub twins_apart: usize,
-    index_size: usize,
-    /// Whether the indices of full strips go past the caches.
-    pub streams: bool,
+/// The room for a block whose vectors are not full. A lane's index takes up to four times its bytes.
+pub const SPILL_BYTES: usize = 2 * BLOCK * 4 * LINE;
+
+/// The bytes of a value, and of a label or an index.
+pub const fn sizes(form: Form, size: usize, lane: usize) -> [usize; 2] {
+    match form {
+        Form::States => [lane; 2],
+        Form::Outputs => [size, 4],
+        Form::LongIndices | Form::StreamedIndices => [size, 8],
+    }
 }
 
-impl<'a> Results<'a> {
+pub struct Results<'a, 'b> {
+    /// For the values, and for the labels or indices.
+    pub sinks: &'a mut [Sink<'b>; 2],
+    pub form: Form,
+    /// Four bytes for each lane: a mean's scale, or the column where a maximum's window starts, which may be in
+    /// the padding.
+    pub table: &'a mut [u8],
+    pub spill: &'a mut [u8; SPILL_BYTES],
+}
+
+pub struct Writer<'a> {
+    form: Form,
+    nest: &'a Nest,
+    /// Where whole vectors go: the results, or the spill.
+    rooms: [Rooms<'a>; 2],
+    /// The results, if the vectors are not full.
+    behind: Option<[Rooms<'a>; 2]>,
+    table: Rooms<'a>,
+}
+
+impl<'a> Writer<'a> {
     #[inline(always)]
-    pub fn new(rooms: [&'a mut [u8]; 2], index_size: usize) -> Self {
-        Self { rooms, later: &mut [], twins_apart: 0, index_size, streams: false }
+    pub fn new<S: Simd, F: Fold>(results: &'a mut Results, nest: &'a Nest) -> Self {
+        let Results { sinks: [values, labels], form, table, spill } = results;
+        let (lanes, sizes) = (lanes_of::<S, F>(), sizes(*form, F::SIZE, F::LANE));
+        let own = inlined!(|sink, size| Rooms::new(sink, nest, |place| place.to, nest.width, size));
+        let none = || Rooms::in_quarters(&mut []);
+        let own =
+            [own(values.lend(), sizes[0]), if F::INDEXED { own(labels.lend(), sizes[1]) } else { none() }];
+        let table = match F::HAS_TABLE && *form != Form::States {
+            true => Rooms::new(Sink::buffer(table), nest, |place| place.lane, lanes, 4),
+            false => none(),
+        };
+        let (values, labels) = spill.split_at_mut(SPILL_BYTES / 2);
+        let (rooms, behind) = match nest.width == lanes {
+            true => (own, None),
+            false => ([Rooms::in_quarters(values), Rooms::in_quarters(labels)], Some(own)),
+        };
+        Self { form: *form, nest, rooms, behind, table }
     }
 
-    /// Finishes `V` vectors; `lanes` says what each stands for.
+    /// # Safety
+    /// `place` must be that of one of the nest's blocks, and `S` and `F` those that the writer was made for.
     #[inline(always)]
-    pub fn push<S: Simd, F: Fold, const V: usize>(
+    pub unsafe fn write<S: Simd, F: Fold>(
         &mut self,
         simd: S,
         fold: F,
-        mut states: [State<S>; V],
-        lanes: impl Fn(usize) -> Lanes<S>,
+        states: [State<S>; BLOCK],
+        place: Place,
     ) {
-        unrolled!(V, |n| states[n].value = fold.finish(simd, states[n].value, lanes(n).counts));
-        self.store::<S, F, V, false>(states, lanes);
-    }
-
-    /// As [`Results::push`], for the vectors of a strip.
-    #[inline(always)]
-    pub fn push_strip<S: Simd, F: Fold, T: Strip<S, V>, const V: usize>(
-        &mut self,
-        simd: S,
-        fold: F,
-        mut states: [State<S>; V],
-        (strip, line): (T, &Line),
-    ) {
-        let (lanes, outputs) = (inlined!(|n| strip.lanes(n, line)), lanes_of::<S, F>() as u8);
-        unrolled!(V, |n| states[n].value = fold.finish(simd, states[n].value, lanes(n).counts));
-        if T::IS_OFTEN_FULL && strip.is_full(outputs.into()) {
-            // Every place is then a constant.
-            self.store::<S, F, V, true>(states, inlined!(|n| Lanes { outputs, ..lanes(n) }));
-        } else {
-            self.store::<S, F, V, false>(states, lanes);
+        let Self { form, nest, rooms: [values, labels], behind, table } = self;
+        let (lanes, at) = (lanes_of::<S, F>(), if behind.is_some() { 0 } else { place.to });
+        macro_rules! room {
+            ($rooms:expr, $at:expr, $n:expr, $lanes:expr, $size:expr) => {
+                // SAFETY: the caller's promise; the rooms were made for these sizes, and the spill holds any.
+                unsafe { $rooms.of_vector($at, $n, $lanes, $size) }
+            };
         }
-    }
-
-    #[inline(always)]
-    fn store<S: Simd, F: Fold, const V: usize, const FULL: bool>(
-        &mut self,
-        states: [State<S>; V],
-        lanes: impl Fn(usize) -> Lanes<S>,
-    ) {
-        let ([values, indices], len) = (&mut self.rooms, lanes_of::<S, F>() * F::SIZE);
-        let apart = if V == 2 && F::LANE == 4 { self.twins_apart } else { 0 };
-        let streams = self.streams && indices.as_ptr().addr().is_multiple_of(bytes::<S>());
-        let store =
-            inlined!(|n: usize, room: &mut [u8], at| store_ahead::<S>(states[n].value, len, room, at));
-        fill::<S, V>(values, F::SIZE, apart, &lanes, store);
-        macro_rules! fill_indices {
-            ($size:literal) => {{
-                let store = inlined!(|n: usize, room: &mut [u8], at| {
-                    store_indices::<S, F, $size, FULL>(states[n], lanes(n), streams, room, at)
-                });
-                fill::<S, V>(indices, $size, apart, &lanes, store)
+        macro_rules! write_indices {
+            ($size:literal, $streams:literal) => {{
+                let row = S::i32s::splat(simd, place.index as i32);
+                unrolled!(BLOCK, |n| {
+                    let (columns, row) =
+                        (room!(table, place.lane, n, lanes, 4), row + nest.cells()[n].index as i32);
+                    write_indices::<S, F, $size, $streams>(
+                        states[n].label,
+                        columns,
+                        row,
+                        room!(labels, at, n, lanes, $size),
+                    )
+                })
             }};
         }
-        match self.index_size {
-            4 if F::INDEXED => fill_indices!(4),
-            8 if F::INDEXED => fill_indices!(8),
-            _ => {}
+        if *form == Form::States {
+            unrolled!(BLOCK, |n| put::<S>(states[n].value, room!(values, at, n, lanes, F::LANE), 0));
+        } else {
+            unrolled!(BLOCK, |n| {
+                let scales = if F::HAS_TABLE { &*room!(table, place.lane, n, lanes, 4) } else { &[] };
+                put_front::<S>(
+                    fold.finish(simd, states[n].value, scales),
+                    room!(values, at, n, lanes, F::SIZE),
+                )
+            });
         }
-    }
-
-    /// Moves on to the tile's outputs at the next position along D.
-    #[inline(always)]
-    pub fn start_plane(&mut self) {
-        for (room, runs) in self.rooms.iter_mut().zip(&mut *self.later) {
-            if let Some(run) = runs.next() {
-                *room = run;
+        if const { F::INDEXED } {
+            match form {
+                Form::States => unrolled!(BLOCK, |n| put::<S>(
+                    states[n].label.to_bytes(),
+                    room!(labels, at, n, lanes, F::LANE),
+                    0
+                )),
+                Form::Outputs => write_indices!(4, false),
+                Form::LongIndices => write_indices!(8, false),
+                Form::StreamedIndices => write_indices!(8, true),
             }
         }
+        let Some(behind) = behind else { return };
+        let mut pass_on = inlined!(|spill: &mut Rooms, output: usize| {
+            let (size, width) = (sizes(*form, F::SIZE, F::LANE)[output], nest.width);
+            // Moves of a constant length, the last of which overlaps the one before.
+            macro_rules! in_moves {
+                ($bytes:literal, $count:literal) => {
+                    unrolled!(BLOCK, |n| {
+                        let (from, to) = (
+                            room!(spill, 0, n, width, size),
+                            room!(behind[output], place.to, n, width, size),
+                        );
+                        let mut copy = inlined!(|at: usize| copy_bytes(
+                            &from[at..at + $bytes],
+                            &mut to[at..at + $bytes]
+                        ));
+                        (0..$count.min((width * size - 1) / $bytes)).for_each(|done| copy(done * $bytes));
+                        copy(width * size - $bytes);
+                    })
+                };
+            }
+            match width * size {
+                33.. => in_moves!(32, 8_usize),
+                16.. => in_moves!(16, 1_usize),
+                8.. => in_moves!(8, 1_usize),
+                4.. => in_moves!(4, 1_usize),
+                2.. => in_moves!(2, 1_usize),
+                _ => in_moves!(1, 0_usize),
+            }
+        });
+        pass_on(values, 0);
+        if const { F::INDEXED } {
+            pass_on(labels, 1);
+        }
     }
 }
 
-/// Calls `store` with each vector's number, room and place, for outputs of `size` bytes; and moves `rest` on.
+/// Writes a vector's indices, of `SIZE` bytes each.
 #[inline(always)]
-fn fill<S: Simd, const V: usize>(
-    rest: &mut &mut [u8],
-    size: usize,
-    twins_apart: usize,
-    lanes: &impl Fn(usize) -> Lanes<S>,
-    mut store: impl FnMut(usize, &mut [u8], usize),
-) {
-    let (room, mut outputs) = (take(rest), 0);
-    unrolled!(V, |n| {
-        if n == 0 {
-            // Its excess must not reach the second half, which is being written too.
-            let end = room.len() - twins_apart * size;
-            store(n, &mut room[..end], 0);
-        } else {
-            store(n, room, outputs.max(twins_apart) * size);
-        }
-        outputs += usize::from((*lanes)(n).outputs);
-    });
-    *rest = &mut room[outputs * size..];
-}
-
-#[inline(always)]
-fn store_indices<S: Simd, F: Fold, const SIZE: usize, const FULL: bool>(
-    state: State<S>,
-    Lanes { columns, least_index, .. }: Lanes<S>,
-    streams: bool,
+fn write_indices<S: Simd, F: Fold, const SIZE: usize, const STREAMS: bool>(
+    labels: S::u32s,
+    columns: &[u8],
+    row: S::i32s,
     room: &mut [u8],
-    at: usize,
 ) {
-    let bytes = bytes::<S>();
-    let mut store = inlined!(|vector: S::u8s, at: usize| {
-        if FULL && streams {
-            stream_vector::<S>(vector, &mut room[at..at + bytes])
-        } else {
-            store_ahead::<S>(vector, bytes, room, at)
-        }
+    let (simd, bytes) = (row.token(), bytes::<S>());
+    let mut store = inlined!(|vector: S::u8s, number: usize| match STREAMS {
+        true => stream_vector::<S>(vector, &mut room[number * bytes..][..bytes]),
+        false => put::<S>(vector, room, number * bytes),
     });
-    let mut store_at = inlined!(|indices: S::u32s, at: usize| {
+    let mut write = inlined!(|labels: S::u32s, half: usize| {
+        // Padding wins only a window of -inf, which belongs to the row's first element.
+        let indices =
+            (labels.cast_signed() + get(simd, columns, half * bytes).bitcast::<S::i32s>()).max(0) + row;
         if SIZE == 4 {
-            return store(indices.to_bytes(), at);
+            return store(indices.to_bytes(), half);
         }
-        let (low, high) = indices.widen();
-        store(low.to_bytes(), at);
-        store(high.to_bytes(), at + bytes);
+        let (low, high) = indices.cast_unsigned().widen();
+        store(low.to_bytes(), 2 * half);
+        store(high.to_bytes(), 2 * half + 1);
     });
     if F::LANE == 2 {
-        let (low, high) = (state.index.bitcast::<S::u16s>() - least_index as u16).widen();
-        store_at(low + (columns + least_index), at);
-        store_at(high + (columns + least_index), at + bytes / 4 * SIZE);
+        let (low, high) = labels.bitcast::<S::u16s>().widen();
+        write(low, 0);
+        write(high, 1);
     } else {
-        store_at(state.index + columns, at);
+        write(labels, 0);
     }
 }

@@ -28,7 +28,7 @@ struct Taps {
 impl Taps {
     fn new(pooling: &Pooling, outputs: &[usize]) -> Self {
         let windows: [Window; 3] = std::array::from_fn(|n| pooling.axes[n].window(outputs[n]));
-        let strides = [0, 1, 2].map(|n| [pooling.strides[0][D + n], pooling.index_strides()[n] as isize]);
+        let strides = [0, 1, 2].map(|n| [pooling.strides[0][D + n], pooling.index_strides[n] as isize]);
         let own = merged((0..3).map(|n| Axis {
             len: windows[n].taps,
             strides: strides[n].map(|s| s.wrapping_mul(pooling.axes[n].step() as isize)),
@@ -56,7 +56,7 @@ pub fn cost(pooling: &Pooling, level: Level) -> f64 {
     let (row, channels) = (taps.axes[2], channels(pooling, lanes) as f64);
     let in_place = row.strides[0] == pooling.size() as isize && channels == 1.0;
     let (lens, strides) = ([row.len, channels as usize], [row.strides[0], pooling.strides[0][C]]);
-    let packing = base::copy::cost(level, &lens, &strides, pooling.size());
+    let packing = base::copy::cost(&lens, &strides, pooling.size());
     let each_tap = if pooling.keeps_order() { 4.0 / channels } else { 2.0 / lanes as f64 }
         + if in_place { 0.0 } else { packing };
     let each_row = if in_place { 60.0 } else { 200.0 } + if row.len < lanes { 40.0 } else { 0.0 };

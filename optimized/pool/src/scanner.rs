@@ -11,7 +11,8 @@ use fearless_simd::prelude::*;
 use opdiff_contract::DType;
 
 use crate::codes::Requantize;
-use crate::fold::{Counts, Fold, Max, Mean, State};
+use crate::fold::{Fold, Mean, State};
+use crate::maxima::Max;
 use crate::{Pooling, Reduction};
 
 /// The result for some of a window's taps.
@@ -126,7 +127,7 @@ impl<F: Float, const SQUARES: bool> Scanner for Mean<F, SQUARES> {
     fn feed(&self, level: Level, partial: &mut Partial, piece: Piece) {
         #[inline(always)]
         fn add<S: Simd, F: Fold>(simd: S, fold: F, sums: &mut [u8], piece: Piece) {
-            let mut state = State::<S> { value: get(simd, sums, 0), index: S::u32s::splat(simd, 0) };
+            let mut state = State::<S> { value: get(simd, sums, 0), label: S::u32s::splat(simd, 0) };
             for at in (0..piece.bytes.len()).step_by(piece.channels * F::SIZE) {
                 let raw = load(simd, Source::buffer(piece.bytes), at as isize, lanes::<S>() * F::SIZE);
                 state = fold.step(state, State { value: fold.term(simd, raw), ..state });
@@ -143,8 +144,8 @@ impl<F: Float, const SQUARES: bool> Scanner for Mean<F, SQUARES> {
     fn finish(&self, level: Level, partial: &mut Partial, _: usize, divisor: f32) {
         #[inline(always)]
         fn divide<S: Simd>(simd: S, fold: impl Fold, sums: &mut [u8], divisor: f32) {
-            let counts = Counts { taps: S::u32s::splat(simd, 0), divisor: S::f32s::splat(simd, divisor) };
-            put::<S>(fold.finish(simd, get(simd, sums, 0), counts), sums, 0);
+            let scales = [1.0 / divisor; LINE / 4];
+            put::<S>(fold.finish(simd, get(simd, sums, 0), bytemuck::bytes_of(&scales)), sums, 0);
         }
         dispatch!(level, simd => divide(simd, *self, &mut partial.bytes, divisor));
     }
@@ -154,7 +155,8 @@ struct Codes<const MEAN: bool>(Requantize);
 
 impl<const MEAN: bool> Scanner for Codes<MEAN> {
     fn feed(&self, level: Level, partial: &mut Partial, piece: Piece) {
-        let codes = piece.bytes.iter().map(|code| code ^ self.0.flip);
+        // Codes are counted from the least, which makes those of `i8` unsigned.
+        let codes = piece.bytes.iter().map(|code| code ^ self.0.least as u8);
         // The compiler vectorises both, and a piece is far too short to overflow 32 bits.
         let number = dispatch!(level, _simd => if MEAN { codes.map(u32::from).fold(0, u32::wrapping_add) } else { codes.fold(0, u8::max).into() });
         self.merge(partial, &Partial { number: number.into(), ..Partial::zeroed() });
@@ -166,10 +168,10 @@ impl<const MEAN: bool> Scanner for Codes<MEAN> {
 
     fn finish(&self, _: Level, partial: &mut Partial, taps: usize, divisor: f32) {
         fn code<S: Simd>(simd: S, quant: Requantize, steps: f32) -> u8 {
-            quant.codes::<S>(S::f32s::splat(simd, steps))[0] as u8
+            quant.codes::<S>(S::f32s::splat(simd, steps), S::f32s::splat(simd, steps))[0]
         }
         let (taps, scale) = if MEAN { (taps as i64, self.0.ratio / divisor) } else { (1, self.0.ratio) };
-        let total = partial.number as i64 - taps * i64::from(self.0.input_zero);
+        let total = partial.number as i64 - taps * i64::from(self.0.input_zero - self.0.least);
         partial.bytes[0] = code(baseline(), self.0, total as f32 * scale);
     }
 }

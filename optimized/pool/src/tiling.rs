@@ -1,212 +1,160 @@
-//! How a call is cut up and laid out for a kernel, and the buffers that this takes.
+//! How a call is cut up and laid out for the sweeps, and the buffers that this takes.
 
 use std::array;
 
 use base::Config;
 use base::parallel::LINE;
-use base::tiles::is_run;
 
-use crate::channels::Cells;
-use crate::codes::SHORT_SUM;
-use crate::rows::{self, Group, Grouping, Table};
-use crate::windows::Window;
-use crate::{C, D, N, Pooling, Reduction, W, columns, large};
+use crate::nest::fewest_blocks;
+use crate::phases::Phases;
+use crate::sweep::carried_bytes;
+use crate::{C, D, H, Pooling, W};
 
-/// The order of a tile's axes, in the kernel's input and output alike.
-pub const CHANNELS_FIRST: [usize; 5] = [N, C, D, D + 1, W];
-pub const CHANNELS_LAST: [usize; 5] = [N, D, D + 1, W, C];
-
-/// The vectors in a strip of channels or columns. Maxima in 16-bit lanes take more registers and more
-/// arithmetic, and so gain less from sharing loops.
-pub const STRIP: usize = 4;
-pub const HALF_STRIP: usize = 2;
-
-/// What lies side by side in the lanes.
-#[derive(Clone, Copy)]
-pub enum Across {
-    Channels,
-    Rows(Grouping),
-    /// Columns at first, and then the outputs of a row.
-    Columns(Grouping),
+/// How a tile's input is read. Its channels end up side by side in any case.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Intake {
+    InPlace,
+    /// Copied, which transposes volumes whose channels come first.
+    Packed,
+    /// Copied as [`Phases`].
+    Phases,
 }
 
-impl Across {
-    pub fn grouping(self) -> Option<Grouping> {
-        match self {
-            Self::Channels => None,
-            Self::Rows(grouping) | Self::Columns(grouping) => Some(grouping),
-        }
-    }
-
-    /// As [`Grouping::twins`].
-    pub fn has_twins(self) -> bool {
-        self.grouping().is_some_and(|grouping| grouping.twins)
-    }
-
-    /// The bytes of a lane. Permutations need four; channels and columns take the fewest that will do.
-    pub fn lane_bytes(self, pooling: &Pooling) -> usize {
-        let index_span = || {
-            let reaches = pooling.axes.iter().map(|axis| axis.longest_span(1) - 1);
-            reaches.zip(pooling.index_strides()).map(|(reach, stride)| reach * stride).sum::<usize>()
-        };
-        match pooling.reduction {
-            _ if matches!(self, Self::Rows(_)) => 4,
-            Reduction::CodeMax(_) => 1,
-            Reduction::CodeMean(_) if pooling.kernel() <= SHORT_SUM => 2,
-            Reduction::Max if !self.is_indexed(pooling) || index_span() < 1 << 16 => pooling.size(),
-            Reduction::CodeMean(_) | Reduction::Max | Reduction::Mean | Reduction::RootMeanSquare => 4,
-        }
-    }
-
-    /// The vectors in a strip of the kernel's first stage.
-    pub fn strip(self, pooling: &Pooling) -> usize {
-        match self {
-            Self::Rows(_) => rows::STRIP,
-            _ if pooling.size() == 2 && self.lane_bytes(pooling) == 2 => HALF_STRIP,
-            Self::Channels | Self::Columns(_) => STRIP,
-        }
-    }
-
-    /// Whether indices are kept. Those of floats always are along rows, which saves compiling it all twice.
-    pub fn is_indexed(self, pooling: &Pooling) -> bool {
-        matches!(pooling.reduction, Reduction::Max) && (pooling.index_size > 0 || self.grouping().is_some())
-    }
+/// What is done to each plane of input once, however many windows share it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stage {
+    None,
+    /// Its rows are folded along W. That keeps the scan order, so ties and NaNs come out right.
+    Rows,
+    /// They are folded along W and H.
+    Planes,
+    /// Its elements become terms. A sum of floats can do no more, since it must take each tap in turn.
+    Terms,
 }
 
 #[derive(Clone, Copy)]
 pub struct Tiling {
-    pub across: Across,
-    pub order: [usize; 5],
+    pub intake: Intake,
+    pub stage: Stage,
     /// The output lengths of a tile, as N, C, D, H, W.
     pub shape: [usize; 5],
-    pub packs: bool,
-    pub vector_bytes: usize,
+    pub lanes: usize,
+    pub lane_bytes: usize,
 }
 
-/// The bytes of each of a thread's buffers.
-#[derive(Clone, Copy)]
-pub struct Buffers {
-    pub packed: usize,
-    /// For the values and the indices, unless they are written in place.
-    pub outputs: [usize; 2],
-    pub windows: [usize; 3],
-    pub groups: usize,
-    pub picks: usize,
-    pub memo: [usize; 2],
-    pub scratch: usize,
-}
-
-impl Buffers {
-    pub fn all(self) -> [usize; 11] {
-        let Self { packed, outputs: [values, indices], groups, picks, scratch, .. } = self;
-        let ([depth, height, width], [planes, rows]) = (self.windows, self.memo);
-        [packed, values, indices, depth, height, width, groups, picks, planes, rows, scratch]
-    }
+fn product<const N: usize>(factors: [usize; N]) -> usize {
+    factors.into_iter().fold(1, usize::saturating_mul)
 }
 
 impl Tiling {
     /// At least the lengths of a tile's input, as N, C, D, H, W.
-    pub fn input_shape(&self, pooling: &Pooling) -> [usize; 5] {
+    pub fn spans(&self, pooling: &Pooling) -> [usize; 5] {
         array::from_fn(|at| {
             if at < D { self.shape[at] } else { pooling.axes[at - D].longest_span(self.shape[at]) }
         })
     }
 
-    pub fn ordered<T: Copy>(&self, by_axis: [T; 5]) -> [T; 5] {
-        self.order.map(|axis| by_axis[axis])
-    }
-
-    /// Where D is in the order.
-    pub fn depth_at(&self) -> usize {
-        if self.order == CHANNELS_LAST { 1 } else { 2 }
-    }
-
-    /// The channels that lie between a position along W and the next.
-    pub fn interleaved(&self) -> usize {
-        if self.order == CHANNELS_LAST { self.shape[C] } else { 1 }
+    /// The most channels of a tile. The last one also takes those that would not fill a vector.
+    pub fn most_channels(&self, pooling: &Pooling) -> usize {
+        let rest = pooling.lens[C] % self.shape[C];
+        self.shape[C] + if rest < self.lanes { rest } else { 0 }
     }
 
     pub fn elements(&self) -> usize {
         self.shape.iter().product()
     }
 
-    /// Whether the kernel can write to this output itself: each tile must be one run of it, or be one
-    /// volume whose planes are long runs.
-    pub fn writes_in_place(&self, pooling: &Pooling, output: usize) -> bool {
-        let (lens, strides) = (self.ordered(self.shape), self.ordered(pooling.strides[1 + output]));
-        let (size, plane) = ([pooling.size(), pooling.index_size][output], self.depth_at() + 1);
-        let is_band = lens[..plane - 1].iter().all(|&len| len == 1)
-            && is_run(&lens[plane..], &strides[plane..], size)
-            && lens[plane..].iter().product::<usize>() >= self.vector_bytes;
-        size == 0 || is_band || is_run(&lens, &strides, size)
+    /// For a tile of so many `windows` along W.
+    pub fn phases(&self, pooling: &Pooling, windows: usize) -> Option<Phases> {
+        let (stride, kernel) = (pooling.axes[2].plain_stride()?, pooling.axes[2].kernel());
+        let len = windows + (kernel - 1) / stride;
+        (self.intake == Intake::Phases).then_some(Phases { stride, count: stride.min(kernel), len })
     }
 
-    /// The strips that the first stage of a kernel folds for each line, at most.
-    pub fn strips(&self, pooling: &Pooling) -> usize {
-        let elements = self.across.strip(pooling) * self.vector_bytes / self.across.lane_bytes(pooling);
-        match self.across {
-            Across::Channels => self.shape[W] * self.shape[C].div_ceil(elements),
-            Across::Rows(grouping) => self.shape[W].div_ceil(grouping.strip_positions()),
-            Across::Columns(_) => self.row_elements(pooling).div_ceil(elements),
+    /// Whether planes that are copied or staged wait for the next tile.
+    pub fn has_ring(&self, pooling: &Pooling) -> bool {
+        self.shape[D] == 1
+            && pooling.axes[0].overlap() > 0
+            && (self.intake, self.stage) != (Intake::InPlace, Stage::None)
+    }
+
+    /// How many planes of input are taken in together. A copy that is staged next should stay in the level-1 cache.
+    pub fn planes_at_once(&self, pooling: &Pooling, config: Config) -> usize {
+        let [_, channels, planes, rows, positions] = self.spans(pooling);
+        match (self.intake, self.stage) {
+            (Intake::InPlace, _) | (_, Stage::None) => planes,
+            _ => (config.tile_bytes / product([channels, rows, positions, pooling.size()])).clamp(1, planes),
         }
     }
 
-    /// Whether each window is read with all its channels at once, by [`large::pool`].
-    pub fn has_large_windows(&self, pooling: &Pooling) -> bool {
-        // Only sums of floats have nothing to gain from the planes that windows share.
-        let mut axes = pooling.axes.iter().skip(pooling.keeps_order().into());
-        matches!(self.across, Across::Channels)
-            && pooling.kernel() > 36
-            && axes.all(|axis| axis.output == 1 || axis.overlap() == 0)
-            && (pooling.keeps_order() || self.strips(pooling) > self.shape[W])
-    }
-
-    /// Whether to write the indices past the caches. They are seldom read soon, and would push out what is.
-    pub fn streams_indices(&self, pooling: &Pooling, config: Config) -> bool {
-        let bytes = pooling.lens.iter().fold(pooling.index_size, |bytes, &len| bytes.saturating_mul(len));
-        // 2 MB, more than a level-2 cache holds. Squaring lets tiny tiles stream.
-        bytes >= config.tile_bytes * config.tile_bytes / 128
-            && matches!(self.across, Across::Channels)
-            && self.writes_in_place(pooling, 1)
-            && self.shape[C].is_multiple_of(self.vector_bytes / self.across.lane_bytes(pooling))
-    }
-
-    pub fn row_elements(&self, pooling: &Pooling) -> usize {
-        self.input_shape(pooling)[W].saturating_mul(self.interleaved())
-    }
-
-    /// How many planes, and rows of each plane, are remembered for the next window.
-    pub fn memo_slots(&self, pooling: &Pooling) -> [usize; 2] {
-        let remembers = |axis: usize| self.shape[D + axis] > 1 && !pooling.keeps_order();
-        [0, 1].map(|axis| if remembers(axis) { pooling.axes[axis].overlap() } else { 0 })
-    }
-
-    pub fn buffers(&self, pooling: &Pooling) -> Buffers {
-        let input_bytes =
-            self.input_shape(pooling).iter().fold(pooling.size(), |bytes, &len| bytes.saturating_mul(len));
-        let groups = self
-            .across
-            .grouping()
-            .map_or(0, |grouping| self.shape[W].div_ceil(grouping.strip_positions()) * rows::STRIP);
-        let strip_bytes =
-            (self.across.strip(pooling) * self.vector_bytes) << u32::from(self.across.is_indexed(pooling));
-        let ([planes, rows], strips) = (self.memo_slots(pooling), self.strips(pooling));
-        let [depth, _, width] = pooling.axes.map(|axis| axis.most_taps());
-        Buffers {
-            packed: if self.packs { input_bytes.saturating_add(2 * LINE) } else { 0 },
-            outputs: [(0, pooling.size()), (1, pooling.index_size)].map(|(output, size)| {
-                if self.writes_in_place(pooling, output) { 0 } else { self.elements() * size }
-            }),
-            windows: [0, 1, 2].map(|axis| self.shape[D + axis] * size_of::<Window>()),
-            groups: groups * size_of::<Group>(),
-            picks: groups * width * size_of::<Table>(),
-            memo: [(planes, self.shape[D + 1]), (rows, depth)]
-                .map(|(slots, times)| slots.saturating_mul(times).saturating_mul(strips * strip_bytes)),
-            scratch: match self.across {
-                Across::Channels => (strips * size_of::<Cells>()).max(large::scratch_bytes(self.shape[C])),
-                Across::Rows(_) => 0,
-                Across::Columns(_) => columns::scratch_bytes(self.row_elements(pooling)),
-            },
+    /// The rows and the positions of a plane as the first sweep reads it, and as the last one does, for a tile
+    /// with these lengths of its outputs and its inputs.
+    pub fn plane_shapes(&self, pooling: &Pooling, lens: [usize; 5], spans: [usize; 5]) -> [[usize; 2]; 2] {
+        let dealt = self.phases(pooling, lens[W]).map(|phases| phases.count.saturating_mul(phases.len));
+        let taken = [spans[H], dealt.unwrap_or(spans[W])];
+        match self.stage {
+            Stage::None | Stage::Terms => [taken, taken],
+            Stage::Rows => [taken, [spans[H], lens[W]]],
+            Stage::Planes => [taken, [lens[H], lens[W]]],
         }
+    }
+
+    /// Whether the sweeps can write the outputs themselves: a vector's must lie side by side, and alike in both.
+    pub fn writes_in_place(&self, pooling: &Pooling) -> bool {
+        let [_, values, indices] = pooling.strides;
+        let [size, index_size] = [pooling.size(), pooling.index_size].map(|size| size as isize);
+        let inner = if self.shape[C] > 1 { C } else { W };
+        let is_alike =
+            |axis: usize| pooling.lens[axis] == 1 || values[axis] / size * index_size == indices[axis];
+        (values[inner] == size || pooling.lens[inner] == 1) && [inner, D, H, W].into_iter().all(is_alike)
+    }
+
+    /// At least the taps of a window in the staging pass and in the last one.
+    pub fn taps(&self, pooling: &Pooling) -> [usize; 2] {
+        let [depth, height, width] = pooling.axes.map(|axis| axis.most_taps());
+        let width = if self.intake == Intake::Phases { pooling.axes[2].kernel() } else { width };
+        match self.stage {
+            Stage::Rows => [width, depth * height],
+            Stage::Planes => [height.saturating_mul(width), depth],
+            Stage::None | Stage::Terms => [1, product([depth, height, width])],
+        }
+    }
+
+    /// The most taps of one sweep.
+    pub fn sweep_taps(&self, pooling: &Pooling, config: Config) -> usize {
+        let (most, taps) = (config.tile_bytes / 64, self.taps(pooling).into_iter().fold(1, usize::max));
+        // A long window is read from memory a piece at a time, with all its channels.
+        let is_long = self.intake == Intake::InPlace && pooling.axes[2].overlap() == 0 && taps > 36;
+        let piece = (config.tile_bytes / (self.shape[C] * pooling.size())).min(most / 4);
+        taps.min(if is_long { piece } else { most }.max(8))
+    }
+
+    /// The bytes of the planes that are copied, and of those staged, values and then labels; of the values and the
+    /// indices, unless they are written in place; and of the states that sweeps carry.
+    pub fn buffers(&self, pooling: &Pooling, config: Config) -> [usize; 5] {
+        let (spans, channels, sweep_taps) =
+            (self.spans(pooling), self.most_channels(pooling), self.sweep_taps(pooling, config));
+        let ([.., depth, height, width], [taken, kept]) =
+            (self.shape, self.plane_shapes(pooling, self.shape, spans));
+        // A vector may run on past the last element.
+        let room = |planes, [rows, positions]: [usize; 2], size| {
+            product([planes, rows, positions, channels, size]).saturating_add(LINE)
+        };
+        let copied = room(self.planes_at_once(pooling, config), taken, pooling.size());
+        let staged =
+            product([room(spans[D], kept, self.lane_bytes), 1 + usize::from(pooling.index_size > 0)]);
+        let outputs = if self.writes_in_place(pooling) { 0 } else { depth * height * width * channels };
+        let passes = self.taps(pooling).into_iter().zip([[spans[D], kept[0]], [depth, height]]);
+        let blocks = passes.filter(|&(taps, _)| taps > sweep_taps).map(|(_, [planes, lines])| {
+            // A smaller box, whose blocks run along another axis, can take a few more.
+            2 * fewest_blocks([planes, lines, width, channels.div_ceil(self.lanes)]).0
+        });
+        [
+            if self.intake == Intake::InPlace { 0 } else { copied },
+            if self.stage == Stage::None { 0 } else { staged },
+            outputs * pooling.size(),
+            outputs * pooling.index_size,
+            blocks.max().unwrap_or(0) * carried_bytes(self.lanes * self.lane_bytes),
+        ]
     }
 }

@@ -9,14 +9,14 @@ use base::memory::Source;
 use base::parallel::{LINE, Team};
 use base::prefetch::{AHEAD, prefetch};
 use base::simd::float::{BF16, F16, F32, Float};
-use base::simd::lanes::{front, lanes};
+use base::simd::lanes::{bytes, front, lanes, store};
 use base::simd::{Level, dispatch, inlined};
 use base::tiles::is_run;
 use fearless_simd::prelude::*;
 use opdiff_contract::DType;
 
-use crate::fold::{Counts, Fold, Max, State, merged};
-use crate::results::{Lanes, Results};
+use crate::fold::{Fold, State};
+use crate::maxima::{Max, merged};
 use crate::{C, D, N, Pooling, Reduction};
 
 pub struct Volumes {
@@ -32,7 +32,7 @@ impl Volumes {
         let (lens, lanes) = (pooling.axes.map(|axis| axis.input), config.level.vector_bytes() / 4);
         let (len, [from, values, indices]) = (lens.iter().product(), pooling.strides);
         let suits = matches!(pooling.reduction, Reduction::Max)
-            && pooling.axes.iter().all(|axis| axis.output == 1 && axis.window(0).taps == axis.input)
+            && pooling.axes.iter().all(|axis| axis.is_whole())
             && (lanes..=2048).contains(&len)
             && is_run(&lens, &from[D..], pooling.size())
             && pooling.lens[N] == 1
@@ -50,14 +50,14 @@ impl Volumes {
         let (lanes, index_size) = (lanes::<S>(), self.pooling.index_size);
         let volumes = groups.start * lanes..self.pooling.lens[C].min(groups.end * lanes);
         let mut outputs = outputs.iter_mut();
-        let rooms = [F::SIZE, index_size].map(|size| {
+        let [values, indices] = [F::SIZE, index_size].map(|size| {
             let run =
                 outputs.next().map(|sink| sink.run((volumes.start * size) as isize, volumes.len() * size));
             run.unwrap_or_default()
         });
-        let (input, mut results) = (inputs[0], Results::new(rooms, index_size));
+        let input = inputs[0];
         let unused = S::u32s::splat(simd, 0);
-        let mut states = [State::<S> { value: unused.to_bytes(), index: unused }; LINE / 4];
+        let mut states = [State::<S> { value: unused.to_bytes(), label: unused }; LINE / 4];
         for first in volumes.clone().step_by(lanes) {
             for (volume, state) in (first..volumes.end).zip(&mut states[..lanes]) {
                 *state = fold::<S, F>(simd, input, volume as isize * self.pooling.strides[0][C], self.len);
@@ -67,22 +67,24 @@ impl Volumes {
                     let (a, b) = (states[2 * n], states[2 * n + 1]);
                     let (values, indices) = (
                         S::u32s::from_bytes(a.value).deinterleave(S::u32s::from_bytes(b.value)),
-                        a.index.deinterleave(b.index),
+                        a.label.deinterleave(b.label),
                     );
                     let [even, odd] = [
-                        State { value: values.0.to_bytes(), index: indices.0 },
-                        State { value: values.1.to_bytes(), index: indices.1 },
+                        State { value: values.0.to_bytes(), label: indices.0 },
+                        State { value: values.1.to_bytes(), label: indices.1 },
                     ];
                     states[n] = merged(even, odd);
                 }
             }
-            let lanes = Lanes {
-                outputs: lanes.min(volumes.end - first) as u8,
-                counts: Counts::unused(simd),
-                columns: unused,
-                least_index: 0,
-            };
-            results.push(simd, Max::<F, true>::default(), [states[0]], |_| lanes);
+            let (State { value, label }, at) = (states[0], first - volumes.start);
+            store::<S>(F::extract::<S>(value.bitcast()), lanes * F::SIZE, values, at * F::SIZE);
+            if index_size == 4 {
+                store::<S>(label.to_bytes(), bytes::<S>(), indices, 4 * at);
+            } else if index_size == 8 {
+                let (low, high) = label.widen();
+                store::<S>(low.to_bytes(), bytes::<S>(), indices, 8 * at);
+                store::<S>(high.to_bytes(), bytes::<S>(), indices, 8 * at + bytes::<S>());
+            }
         }
     }
 }
@@ -93,8 +95,8 @@ fn fold<S: Simd, F: Float>(simd: S, input: Source, first: isize, len: usize) -> 
     let (lanes, volume) = (lanes::<S>(), input.run(first, len * F::SIZE));
     let lane = S::u32s::from_fn(simd, inlined!(|lane| lane as u32));
     let max = Max::<F, true>::default();
-    let tap = inlined!(|vector: &[u8], index| State { value: max.term(simd, front(simd, vector)), index });
-    let (mut state, mut index) = (State { value: max.identity(simd), index: lane }, lane);
+    let tap = inlined!(|vector: &[u8], label| State { value: max.term(simd, front(simd, vector)), label });
+    let (mut state, mut index) = (State { value: max.identity(simd), label: lane }, lane);
     for (n, vector) in volume.chunks_exact(lanes * F::SIZE).enumerate() {
         prefetch(input.hint(first + (n * lanes * F::SIZE) as isize + AHEAD));
         state = max.step(state, tap(vector, index));

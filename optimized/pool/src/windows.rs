@@ -22,50 +22,51 @@ pub struct Axis {
     slide: Option<Slide>,
 }
 
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
-#[repr(C)]
+#[derive(Clone, Copy)]
 pub struct Window {
     /// The position of the first tap inside the input.
     pub start: usize,
     /// The taps inside the input.
     pub taps: usize,
     /// The taps in the padding before those.
-    skipped: usize,
+    pub skipped: usize,
     /// This axis's factor of the divisor.
     pub counted: usize,
-    /// The first taps, which the window before it in the tile has too.
-    pub known: usize,
-    /// The tap from which on the next window in the tile has them too.
-    pub needed_from: usize,
-    /// Which of [`USUAL`], counted from 1, can stand for it; 0 if none.
-    pub usual: usize,
 }
 
-/// The counts of a [`Window`] that shape a kernel's loops.
-#[derive(Clone, Copy)]
-pub struct Span {
+/// Windows of a tile that are alike, and evenly spaced.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Run {
+    pub count: usize,
+    /// The number of the first, and how far the numbers are apart.
+    pub first: usize,
+    pub apart: usize,
+    /// The same for the positions where they start.
+    pub start: usize,
+    pub advance: usize,
     pub taps: usize,
-    pub known: usize,
-    pub needed_from: usize,
+    pub counted: usize,
 }
 
-/// Two taps at stride 2, and three at strides 2 and 1.
-pub const USUAL: [Span; 3] = [
-    Span { taps: 2, known: 0, needed_from: 2 },
-    Span { taps: 3, known: 1, needed_from: 2 },
-    Span { taps: 3, known: 2, needed_from: 1 },
-];
-
-impl Window {
-    #[inline(always)]
-    pub fn span(&self) -> Span {
-        Span { taps: self.taps, known: self.known, needed_from: self.needed_from }
+impl Run {
+    /// Windows that start at each position in turn.
+    pub fn dense(count: usize, taps: usize) -> Self {
+        Self { count, first: 0, apart: 1, start: 0, advance: 1, taps, counted: taps }
     }
 
-    /// Remembering taps that no window needs does no harm.
-    fn is_like(&self, usual: &Span) -> bool {
-        (self.taps, self.known) == (usual.taps, usual.known)
-            && (self.needed_from >= self.taps || self.needed_from == usual.needed_from)
+    /// Takes in one more window, if it goes on as the others do.
+    fn extend(&mut self, next: Self) -> bool {
+        if (self.taps, self.counted) != (next.taps, next.counted) || next.start < self.start {
+            return false;
+        }
+        let steps = [next.first - self.first, next.start - self.start];
+        if self.count == 1 {
+            [self.apart, self.advance] = steps;
+        }
+        let follows = steps == [self.count * self.apart, self.count * self.advance];
+        self.count += usize::from(follows);
+        follows
     }
 }
 
@@ -79,6 +80,21 @@ impl Axis {
     pub fn sliding(input: usize, output: usize, slide: Slide) -> Self {
         let dilation = if slide.kernel == 1 { 1 } else { slide.dilation };
         Self { input, output, slide: Some(Slide { dilation, ..slide }) }
+    }
+
+    /// Each position is a window of its own.
+    pub fn is_identity(&self) -> bool {
+        self.input == self.output && self.kernel() == 1 && self.advance(1) == 1
+    }
+
+    /// It is all one window, without padding.
+    pub fn is_whole(&self) -> bool {
+        self.output == 1 && self.kernel() == self.input && self.window(0).taps == self.input
+    }
+
+    /// The stride, if the windows are alike but for the padding, and not dilated.
+    pub fn plain_stride(&self) -> Option<usize> {
+        self.slide.filter(|slide| slide.dilation == 1).map(|slide| slide.stride)
     }
 
     /// The distance between a window's taps, never more than the axis.
@@ -113,7 +129,7 @@ impl Axis {
     /// Roughly the taps of a window that lie inside the input.
     pub fn usual_taps(&self) -> f64 {
         self.slide
-            .map_or(self.input as f64 / self.output as f64 + 1.0, |slide| slide.kernel as f64)
+            .map_or(self.input as f64 / self.output as f64 + 0.8, |slide| slide.kernel as f64)
             .min(self.input as f64)
     }
 
@@ -149,52 +165,43 @@ impl Axis {
     }
 
     pub fn window(&self, output: usize) -> Window {
-        let mut window = [Window::default()];
-        self.fill(output, &mut window);
-        window[0]
-    }
-
-    /// A tile's windows, from number `first` on, with positions counted from `corner`.
-    pub fn fill_tile(&self, first: usize, corner: usize, windows: &mut [Window]) {
-        self.fill(first, windows);
-        windows.iter_mut().for_each(|window| window.start -= corner);
-        for next in (1..windows.len()).filter(|_| self.overlap() > 0) {
-            let apart = windows[next].start - windows[next - 1].start;
-            windows[next].known = windows[next - 1].taps.saturating_sub(apart);
-            windows[next - 1].needed_from = apart;
-        }
-        for window in windows {
-            window.usual = USUAL.iter().position(|usual| window.is_like(usual)).map_or(0, |at| at + 1);
-        }
-    }
-
-    fn fill(&self, first: usize, windows: &mut [Window]) {
         let Some(Slide { kernel, stride, dilation, before, counted_after }) = self.slide else {
-            // Window o runs from o*I/O to (o+1)*I/O; keep quotient and remainder instead of dividing.
-            let product = first as u128 * self.input as u128;
-            let mut start = (product / self.output as u128) as usize;
-            let mut remainder = (product - start as u128 * self.output as u128) as usize;
-            let (whole, part) = (self.input / self.output, self.input % self.output);
-            for window in windows {
-                let carries = remainder + part >= self.output;
-                remainder = remainder + part - if carries { self.output } else { 0 };
-                let taps = whole + usize::from(carries) + usize::from(remainder > 0);
-                *window =
-                    Window { start, taps, skipped: 0, counted: taps, needed_from: taps, ..Window::default() };
-                start += whole + usize::from(carries);
-            }
-            return;
+            let [input, outputs] = [self.input, self.output].map(|len| len as u128);
+            let start = (output as u128 * input / outputs) as usize;
+            let taps = ((output as u128 + 1) * input).div_ceil(outputs) as usize - start;
+            return Window { start, taps, skipped: 0, counted: taps };
         };
         let taps_in = |len: usize| if dilation == 1 { len } else { len.div_ceil(dilation) };
-        for (output, window) in (first..).zip(windows) {
-            // Positions here count from the start of the padding.
-            let origin = output * stride;
-            let skipped = taps_in(before.saturating_sub(origin));
-            let start = origin + skipped * dilation - before;
-            let taps = taps_in(self.input - start).min(kernel - skipped);
-            let counted = counted_after
-                .map_or(taps, |after| kernel.min((self.input + before - origin).saturating_add(after)));
-            *window = Window { start, taps, skipped, counted, needed_from: taps, ..Window::default() };
+        // Positions here count from the start of the padding.
+        let origin = output * stride;
+        let skipped = taps_in(before.saturating_sub(origin));
+        let start = origin + skipped * dilation - before;
+        let taps = taps_in(self.input - start).min(kernel - skipped);
+        let counted = counted_after
+            .map_or(taps, |after| kernel.min((self.input + before - origin).saturating_add(after)));
+        Window { start, taps, skipped, counted }
+    }
+
+    /// Sorts these windows into runs, with positions counted from `corner`, and gives the number of runs.
+    pub fn fill_runs(&self, outputs: Range<usize>, corner: usize, runs: &mut [Run]) -> usize {
+        let mut used = 0_usize;
+        for (first, output) in outputs.enumerate() {
+            let Window { start, taps, counted, .. } = self.window(output);
+            let own = Run { first, start: start - corner, counted, ..Run::dense(1, taps) };
+            if !runs[used.saturating_sub(4)..used].iter_mut().rev().any(|run| run.extend(own)) {
+                runs[used] = own;
+                used += 1;
+            }
+        }
+        used
+    }
+
+    /// Roughly the runs among so many windows in a row.
+    pub fn usual_runs(&self, outputs: usize) -> usize {
+        match self.slide {
+            _ if !self.is_ragged() => 1,
+            Some(slide) => outputs.min(1 + slide.before.div_ceil(slide.stride).max(1)),
+            None => outputs.min(2 + outputs / 6),
         }
     }
 }

@@ -2,7 +2,10 @@
 
 use std::marker::PhantomData;
 
+use base::memory::Source;
 use base::simd::float::Float;
+use base::simd::inlined;
+use base::simd::lanes::{bytes, load};
 use fearless_simd::prelude::*;
 
 pub trait Factor: 'static {
@@ -12,16 +15,12 @@ pub trait Factor: 'static {
     const WIDE: usize = Self::SIZE;
     /// Whether a product is the same in any order.
     const IS_EXACT: bool = false;
+    /// Only real rows are multiplied along their length: that fills them up with ones, and `(inf, 0) * (1, 0)`
+    /// has a NaN.
     const IS_REAL: bool = true;
 
     fn one<S: Simd>(simd: S) -> S::u8s;
     fn times<S: Simd>(a: S::u8s, b: S::u8s) -> S::u8s;
-
-    /// The even lanes and the odd lanes of `a` followed by `b`. Only real rows are multiplied along their
-    /// length: that fills them up with ones, and `(inf, 0) * (1, 0)` has a NaN.
-    fn deinterleave<S: Simd>(_a: S::u8s, _b: S::u8s) -> (S::u8s, S::u8s) {
-        unreachable!("complex products are planned as columns")
-    }
 
     /// From elements packed at the front of a vector to lanes.
     #[inline(always)]
@@ -47,16 +46,10 @@ macro_rules! real {
         fn times<S: Simd>(a: S::u8s, b: S::u8s) -> S::u8s {
             (S::$vector::from_bytes(a) * S::$vector::from_bytes(b)).to_bytes()
         }
-
-        #[inline(always)]
-        fn deinterleave<S: Simd>(a: S::u8s, b: S::u8s) -> (S::u8s, S::u8s) {
-            let (even, odd) = S::$vector::from_bytes(a).deinterleave(S::$vector::from_bytes(b));
-            (even.to_bytes(), odd.to_bytes())
-        }
     };
 }
 
-// Wrapping products have the same bits signed or not, and a product of zeros and ones is their AND.
+// Wrapping products have the same bits signed or not.
 macro_rules! wrapping {
     ($($type:ty => $vector:ident),*) => {$(
         impl Factor for $type {
@@ -67,6 +60,21 @@ macro_rules! wrapping {
     )*};
 }
 wrapping!(u8 => u8s, u16 => u16s, u32 => u32s, u64 => u64s);
+
+impl Factor for bool {
+    const SIZE: usize = 1;
+    const IS_EXACT: bool = true;
+
+    #[inline(always)]
+    fn one<S: Simd>(simd: S) -> S::u8s {
+        S::u8s::splat(simd, 1)
+    }
+
+    #[inline(always)]
+    fn times<S: Simd>(a: S::u8s, b: S::u8s) -> S::u8s {
+        a & b
+    }
+}
 
 impl Factor for f64 {
     const SIZE: usize = 8;
@@ -114,9 +122,15 @@ macro_rules! complex {
 
             #[inline(always)]
             fn times<S: Simd>(x: S::u8s, y: S::u8s) -> S::u8s {
-                let (x, y) = (S::$vector::from_bytes(x), S::$vector::from_bytes(y));
-                let ((a, b), (c, d)) = (x.deinterleave(x), y.deinterleave(y));
-                (a * c - b * d).zip_low(a * d + b * c).to_bytes()
+                // In each number, the parts that `keep` and `flip` make of a part's offset.
+                let picked = inlined!(|numbers: S::u8s, keep: usize, flip: usize| {
+                    let picks = S::u8s::from_fn(x.token(), inlined!(|byte| (byte % 16 & keep ^ flip) as u8));
+                    S::$vector::from_bytes(numbers.swizzle_dyn_within_blocks(picks))
+                });
+                let (part, signs) =
+                    (<$part>::SIZE, S::$vector::splat(x.token(), -0.0).zip_low(0.0).to_bytes());
+                let crossed = (picked(x, !part, part) * picked(y, !0, part)).to_bytes() ^ signs;
+                (picked(x, !part, 0) * S::$vector::from_bytes(y) + S::$vector::from_bytes(crossed)).to_bytes()
             }
 
             #[inline(always)]
@@ -128,3 +142,13 @@ macro_rules! complex {
 }
 complex!(InF32<base::simd::float::F32>, f32s);
 complex!(f64, f64s);
+
+/// The bytes of input that fill a vector's lanes.
+pub const fn input_bytes<S: Simd, F: Factor>() -> usize {
+    bytes::<S>() / F::WIDE * F::SIZE
+}
+
+#[inline(always)]
+pub fn factors_at<S: Simd, F: Factor>(simd: S, source: Source, at: isize) -> S::u8s {
+    F::widen(simd, load(simd, source, at, input_bytes::<S, F>()))
+}

@@ -1,7 +1,10 @@
 //! Products. A task is a tile of outputs and a part of their factors. Lanes go across the outputs
 //! ("columns") or along each one's factors ("rows"); a layout that suits neither is packed, a chunk at a time.
 
+mod columns;
 mod factor;
+mod rows;
+mod stack;
 mod tree;
 
 use std::cmp::Reverse;
@@ -22,7 +25,8 @@ use opdiff_contract::ops::ReduceProd;
 use opdiff_contract::{Call, DType};
 
 use crate::factor::{Complex, Factor, InF32};
-use crate::tree::{BLOCK, Multiply, Stack, Tree};
+use crate::stack::{BLOCK, Stack};
+use crate::tree::{Multiply, Tree};
 
 /// The paths that a plan can take. `regions` is the copy that stands for a product over no axes.
 pub const PATHS: &[&str] = &["columns", "columns-packed", "rows", "rows-packed", "short-rows", "regions"];
@@ -40,8 +44,9 @@ struct Product {
     multiply: Box<dyn Multiply>,
     size: usize,
     lanes: Lanes,
-    /// If the input is packed, how many factors at a time: a power of two.
-    chunk: Option<usize>,
+    packs: bool,
+    /// The most factors that are taken at a time: a power of two.
+    chunk: usize,
     tiles: Tiles,
     /// The strides of the kept axes in the input and in the output.
     kept: [Dims<isize>; 2],
@@ -53,8 +58,8 @@ struct Product {
     parts: usize,
     /// The bytes of a row of partial products.
     pitch: usize,
-    /// The stack, the packed factors and the results.
-    buffers: [usize; 3],
+    /// The stack, the packed factors, the results and the scratch.
+    buffers: [usize; 4],
     team: Team,
 }
 
@@ -69,6 +74,7 @@ fn multiplier(dtype: DType, level: Level) -> Box<dyn Multiply> {
         (DType::BF16, _) => of::<InF32<BF16>>(level),
         (DType::C64, _) => of::<Complex<InF32<F32>>>(level),
         (DType::C128, _) => of::<Complex<f64>>(level),
+        (DType::Bool, _) => of::<bool>(level),
         (_, 1) => of::<u8>(level),
         (_, 2) => of::<u16>(level),
         (_, 4) => of::<u32>(level),
@@ -120,28 +126,28 @@ pub fn plan(call: &Call<ReduceProd>, config: Config) -> Box<dyn Job> {
     let is_row = is_real && is_contiguous(along.strides[0]) && along.len == factors;
     let is_short = factors.is_power_of_two() && (2..=BLOCK * outputs.min(32)).contains(&factors);
     let row_tiles = || Tiles::of_at_most(&lens, row_outputs.min(8 * packed_elements / factors));
-    let (lanes, chunk, tiles) =
-        if is_contiguous(across.strides[0]) && across.len * size >= 32 && across.len * factors >= 128 {
-            (Lanes::Columns, None, Tiles::of_at_most(&lens, across.len.min(row_outputs)))
-        } else if is_row && is_short && kept.len() == 1 && across.strides[0] == (factors * size) as isize {
-            (Lanes::ShortRows, None, row_tiles())
-        } else if is_row && factors > BLOCK {
-            (Lanes::Rows, None, row_tiles())
-        } else if !is_real || factors < 48 || (outputs >= 16 && outputs_are_closer) {
-            let chunk = (packed_elements / outputs.min(row_outputs))
-                .clamp(BLOCK, factors.max(BLOCK))
-                .next_power_of_two();
-            let chunk = if outputs_are_closer { chunk } else { chunk.max(64) };
-            (
-                Lanes::Columns,
-                Some(chunk),
-                Tiles::of_at_most(&lens, row_outputs.min(packed_elements / factors.clamp(1, chunk))),
-            )
-        } else {
-            let together = if outputs_are_closer { outputs } else { packed_elements / factors };
-            let tiles = Tiles::of_at_most(&lens, together.min(row_outputs));
-            (Lanes::Rows, Some((packed_elements / tiles.elements()).next_power_of_two()), tiles)
-        };
+    let (lanes, chunk, tiles) = if is_contiguous(across.strides[0]) && across.len * size >= 32 {
+        // With few factors, a single row of outputs would be too little work for a task.
+        let outputs = if factors <= 2 * BLOCK { row_outputs } else { across.len.min(row_outputs) };
+        (Lanes::Columns, None, Tiles::of_at_most(&lens, outputs))
+    } else if is_row && is_short && kept.len() == 1 && across.strides[0] == (factors * size) as isize {
+        (Lanes::ShortRows, None, row_tiles())
+    } else if is_row && factors > BLOCK {
+        (Lanes::Rows, None, row_tiles())
+    } else if !is_real || factors < 48 || (outputs >= 16 && outputs_are_closer) {
+        let chunk =
+            (packed_elements / outputs.min(row_outputs)).clamp(BLOCK, factors.max(BLOCK)).next_power_of_two();
+        let chunk = if outputs_are_closer { chunk } else { chunk.max(64) };
+        (
+            Lanes::Columns,
+            Some(chunk),
+            Tiles::of_at_most(&lens, row_outputs.min(packed_elements / factors.clamp(1, chunk))),
+        )
+    } else {
+        let together = if outputs_are_closer { outputs } else { packed_elements / factors };
+        let tiles = Tiles::of_at_most(&lens, together.min(row_outputs));
+        (Lanes::Rows, Some((packed_elements / tiles.elements()).next_power_of_two()), tiles)
+    };
 
     // With too few tiles to keep the threads evenly busy, the factors are shared out as well.
     let threads = config.threads_for(input.len().saturating_mul(size));
@@ -150,10 +156,12 @@ pub fn plan(call: &Call<ReduceProd>, config: Config) -> Box<dyn Job> {
     let part = factors.div_ceil(wanted_parts).max(BLOCK).next_power_of_two();
     let parts = factors.div_ceil(part).max(1);
 
-    let pitch = (tiles.elements() * multiply.wide()).next_multiple_of(LINE);
+    let pitch = (tiles.elements() * multiply.wide()).next_multiple_of(LINE) + LINE;
     let depth = factors.max(1).ilog2() as usize + 1;
-    let buffers =
-        [depth * pitch, chunk.map_or(0, |chunk| chunk.min(factors) * tiles.elements() * size + LINE), pitch];
+    let packed = chunk.map_or(0, |chunk| chunk.min(factors) * tiles.elements() * size + LINE);
+    let row_factors = BLOCK * config.tile_bytes / multiply.wide();
+    let scratch = if lanes == Lanes::Columns { 0 } else { LINE * LINE + 2 * config.tile_bytes + LINE };
+    let buffers = [depth * pitch, packed, pitch, scratch];
     Box::new(Product {
         level: config.level,
         team: Team::new(threads, tiles.count() * parts, &buffers),
@@ -163,7 +171,8 @@ pub fn plan(call: &Call<ReduceProd>, config: Config) -> Box<dyn Job> {
         multiply,
         size,
         lanes,
-        chunk,
+        packs: chunk.is_some(),
+        chunk: chunk.unwrap_or(if lanes == Lanes::Rows { row_factors } else { part }),
         tiles,
         factors,
         part,
@@ -177,31 +186,35 @@ impl Product {
     /// Pushes `factors` of each output of `tile` onto `stack`.
     fn push(&self, input: Source, tile: &Tile, factors: Range<usize>, packed: &mut [u8], stack: &mut Stack) {
         let first = offset(&tile.start, &self.kept[0]);
-        let Some(chunk) = self.chunk else {
-            return match self.lanes {
-                Lanes::Columns => {
+        let (outer, len) = (tile.lens.len() - 1, tile.lens[tile.lens.len() - 1]);
+        for start in factors.clone().step_by(self.chunk) {
+            let count = self.chunk.min(factors.end - start);
+            if self.packs {
+                self.pack(input, tile, start..start + count, packed);
+            }
+            let (packed, outputs) = (Source::buffer(packed), stack.outputs);
+            let (lens, pitches) = ([count, outputs], [outputs, count].map(|len| (len * self.size) as isize));
+            let lines = |n: usize| Odometer::new(&lens[n..=n], &pitches[n..=n], 0, 0);
+            let mut rows = Odometer::new(&tile.lens[..outer], &self.kept[0][..outer], 0, 0);
+            match (self.lanes, self.packs) {
+                (Lanes::Columns, false) => {
+                    let starts = Odometer::new(&self.reduced_lens, &self.reduced_strides, start, first);
+                    self.multiply.columns(input, (&mut rows, len), starts, count, stack);
+                }
+                (Lanes::Columns, true) => self.multiply.columns(
+                    packed,
+                    (&mut Odometer::new(&[], &[], 0, 0), outputs),
+                    lines(0),
+                    count,
+                    stack,
+                ),
+                (Lanes::Rows, false) => {
                     let starts =
-                        Odometer::new(&self.reduced_lens, &self.reduced_strides, factors.start, first);
-                    self.multiply.columns(input, starts, factors.len(), stack);
+                        Odometer::new(&tile.lens, &self.kept[0], 0, first + (start * self.size) as isize);
+                    self.multiply.rows(input, starts, count, stack);
                 }
-                Lanes::ShortRows => self.multiply.short_rows(input, first, factors.len(), stack),
-                Lanes::Rows => {
-                    let first = first + (factors.start * self.size) as isize;
-                    let starts = Odometer::new(&tile.lens, &self.kept[0], 0, first);
-                    self.multiply.rows(input, starts, factors.len(), stack);
-                }
-            };
-        };
-        for start in factors.clone().step_by(chunk) {
-            let count = chunk.min(factors.end - start);
-            self.pack(input, tile, start..start + count, packed);
-            let (lines, line) =
-                if self.lanes == Lanes::Columns { (count, stack.outputs) } else { (stack.outputs, count) };
-            let (lens, strides) = ([lines], [(line * self.size) as isize]);
-            let starts = Odometer::new(&lens, &strides, 0, 0);
-            match self.lanes {
-                Lanes::Columns => self.multiply.columns(Source::buffer(packed), starts, count, stack),
-                _ => self.multiply.rows(Source::buffer(packed), starts, count, stack),
+                (Lanes::Rows, true) => self.multiply.rows(packed, lines(1), count, stack),
+                (Lanes::ShortRows, _) => self.multiply.short_rows(input, first, count, stack),
             }
         }
     }
@@ -262,10 +275,10 @@ impl Product {
 // SAFETY: only an input without gaps is read in place, and a task writes its own tile or its own partial result.
 unsafe impl Job for Product {
     fn run(&self, Share { tasks, inputs, outputs, mut partials, mut slot }: Share) {
-        let [rows, packed, results] = carve(&mut slot, self.buffers);
+        let [rows, packed, results, scratch] = carve(&mut slot, self.buffers);
         for task in tasks {
             let (tile, start) = (self.tiles.get(task / self.parts), task % self.parts * self.part);
-            let mut stack = Stack { rows, pitch: self.pitch, outputs: tile.elements(), blocks: 0 };
+            let mut stack = Stack { rows, pitch: self.pitch, outputs: tile.elements(), blocks: 0, scratch };
             self.push(inputs[0], &tile, start..self.factors.min(start + self.part), packed, &mut stack);
             if self.parts == 1 {
                 self.write(&stack, &tile, results, outputs[0].lend());
@@ -280,10 +293,10 @@ unsafe impl Job for Product {
     }
 
     fn finish(&self, partials: &[u8], outputs: &mut [Sink], mut slot: &mut [u8]) {
-        let [rows, _, results] = carve(&mut slot, self.buffers);
+        let [rows, _, results, scratch] = carve(&mut slot, self.buffers);
         for (number, parts) in partials.chunks(self.parts * self.pitch).enumerate() {
             let tile = self.tiles.get(number);
-            let mut stack = Stack { rows, pitch: self.pitch, outputs: tile.elements(), blocks: 0 };
+            let mut stack = Stack { rows, pitch: self.pitch, outputs: tile.elements(), blocks: 0, scratch };
             for part in parts.chunks(self.pitch) {
                 stack.next_row().copy_from_slice(part);
                 self.multiply.carry(&mut stack);
@@ -297,6 +310,6 @@ unsafe impl Job for Product {
     }
 
     fn path(&self) -> &'static str {
-        PATHS[2 * self.lanes as usize + usize::from(self.chunk.is_some())]
+        PATHS[2 * self.lanes as usize + usize::from(self.packs)]
     }
 }

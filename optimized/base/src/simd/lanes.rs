@@ -1,8 +1,7 @@
-//! Loads, stores and permutations.
+//! Loads and stores.
 //!
 //! Kernels have no tail loops. They load whole vectors, past the end of a row if need be, and store whole
-//! vectors in ascending order, so that the next store overwrites the excess. Only at the very end of a
-//! tensor or tile is a load or store cut short.
+//! vectors that overlap. Only at the very end of a tensor or tile is a load or store cut short.
 
 use fearless_simd::prelude::*;
 
@@ -47,6 +46,12 @@ pub fn put<S: Simd>(vector: S::u8s, buffer: &mut [u8], at: usize) {
     vector.store_slice(&mut buffer[at..at + bytes::<S>()]);
 }
 
+/// Fills `room` from the front of a vector.
+#[inline(always)]
+pub fn put_front<S: Simd>(vector: S::u8s, room: &mut [u8]) {
+    copy_bytes(&vector.as_slice()[..room.len()], room);
+}
+
 /// Stores the first `len` bytes of `vector` at `at`, or as many as there is room for.
 #[inline(always)]
 pub fn store<S: Simd>(vector: S::u8s, len: usize, out: &mut [u8], at: usize) {
@@ -68,64 +73,4 @@ pub fn store<S: Simd>(vector: S::u8s, len: usize, out: &mut [u8], at: usize) {
 pub fn store_ahead<S: Simd>(vector: S::u8s, len: usize, out: &mut [u8], at: usize) {
     prefetch(out.as_ptr().wrapping_add(at + AHEAD as usize));
     store::<S>(vector, len, out, at);
-}
-
-/// Lane `i` of the result is lane `picks[i]` of `a` followed by `b`.
-#[inline(always)]
-pub fn permute<S: Simd>(simd: S, a: S::u32s, b: S::u32s, picks: S::u32s) -> S::u32s {
-    // The portable swizzle moves bytes, which on x86 costs two to three times as much as moving lanes.
-    #[cfg(target_arch = "x86_64")]
-    {
-        use fearless_simd::Level;
-        match simd.level() {
-            Level::Avx512(token) => {
-                return S::u32s::from_slice(
-                    simd,
-                    x86::permute_512(token, a.as_slice(), b.as_slice(), picks.as_slice()).as_slice(),
-                );
-            }
-            Level::Avx2(token) => {
-                return S::u32s::from_slice(
-                    simd,
-                    x86::permute_256(token, a.as_slice(), b.as_slice(), picks.as_slice()).as_slice(),
-                );
-            }
-            Level::Sse2(_) => {
-                let both = [a[0], a[1], a[2], a[3], b[0], b[1], b[2], b[3]];
-                return S::u32s::from_fn(simd, crate::inlined!(|lane| both[picks[lane] as usize % 8]));
-            }
-            _ => {}
-        }
-    }
-    let _ = simd;
-    a.concat_swizzle_dyn(b, (picks * 0x0404_0404 + 0x0302_0100).to_bytes())
-}
-
-#[cfg(target_arch = "x86_64")]
-mod x86 {
-    use std::arch::x86_64::*;
-
-    use fearless_simd::prelude::*;
-    use fearless_simd::{Avx2, Avx512, kernel, u32x8, u32x16};
-
-    kernel!(
-        #[inline(always)]
-        pub fn permute_512(token: Avx512, a: &[u32], b: &[u32], picks: &[u32]) -> u32x16<Avx512> {
-            let (a, b) = (u32x16::from_slice(token, a), u32x16::from_slice(token, b));
-            let picks = u32x16::from_slice(token, picks);
-            _mm512_permutex2var_epi32(a.into(), picks.into(), b.into()).simd_into(token)
-        }
-    );
-
-    kernel!(
-        #[inline(always)]
-        pub fn permute_256(token: Avx2, a: &[u32], b: &[u32], picks: &[u32]) -> u32x8<Avx2> {
-            let (a, b) = (u32x8::from_slice(token, a), u32x8::from_slice(token, b));
-            let picks = u32x8::from_slice(token, picks);
-            let from_a = _mm256_castsi256_ps(_mm256_permutevar8x32_epi32(a.into(), picks.into()));
-            let from_b = _mm256_castsi256_ps(_mm256_permutevar8x32_epi32(b.into(), picks.into()));
-            let in_b = _mm256_castsi256_ps(_mm256_slli_epi32::<28>(picks.into()));
-            _mm256_castps_si256(_mm256_blendv_ps(from_a, from_b, in_b)).simd_into(token)
-        }
-    );
 }

@@ -3,6 +3,7 @@
 //! A kernel is written once, generic over a token `S`. Everything it calls must be `#[inline(always)]`,
 //! closures included, or it is compiled without the level's instructions.
 
+pub mod blocks;
 pub mod float;
 pub mod lanes;
 
@@ -75,6 +76,11 @@ impl Level {
         self.token
     }
 
+    #[cfg(target_arch = "x86_64")]
+    pub(crate) fn avx2(self) -> Option<fearless_simd::Avx2> {
+        dispatch!(self, simd => simd.level().as_avx2())
+    }
+
     #[doc(hidden)]
     pub fn vector_bytes(self) -> usize {
         fn of<S: Simd>(_: S) -> usize {
@@ -98,12 +104,6 @@ pub fn baseline() -> Baseline {
     return fearless_simd::Level::baseline().as_neon().expect("AArch64 has NEON");
     #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     fearless_simd::Fallback::new()
-}
-
-/// Whether `S` gets extra copies of a loop for its commonest counts. Few processors stop at SSE, too few to
-/// repay the time that the copies take to compile.
-pub const fn is_tuned<S: Simd>() -> bool {
-    !cfg!(target_arch = "x86_64") || lanes::bytes::<S>() > 16
 }
 
 /// A closure that carries `#[inline(always)]`, which Rust allows only on an argument.

@@ -1,0 +1,94 @@
+//! Estimates the cycles that a tiling takes. The figures were measured at AVX2, and only their ratios matter.
+
+use base::{Config, copy};
+
+use crate::nest::{BLOCK, fewest_blocks};
+use crate::tiling::{Intake, Stage, Tiling};
+use crate::{C, D, H, Pooling, Reduction, W};
+
+/// For each tile, and for each group of planes that it takes in.
+const SETTING_UP: f64 = 600.0;
+
+/// Along an axis: the windows, the runs that they make, and the taps of each.
+type Windows = (usize, usize, f64);
+
+/// For one output.
+pub fn cycles(pooling: &Pooling, tiling: &Tiling, config: Config) -> f64 {
+    let ([_, channels, depth, height, width], [.., planes, rows, span]) =
+        (tiling.shape, tiling.spans(pooling));
+    let (size, from, axes) = (pooling.size(), pooling.strides[0], &pooling.axes);
+    let planes = if tiling.has_ring(pooling) { axes[0].input.div_ceil(axes[0].output) } else { planes };
+    let (phases, groups) =
+        (tiling.phases(pooling, width), planes.div_ceil(tiling.planes_at_once(pooling, config)));
+    let copying = |lens: [usize; 4], strides: [isize; 5], size| {
+        let each = copy::cost(&lens, &[D, H, W, C].map(|axis| strides[axis]), size);
+        200.0 + each * lens.iter().product::<usize>() as f64
+    };
+    let mut cycles = match (tiling.intake, phases) {
+        (Intake::InPlace, _) => 0.0,
+        (_, None) => copying([planes, rows, span, channels], from, size),
+        (_, Some(own)) if own.are_quick(span, channels * size) => {
+            (planes * rows * (10 + span * channels * size / 12)) as f64
+        }
+        (_, Some(own)) => {
+            let strides = [0, from[C], from[D], from[H], from[W].wrapping_mul(own.stride as isize)];
+            own.count as f64 * copying([planes, rows, own.len, channels], strides, size)
+        }
+    };
+    for (size, to) in [size, pooling.index_size].into_iter().zip(&pooling.strides[1..]) {
+        if size > 0 && !tiling.writes_in_place(pooling) {
+            cycles += copying([depth, height, width, channels], *to, size);
+        }
+    }
+
+    let (own, each) =
+        (|n: usize, count| (count, axes[n].usual_runs(count), axes[n].usual_taps()), |count| (count, 1, 1.0));
+    let (depths, heights) = (own(0, depth), own(1, height));
+    let widths = if phases.is_some() { (width, 1, axes[2].kernel() as f64) } else { own(2, width) };
+    let (widths, folded) =
+        ((widths, phases.is_some() || axes[2].plain_stride() == Some(1)), (each(width), true));
+    let pass = |depths, heights, widths, is_raw| pass(pooling, tiling, [depths, heights], widths, is_raw);
+    let staging =
+        |heights, widths| groups as f64 * pass(each(planes.div_ceil(groups)), heights, widths, true);
+    cycles += match tiling.stage {
+        Stage::None => pass(depths, heights, widths, true),
+        Stage::Rows => staging(each(rows), widths) + pass(depths, heights, folded, false),
+        Stage::Planes => staging(heights, widths) + pass(depths, (height, heights.1, 1.0), folded, false),
+        Stage::Terms => staging(each(rows), (each(span), true)) + pass(depths, heights, widths, false),
+    };
+    (cycles + SETTING_UP * (1 + groups) as f64) / tiling.elements() as f64
+}
+
+/// A pass over elements or states. The windows along W come with whether neighbours follow each other in memory.
+fn pass(
+    pooling: &Pooling,
+    tiling: &Tiling,
+    outer: [Windows; 2],
+    (widths, are_joined): (Windows, bool),
+    is_raw: bool,
+) -> f64 {
+    let (is_indexed, channels) = (pooling.index_size > 0, tiling.shape[C]);
+    let each_tap = match (pooling.reduction, pooling.size(), is_raw) {
+        (Reduction::Max, _, false) if is_indexed => 3.2,
+        (Reduction::Max, size, _) if is_indexed => 2.4 * (tiling.lane_bytes / size) as f64,
+        (Reduction::Max, 2, _) | (Reduction::RootMeanSquare, 2, true) | (Reduction::CodeMean(_), _, true) => {
+            1.45
+        }
+        (Reduction::Max, ..) | (Reduction::Mean, 2, true) => 1.15,
+        _ => 0.9,
+    };
+    let ([planes, lines], taps) =
+        (outer.map(|own| own.0.div_ceil(own.1)), outer[0].2 * outer[1].2 * widths.2);
+    let sweep = |windows: usize, len: usize| {
+        let writing = if is_indexed { 7.0 } else { 4.0 } * if len < tiling.lanes { 2.0 } else { 1.0 };
+        // Vectors of a single element mostly wait for memory.
+        let folding = taps * each_tap * if len == 1 { 1.5 } else { 1.0 };
+        let vectors = BLOCK * fewest_blocks([planes, lines, windows, len.div_ceil(tiling.lanes)]).0;
+        250.0 + 6.0 * taps + vectors as f64 * (writing + folding)
+    };
+    let line = match (widths, are_joined) {
+        ((count, runs, _), true) => sweep(1, count * channels) + (runs - 1) as f64 * sweep(2, channels),
+        ((count, runs, _), false) => runs as f64 * sweep(count.div_ceil(runs), channels),
+    };
+    (outer[0].1 * outer[1].1) as f64 * line
+}

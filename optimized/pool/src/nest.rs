@@ -1,0 +1,130 @@
+//! The loops of a sweep: over planes of outputs, their lines, the windows of a line, and the vectors of a window.
+
+use std::array;
+
+use base::simd::inlined;
+
+/// The vectors that are folded side by side, to share a loop and hide each other's latency.
+pub const BLOCK: usize = 4;
+
+/// Where a vector's work lies, or how far that moves.
+#[derive(Clone, Copy, Default)]
+pub struct Place {
+    /// In the source, in bytes.
+    pub from: isize,
+    /// In the results, in elements.
+    pub to: isize,
+    /// In the table of a line's lanes.
+    pub lane: isize,
+    /// The index at which the line's first input row starts.
+    pub index: isize,
+}
+
+impl Place {
+    #[inline(always)]
+    pub fn moved(self, times: usize, step: Self) -> Self {
+        let times = times as isize;
+        Self {
+            from: self.from + times * step.from,
+            to: self.to + times * step.to,
+            lane: self.lane + times * step.lane,
+            index: self.index + times * step.index,
+        }
+    }
+}
+
+/// Goes in strides from 0 to `last`. The last stride may be short, so that its turn repeats some of the work
+/// of the one before. That saves a loop for the rest.
+#[derive(Clone, Copy)]
+struct Loop {
+    last: usize,
+    stride: usize,
+    step: Place,
+}
+
+impl Loop {
+    #[inline(always)]
+    fn for_each(&self, first: Place, mut visit: impl FnMut(Place)) {
+        let (mut place, mut left) = (first, self.last);
+        loop {
+            visit(place);
+            if left == 0 {
+                return;
+            }
+            let stride = left.min(self.stride);
+            (place, left) = (place.moved(stride, self.step), left - stride);
+        }
+    }
+}
+
+pub struct Nest {
+    first: Place,
+    loops: [Loop; 4],
+    /// From a block's place to each of its vectors'.
+    cells: [Place; BLOCK],
+    /// The lanes of a vector that hold outputs.
+    pub width: usize,
+}
+
+/// The fewest blocks that cover a box of vectors, give or take a sixteenth, and the axis that they run along.
+pub fn fewest_blocks(lens: [usize; 4]) -> (usize, usize) {
+    let blocks =
+        |along: usize| (0..4).map(move |n| if n == along { lens[n].div_ceil(BLOCK) } else { lens[n] });
+    // An inner axis reads memory in a better order, which is worth a few more blocks.
+    let better =
+        |best: (usize, usize), own: (usize, usize)| if own.0 + own.0 / 16 < best.0 { own } else { best };
+    [2, 1, 0].map(|along| (blocks(along).product(), along)).into_iter().fold((blocks(3).product(), 3), better)
+}
+
+impl Nest {
+    /// `axes` are the count and the step of the planes, the lines, the windows, and the elements of a window.
+    #[inline]
+    pub fn new(first: Place, axes: [(usize, Place); 4], lanes: usize) -> Self {
+        let (len, strides) = (axes[3].0, [1, 1, 1, lanes]);
+        let along = fewest_blocks([axes[0].0, axes[1].0, axes[2].0, (len + lanes - 1) >> lanes.ilog2()]).1;
+        let mut nest = Self {
+            first,
+            loops: [Loop { last: 0, stride: 1, step: first }; 4],
+            cells: [first; BLOCK],
+            width: len.min(lanes),
+        };
+        // Loops of one turn cost least on the outside.
+        let mut free = nest.loops.iter_mut().rev();
+        for (axis, (&(count, step), mut stride)) in axes.iter().zip(strides).enumerate().rev() {
+            let mut last = count.saturating_sub(stride);
+            if axis == along {
+                nest.cells = array::from_fn(|n| Place::default().moved(last.min(n * stride), step));
+                (last, stride) = (last.saturating_sub((BLOCK - 1) * stride), BLOCK * stride);
+            }
+            if last > 0 {
+                *free.next().expect("there is a loop for each axis") = Loop { last, stride, step };
+            }
+        }
+        nest
+    }
+
+    #[inline(always)]
+    pub fn cells(&self) -> &[Place; BLOCK] {
+        &self.cells
+    }
+
+    /// The least of a `field` among all the vectors, and how far above it the greatest lies.
+    #[inline(always)]
+    pub fn reach(&self, field: impl Fn(&Place) -> isize) -> (isize, usize) {
+        let (mut least, mut span) = (field(&self.first), 0);
+        let mut travel =
+            |distance: isize| (least, span) = (least + distance.min(0), span + distance.unsigned_abs());
+        self.loops.iter().for_each(|own| travel(own.last as isize * field(&own.step)));
+        travel(field(&self.cells[BLOCK - 1]));
+        (least, span)
+    }
+
+    #[inline(always)]
+    #[expect(clippy::redundant_closure, reason = "a call through a reference need not be inlined")]
+    pub fn for_each_block(&self, mut visit: impl FnMut(Place)) {
+        let [planes, lines, windows, vectors] = &self.loops;
+        let mut window = inlined!(|place| vectors.for_each(place, inlined!(|place| visit(place))));
+        let mut line = inlined!(|place| windows.for_each(place, inlined!(|place| window(place))));
+        planes.for_each(self.first, inlined!(|place| lines.for_each(place, inlined!(|place| line(place)))));
+    }
+}

@@ -1,0 +1,186 @@
+//! Folds a box of windows, as a sweep for each kind of window in it.
+
+use base::memory::{Sink, Source};
+use base::simd::Level;
+
+use crate::access::Tap;
+use crate::kernel::Kernel;
+use crate::nest::{Nest, Place};
+use crate::phases::Phases;
+use crate::results::{Form, Results, SPILL_BYTES};
+use crate::sweep::Sweep;
+use crate::table::Table;
+use crate::windows::Run;
+
+/// Planes of rows of positions of channels. The channels lie side by side.
+#[derive(Clone, Copy)]
+pub struct Planes<'a> {
+    pub source: Source<'a>,
+    pub first: isize,
+    /// Along D, H and W.
+    pub strides: [isize; 3],
+    /// The bytes of an element, or of a state's value.
+    pub size: usize,
+    /// If they hold states: as [`Sweep::labels_apart`].
+    pub labels_apart: Option<usize>,
+    /// The slot of the first plane, and how many a ring has. The slot after the last is the first.
+    pub ring: (usize, usize),
+    pub phases: Option<Phases>,
+    pub ahead: Ahead,
+}
+
+/// What is prefetched for each tap that no earlier window has read.
+#[derive(Clone, Copy)]
+pub enum Ahead {
+    Nothing,
+    /// What a sweep will read a little later.
+    Near,
+    /// What lies so many bytes on.
+    At(isize),
+}
+
+/// The windows to fold.
+pub struct Pass<'a> {
+    pub planes: Planes<'a>,
+    /// Along D, H and W.
+    pub runs: [&'a [Run]; 3],
+    /// Whether the planes are folded along H already, so that each window has one row.
+    pub has_own_rows: bool,
+    pub channels: usize,
+    /// The index of the planes' corner.
+    pub index: usize,
+    /// The results' strides along D, H and W, in elements.
+    pub to: [isize; 3],
+    pub form: Form,
+}
+
+/// What one thread's passes share.
+pub struct Sweeper<'a> {
+    pub level: Level,
+    pub kernel: &'a dyn Kernel,
+    pub lanes: usize,
+    /// Along D, H and W: the positions from one tap to the next, the taps that neighbouring windows share, and
+    /// how far a position moves the index.
+    pub steps: [usize; 3],
+    pub overlaps: [usize; 3],
+    pub index_strides: [usize; 3],
+    /// What a label is multiplied by to fill 32 bits; 0 without indices.
+    pub label_unit: usize,
+    pub table: Table<'a>,
+    /// Room for the most taps of one sweep, and as many prefetches.
+    pub taps: &'a mut [Tap],
+    pub ahead: &'a mut [isize],
+    pub carried: &'a mut [u8],
+    pub spill: &'a mut [u8; SPILL_BYTES],
+}
+
+impl Sweeper<'_> {
+    /// `widths` are the windows along W as the call has them.
+    pub fn fold(&mut self, pass: &Pass, widths: &[Run], sinks: &mut [Sink; 2]) {
+        for depth in pass.runs[0] {
+            for height in pass.runs[1] {
+                if pass.form != Form::States {
+                    self.table.scale(depth.counted * height.counted, widths, pass.channels);
+                }
+                let height = &Run { taps: if pass.has_own_rows { 1 } else { height.taps }, ..*height };
+                for width in pass.runs[2] {
+                    self.fold_runs(pass, [depth, height, width], sinks);
+                }
+            }
+        }
+    }
+
+    fn nest(&self, pass: &Pass, runs: [&Run; 3]) -> Nest {
+        let Pass { planes: Planes { first, strides, size, .. }, channels, to, .. } = *pass;
+        let (lane, width) = (isize::from(self.table.lanes_differ), runs[2]);
+        let place = |axis: usize, start: usize, number: usize| Place {
+            from: if axis == 1 && pass.has_own_rows { number } else { start } as isize * strides[axis],
+            to: number as isize * to[axis],
+            lane: if axis == 2 { (number * channels) as isize * lane } else { 0 },
+            index: if axis == 2 { 0 } else { (start * self.index_strides[axis]) as isize },
+        };
+        // The taps count from the ring's first slot.
+        let from = first - runs[0].start as isize * strides[0];
+        let corner = Place { from, index: pass.index as isize, ..Place::default() };
+        let corner = (0..3)
+            .fold(corner, |corner, axis| corner.moved(1, place(axis, runs[axis].start, runs[axis].first)));
+        let along = |axis: usize| (runs[axis].count, place(axis, runs[axis].advance, runs[axis].apart));
+        let next = along(2).1;
+        // Windows that follow each other on both sides are as one with more channels.
+        let are_joined =
+            width.apart == 1 && [next.from, next.to] == [(channels * size) as isize, channels as isize];
+        let (windows, len) = if are_joined { (1, width.count * channels) } else { (width.count, channels) };
+        let element = Place { from: size as isize, to: 1, lane, index: 0 };
+        Nest::new(corner, [along(0), along(1), (windows, next), (len, element)], self.lanes)
+    }
+
+    /// The bytes from a tap to what it prefetches: along a long row, or else some lines on.
+    fn lead(planes: &Planes, [_, height, width]: [&Run; 3]) -> Option<isize> {
+        const LEAD: isize = 512;
+        match planes.ahead {
+            Ahead::Nothing => None,
+            Ahead::At(bytes) => Some(bytes),
+            Ahead::Near => Some(match (width.count * width.advance) as isize * planes.strides[2] {
+                row if (1..4 * LEAD).contains(&row) => {
+                    (1 + LEAD / row) * height.advance as isize * planes.strides[1]
+                }
+                _ => LEAD,
+            }),
+        }
+    }
+
+    fn fold_runs(&mut self, pass: &Pass, runs: [&Run; 3], sinks: &mut [Sink; 2]) {
+        let (nest, lead) = (&self.nest(pass, runs), Self::lead(&pass.planes, runs));
+        let Planes { source, strides, labels_apart, ring, phases, .. } = pass.planes;
+        let Self { level, kernel, steps, index_strides, label_unit, .. } = *self;
+        let mut results = Results { sinks, form: pass.form, table: self.table.numbers, spill: self.spill };
+        let mut resumes = false;
+        let mut sweep = |taps: &[Tap], ahead: &[isize], is_last: bool| {
+            let own = Sweep {
+                nest,
+                source,
+                taps,
+                ahead,
+                labels_apart: labels_apart.unwrap_or(0),
+                resumes,
+                is_last,
+            };
+            match labels_apart {
+                None => kernel.sweep_elements(level, &own, self.carried, &mut results),
+                Some(_) => kernel.sweep_states(level, &own, self.carried, &mut results),
+            }
+            resumes = true;
+        };
+
+        let labels = [0, 1, 2].map(|axis| steps[axis] * index_strides[axis] * label_unit);
+        let shared = [0, 1, 2].map(|axis| self.overlaps[axis].min(runs[axis].taps - 1));
+        let (phases, phase_bytes) = phases.map_or((1, 0), |own| (own.stride, own.len as isize * strides[2]));
+        let [row_step, step] = [1, 2].map(|axis| steps[axis] as isize * strides[axis]);
+        let (mut listed, mut prefetched) = (0, 0);
+        for d in 0..runs[0].taps {
+            let slot = ring.0 + runs[0].start + d * steps[0];
+            let plane = (if slot < ring.1 { slot } else { slot - ring.1 }) as isize * strides[0];
+            for h in 0..runs[1].taps {
+                let (mut start, mut phase) = (plane + h as isize * row_step, 0);
+                let lead = lead.filter(|_| d >= shared[0] && h >= shared[1]);
+                for w in 0..runs[2].taps {
+                    if listed == self.taps.len() {
+                        sweep(self.taps, &self.ahead[..prefetched], false);
+                        (listed, prefetched) = (0, 0);
+                    }
+                    let offset = start + phase as isize * phase_bytes;
+                    self.taps[listed] = Tap { offset, label: d * labels[0] + h * labels[1] + w * labels[2] };
+                    if let Some(lead) = lead.filter(|_| w >= shared[2]) {
+                        self.ahead[prefetched] = offset.wrapping_add(lead);
+                        prefetched += 1;
+                    }
+                    (listed, phase) = (listed + 1, phase + 1);
+                    if phase == phases {
+                        (start, phase) = (start + step, 0);
+                    }
+                }
+            }
+        }
+        sweep(&self.taps[..listed], &self.ahead[..prefetched], true);
+    }
+}

@@ -1,0 +1,195 @@
+//! The one kernel of tiled pooling: it folds a list of taps for each vector of a nest, with plain loads.
+
+use base::memory::{Source, opaque};
+use base::parallel::LINE;
+use base::simd::lanes::{bytes, front, get, load, put};
+use base::simd::{inlined, unrolled};
+use fearless_simd::prelude::*;
+
+use crate::access::{Loads, Tap};
+use crate::fold::{Fold, State, lanes_of};
+use crate::nest::{BLOCK, Nest, Place};
+use crate::results::{Results, Writer};
+
+pub struct Sweep<'a> {
+    pub nest: &'a Nest,
+    /// Dense, so that whole vectors may be loaded anywhere.
+    pub source: Source<'a>,
+    /// In scan order. In 16-bit lanes, each label is there twice.
+    pub taps: &'a [Tap],
+    /// The offsets from each vector that are prefetched.
+    pub ahead: &'a [isize],
+    /// If the source holds states, how far each one's label lies past its value.
+    pub labels_apart: usize,
+    /// A window of many taps takes several sweeps. Each resumes from the states that the one before has carried.
+    pub resumes: bool,
+    pub is_last: bool,
+}
+
+/// What the states of a block take when they are carried.
+pub const fn carried_bytes(vector_bytes: usize) -> usize {
+    2 * BLOCK * vector_bytes
+}
+
+/// It reads elements if `RAW`, and else the states that an earlier sweep has written.
+#[inline(always)]
+pub fn sweep<S: Simd, F: Fold, const RAW: bool>(
+    simd: S,
+    fold: F,
+    sweep: &Sweep,
+    carried: &mut [u8],
+    results: &mut Results,
+) {
+    let Sweep { nest, source, taps, ahead, resumes, is_last, .. } = *sweep;
+    let reader = Reader::<S, F, RAW> {
+        simd,
+        fold,
+        labels_apart: if F::INDEXED && !RAW { sweep.labels_apart } else { 0 },
+    };
+    let loads = Loads::new(source, nest, taps);
+    let (mut writer, mut slot) = (Writer::new::<S, F>(results, nest), 0);
+    nest.for_each_block(inlined!(|place: Place| {
+        for offset in ahead {
+            loads.prefetch(opaque(place.from.wrapping_add(*offset)));
+        }
+        let earlier = if resumes { Some(&carried[slot..][..carried_bytes(bytes::<S>())]) } else { None };
+        let mut states = [State { value: fold.identity(simd), label: S::u32s::splat(simd, 0) }; BLOCK];
+        if !reader.quickly(&loads, place.from, earlier, &mut states) {
+            let careful = reader.carefully(sweep, place.from, earlier);
+            unrolled!(BLOCK, |n| states[n] = carried_state::<S>(simd, &careful, n));
+        }
+        if RAW {
+            unrolled!(BLOCK, |n| states[n].value = fold.complete::<S>(states[n].value, taps.len()));
+        }
+        if is_last {
+            #[allow(unsafe_code)]
+            // SAFETY: the place is the nest's.
+            unsafe {
+                writer.write(simd, fold, states, place);
+            }
+        } else {
+            let room = &mut carried[slot..][..carried_bytes(bytes::<S>())];
+            unrolled!(BLOCK, |n| carry::<S, F>(states[n], room, n));
+        }
+        slot += carried_bytes(bytes::<S>());
+    }));
+}
+
+#[inline(always)]
+fn carried_state<S: Simd>(simd: S, block: &[u8], n: usize) -> State<S> {
+    State {
+        value: get(simd, block, n * bytes::<S>()),
+        label: get(simd, block, (BLOCK + n) * bytes::<S>()).bitcast(),
+    }
+}
+
+#[inline(always)]
+fn carry<S: Simd, F: Fold>(state: State<S>, block: &mut [u8], n: usize) {
+    put::<S>(state.value, block, n * bytes::<S>());
+    if F::INDEXED {
+        put::<S>(state.label.to_bytes(), block, (BLOCK + n) * bytes::<S>());
+    }
+}
+
+/// Gives `best` the label of `earlier` where their values have the same bits.
+#[inline(always)]
+fn relabel<S: Simd, F: Fold>(best: &mut State<S>, earlier: State<S>) {
+    best.label = if F::LANE == 2 {
+        let is_same = S::u16s::from_bytes(earlier.value).simd_eq(S::u16s::from_bytes(best.value));
+        is_same.select(earlier.label.bitcast::<S::u16s>(), best.label.bitcast()).bitcast()
+    } else {
+        let is_same = S::u32s::from_bytes(earlier.value).simd_eq(S::u32s::from_bytes(best.value));
+        is_same.select(earlier.label.bitcast::<S::f32s>(), best.label.bitcast()).bitcast()
+    };
+}
+
+#[derive(Clone, Copy)]
+struct Reader<S, F, const RAW: bool> {
+    simd: S,
+    fold: F,
+    labels_apart: usize,
+}
+
+impl<S: Simd, F: Fold, const RAW: bool> Reader<S, F, RAW> {
+    /// Of one vector in the source.
+    #[inline(always)]
+    fn bytes(self) -> usize {
+        lanes_of::<S, F>() * if RAW { F::SIZE } else { F::LANE }
+    }
+
+    /// A tap's state. `fetch` gives the vector so many bytes past its place.
+    #[inline(always)]
+    fn state(self, label: u32, fetch: impl Fn(usize) -> S::u8s) -> State<S> {
+        let label = S::u32s::splat(self.simd, label);
+        match RAW {
+            true => State { value: self.fold.term(self.simd, fetch(0)), label },
+            false => State { value: fetch(0), label: label + fetch(self.labels_apart).bitcast::<S::u32s>() },
+        }
+    }
+
+    /// Folds the values, and then looks for the first tap that has the maximum's bits. It fails if a value needs
+    /// more care, or a vector runs on past the source.
+    #[inline(always)]
+    fn quickly(
+        self,
+        loads: &Loads,
+        at: isize,
+        earlier: Option<&[u8]>,
+        states: &mut [State<S>; BLOCK],
+    ) -> bool {
+        let Self { simd, fold, .. } = self;
+        let Some(mut taps) = loads.of_block(at, self.labels_apart + self.bytes()) else { return false };
+        let state = inlined!(|label: u32, run: &[u8]| self
+            .state(label, inlined!(|at: usize| front(simd, &run[at..][..self.bytes()]))));
+        let (mut notes, mut later) = ([[states[0].value; 3]; BLOCK], taps.clone());
+        if let Some(earlier) = earlier {
+            unrolled!(BLOCK, |n| notes[n] = [carried_state::<S>(simd, earlier, n).value; 3]);
+        } else if let Some((label, runs)) = later.next() {
+            unrolled!(BLOCK, |n| notes[n] = [state(label, runs[n]).value; 3]);
+        }
+        for (label, runs) in later {
+            unrolled!(BLOCK, |n| fold.hasten::<S>(&mut notes[n], state(label, runs[n]).value));
+        }
+        let Some(best) = fold.settle::<S, BLOCK>(notes) else { return false };
+        unrolled!(BLOCK, |n| states[n].value = best[n]);
+        if const { F::INDEXED }
+            && let Some((label, runs)) = taps.next_back()
+        {
+            unrolled!(BLOCK, |n| states[n].label = state(label, runs[n]).label);
+            for (label, runs) in taps.rev() {
+                unrolled!(BLOCK, |n| relabel::<S, F>(&mut states[n], state(label, runs[n])));
+            }
+            if let Some(earlier) = earlier {
+                unrolled!(BLOCK, |n| relabel::<S, F>(&mut states[n], carried_state::<S>(simd, earlier, n)));
+            }
+        }
+        true
+    }
+
+    /// Folds tap by tap, as the definition does.
+    #[cold]
+    #[inline(never)]
+    fn carefully(self, sweep: &Sweep, at: isize, earlier: Option<&[u8]>) -> [u8; carried_bytes(LINE)] {
+        let (Self { simd, fold, .. }, mut states) = (self, [0; carried_bytes(LINE)]);
+        simd.vectorize(inlined!(|| {
+            for (n, cell) in sweep.nest.cells().iter().enumerate() {
+                let state = inlined!(|tap: &Tap| {
+                    let at = at + cell.from + tap.offset;
+                    self.state(
+                        tap.label as u32,
+                        inlined!(|past: usize| load(simd, sweep.source, at + past as isize, self.bytes())),
+                    )
+                });
+                let (mut best, later) = match earlier {
+                    Some(earlier) => (carried_state::<S>(simd, earlier, n), sweep.taps),
+                    None => (state(&sweep.taps[0]), &sweep.taps[1..]),
+                };
+                for tap in later {
+                    best = fold.step(best, state(tap));
+                }
+                carry::<S, F>(best, &mut states, n);
+            }
+        }));
+        states
+    }
+}

@@ -1,0 +1,225 @@
+//! Takes a tile through its steps: copying its input, staging it, folding its windows, and copying the outputs.
+//!
+//! Where tiles are one window deep, copied and staged planes wait in a ring for the next tiles that share them.
+
+use std::array;
+use std::ops::Range;
+
+use base::copy::{pack, unpack};
+use base::memory::{Sink, Source};
+use base::parallel::carve;
+use base::tiles::{is_run, offset};
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use crate::pass::{Ahead, Pass, Planes, Sweeper};
+use crate::results::Form;
+use crate::table::Table;
+use crate::tiled::{Tile, Tiled};
+use crate::tiling::{Intake, Stage};
+use crate::windows::Run;
+use crate::{C, D, H, W};
+
+/// One thread's buffers, and what they hold.
+pub struct Worker<'a> {
+    job: &'a Tiled,
+    input: Source<'a>,
+    sweeper: Sweeper<'a>,
+    copied: &'a mut [u8],
+    staged: &'a mut [u8],
+    outputs: [&'a mut [u8]; 2],
+    /// Along D, H and W, and how many of each are in use.
+    runs: [(&'a mut [Run], usize); 3],
+    /// The positions of padding at the start of the tile's rows.
+    lead: usize,
+    /// The rows and positions of the tile's planes as they are taken in, and as they are kept.
+    shapes: [[usize; 2]; 2],
+    /// Where the staged labels start.
+    labels_apart: usize,
+}
+
+/// The strides of planes of so many rows of positions, of `unit` each.
+fn packed([rows, positions]: [usize; 2], unit: usize) -> [isize; 3] {
+    [rows * positions, positions, 1].map(|len| (len * unit) as isize)
+}
+
+impl<'a> Worker<'a> {
+    pub fn new(job: &'a Tiled, input: Source<'a>, mut slot: &'a mut [u8]) -> Self {
+        let Tiled { pooling, tiling, config, .. } = job;
+        let [copied, staged, values, indices, carried] = carve(&mut slot, job.buffers);
+        let [depths, heights, widths, table, taps, ahead, spill] = carve(&mut slot, job.tables);
+        let sweeper = Sweeper {
+            level: config.level,
+            kernel: &*job.kernel,
+            lanes: tiling.lanes,
+            steps: pooling.axes.map(|axis| axis.step()),
+            overlaps: pooling.axes.map(|axis| axis.overlap()),
+            index_strides: pooling.index_strides,
+            label_unit: usize::from(pooling.index_size > 0)
+                * if tiling.lane_bytes == 2 { 0x1_0001 } else { 1 },
+            table: Table::new(pooling, table),
+            taps: cast_slice_mut(taps),
+            ahead: cast_slice_mut(ahead),
+            carried,
+            spill: spill.try_into().expect("the spill has one size"),
+        };
+        let runs = [depths, heights, widths].map(|runs| (cast_slice_mut(runs), 0));
+        let (outputs, labels_apart) =
+            ([values, indices], staged.len() >> usize::from(pooling.index_size > 0));
+        Self {
+            job,
+            input,
+            sweeper,
+            copied,
+            staged,
+            outputs,
+            runs,
+            lead: 0,
+            shapes: [[0; 2]; 2],
+            labels_apart,
+        }
+    }
+
+    pub fn pool(&mut self, tile: &Tile, before: Option<&Tile>, outputs: &mut [Sink]) {
+        self.prepare(tile, before);
+        let Tiled { pooling, tiling, .. } = self.job;
+        let (mut ring, mut planes) = ((0, usize::MAX), 0..tile.spans[D]);
+        if tiling.has_ring(pooling) {
+            let slots = pooling.axes[0].longest_span(1);
+            ring = (tile.corner[D] % slots, slots);
+            if let Some(before) = before.filter(|before| tile.follows(before)) {
+                planes.start = (before.corner[D] + before.spans[D]).saturating_sub(tile.corner[D]);
+            }
+        }
+        while !planes.is_empty() {
+            let slot = (ring.0 + planes.start) % ring.1;
+            let count = planes.len().min(ring.1 - slot).min(self.job.planes_at_once);
+            self.take_in(tile, planes.start..planes.start + count, slot);
+            planes.start += count;
+        }
+        self.fold(tile, ring, outputs);
+    }
+
+    /// Brings the tables up to date. They are mostly as in the tile `before`.
+    fn prepare(&mut self, tile: &Tile, before: Option<&Tile>) {
+        let Tiled { pooling, tiling, .. } = self.job;
+        self.shapes = tiling.plane_shapes(pooling, tile.lens, tile.spans);
+        let differs = |n: usize| before.is_none_or(|before| before.keys[n] != tile.keys[n]);
+        for (n, (runs, used)) in self.runs.iter_mut().enumerate().filter(|&(n, _)| differs(n)) {
+            *used = pooling.axes[n].fill_runs(tile.outputs(D + n), tile.corner[D + n], runs);
+        }
+        if !differs(2) && before.is_some_and(|before| before.lens[C] == tile.lens[C]) {
+            return;
+        }
+        let (axis, has_phases) = (&pooling.axes[2], tiling.intake == Intake::Phases);
+        self.lead = axis.window(tile.start[W]).skipped;
+        if has_phases && axis.is_ragged() {
+            let (neutral, size) = (pooling.neutral(), pooling.size());
+            self.copied.as_chunks_mut::<4>().0.fill(array::from_fn(|byte| neutral[byte % size]));
+        }
+        let columns = tile.outputs(W).map(|output| match has_phases {
+            true => axis.advance(output - tile.start[W]) as i32 - self.lead as i32,
+            false => (axis.window(output).start - tile.corner[W]) as i32,
+        });
+        let widths = &self.runs[2].0[..self.runs[2].1];
+        self.sweeper.table.start(widths, tile.lens[C], (pooling.index_size > 0).then_some(columns));
+    }
+
+    /// Copies and stages some of the tile's planes, as far as its tiling does either, into the slots from `slot` on.
+    fn take_in(&mut self, tile: &Tile, planes: Range<usize>, slot: usize) {
+        let job @ Tiled { pooling, tiling, config, .. } = self.job;
+        let ([taken, kept], [_, channels, _, rows, span]) = (self.shapes, tile.spans);
+        let (size, from, is_staged) = (pooling.size(), &pooling.strides[0], tiling.stage != Stage::None);
+        if tiling.intake != Intake::InPlace {
+            let first = offset(&tile.corner, from) + planes.start as isize * from[D];
+            let place = (self.input, first, &[from[D], from[H], from[W], from[C]][..]);
+            let (lens, at) =
+                ([planes.len(), rows, span, channels], slot * taken[0] * taken[1] * channels * size);
+            let room = &mut self.copied[if is_staged { 0 } else { at }..];
+            match tiling.phases(pooling, tile.lens[W]) {
+                Some(phases) => phases.deal(config.level, place, lens, (size, self.lead), room),
+                None => pack(config.level, place, &lens, size, room),
+            }
+        }
+        if !is_staged {
+            return;
+        }
+        let each = [planes.len(), rows, taken[1]].map(|count| [Run::dense(count, 1)]);
+        let in_phases = [Run::dense(tile.lens[W], pooling.axes[2].kernel())];
+        let [_, heights, widths] = self.runs.each_ref().map(|(runs, used)| &runs[..*used]);
+        let widths = if tiling.intake == Intake::Phases { &in_phases } else { widths };
+        let runs = match tiling.stage {
+            Stage::Planes => [&each[0], heights, widths],
+            Stage::Rows => [&each[0], &each[1], widths],
+            Stage::None | Stage::Terms => each.each_ref().map(|own| &own[..]),
+        };
+        let (planes, to) = (
+            elements(job, [self.input, Source::buffer(self.copied)], tile, planes, taken),
+            packed(kept, channels),
+        );
+        let pass = Pass { planes, runs, has_own_rows: false, channels, index: 0, to, form: Form::States };
+        let (values, labels) = self.staged.split_at_mut(self.labels_apart);
+        let at = (slot * tiling.lane_bytes) as isize * to[0];
+        self.sweeper.fold(&pass, &[], &mut [values, labels].map(|own| Sink::buffer(own).counted_from(at)));
+    }
+
+    fn fold(&mut self, tile: &Tile, ring: (usize, usize), outputs: &mut [Sink]) {
+        let job @ Tiled { pooling, tiling, config, .. } = self.job;
+        let ([taken, kept], [_, channels, depth, height, width]) = (self.shapes, tile.lens);
+        let mut planes =
+            elements(job, [self.input, Source::buffer(self.copied)], tile, 0..tile.spans[D], taken);
+        planes.ring = ring;
+        if tiling.stage != Stage::None {
+            (planes.source, planes.first, planes.size) = (Source::buffer(self.staged), 0, tiling.lane_bytes);
+            planes.strides = packed(kept, channels * tiling.lane_bytes);
+            (planes.labels_apart, planes.ahead) = (Some(self.labels_apart), Ahead::Nothing);
+        }
+        let mut sinks = self.outputs.each_mut().map(|buffer| Sink::buffer(buffer));
+        let mut to = packed([height, width], channels);
+        if job.writes_in_place {
+            for ((own, sink), strides) in sinks.iter_mut().zip(&mut *outputs).zip(&pooling.strides[1..]) {
+                *own = sink.lend().counted_from(offset(&tile.start, strides));
+            }
+            to = [D, H, W].map(|axis| pooling.strides[1][axis] >> pooling.size().ilog2());
+        }
+        let is_folded = matches!(tiling.stage, Stage::Rows | Stage::Planes);
+        let dense = [Run::dense(width, if is_folded { 1 } else { pooling.axes[2].kernel() })];
+        let [depths, heights, widths] = self.runs.each_ref().map(|(runs, used)| &runs[..*used]);
+        let runs =
+            [depths, heights, if is_folded || tiling.intake == Intake::Phases { &dense } else { widths }];
+        let index = offset(&tile.corner[D..], cast_slice(&pooling.index_strides)) as usize;
+        let has_own_rows = tiling.stage == Stage::Planes;
+        let pass = Pass { planes, runs, has_own_rows, channels, index, to, form: job.form };
+        self.sweeper.fold(&pass, widths, &mut sinks);
+
+        for (n, sink) in outputs.iter_mut().enumerate().filter(|_| !job.writes_in_place) {
+            let (to, size) = (&pooling.strides[1 + n], [pooling.size(), pooling.index_size][n]);
+            let place = (sink.lend(), offset(&tile.start, to), &[to[D], to[H], to[W], to[C]][..]);
+            unpack(config.level, self.outputs[n], &[depth, height, width, channels], size, place);
+        }
+    }
+}
+
+/// Some of a tile's planes as a sweep reads their elements: in the input, or in their copy of this `shape`.
+fn elements<'a>(
+    job: &Tiled,
+    sources: [Source<'a>; 2],
+    tile: &Tile,
+    own: Range<usize>,
+    shape: [usize; 2],
+) -> Planes<'a> {
+    let ([input, copy], size, from) = (sources, job.pooling.size(), &job.pooling.strides[0]);
+    let first = offset(&tile.corner, from) + own.start as isize * from[D];
+    let (source, first, strides, ahead) = if job.tiling.intake == Intake::InPlace {
+        (input, first, [from[D], from[H], from[W]], Ahead::Near)
+    } else {
+        // While a copy is swept, as much of the input that follows it is fetched.
+        let lens = [tile.spans[C], own.len(), tile.spans[H], tile.spans[W]];
+        let next = input.hint(first + (lens.iter().product::<usize>() * size) as isize);
+        let apart = next.addr().wrapping_sub(copy.hint(0).addr()) as isize;
+        let ahead = if is_run(&lens, &from[C..], size) { Ahead::At(apart) } else { Ahead::Nothing };
+        (copy, 0, packed(shape, tile.lens[C] * size), ahead)
+    };
+    let (phases, ahead) =
+        (job.tiling.phases(&job.pooling, tile.lens[W]), if job.prefetches { ahead } else { Ahead::Nothing });
+    Planes { source, first, strides, size, labels_apart: None, ring: (0, usize::MAX), phases, ahead }
+}
