@@ -89,44 +89,36 @@ impl<'a> Writer<'a> {
         let Self { form, nest, rooms: [values, labels], behind, table } = self;
         let (lanes, at) = (lanes_of::<S, F>(), if behind.is_some() { 0 } else { place.to });
         macro_rules! room {
-            ($rooms:expr, $at:expr, $n:expr, $lanes:expr, $size:expr) => {
+            ($rooms:expr, $n:expr, $size:expr) => {
+                room!($rooms, $n, $size, at, lanes)
+            };
+            ($rooms:expr, $n:expr, $size:expr, $at:expr, $lanes:expr) => {
                 // SAFETY: the caller's promise; the rooms were made for these sizes, and the spill holds any.
                 unsafe { $rooms.of_vector($at, $n, $lanes, $size) }
             };
         }
         macro_rules! write_indices {
-            ($size:literal, $streams:literal) => {{
-                let row = S::i32s::splat(simd, place.index as i32);
+            ($size:literal, $streams:literal) => {
                 unrolled!(BLOCK, |n| {
-                    let (columns, row) =
-                        (room!(table, place.lane, n, lanes, 4), row + nest.cells()[n].index as i32);
-                    write_indices::<S, F, $size, $streams>(
-                        states[n].label,
-                        columns,
-                        row,
-                        room!(labels, at, n, lanes, $size),
-                    )
+                    let row = S::i32s::splat(simd, place.index as i32) + nest.cells()[n].index as i32;
+                    let (columns, room) = (room!(table, n, 4, place.lane, lanes), room!(labels, n, $size));
+                    write_indices::<S, F, $size, $streams>(states[n].label, columns, row, room)
                 })
-            }};
+            };
         }
         if *form == Form::States {
-            unrolled!(BLOCK, |n| put::<S>(states[n].value, room!(values, at, n, lanes, F::LANE), 0));
+            unrolled!(BLOCK, |n| put::<S>(states[n].value, room!(values, n, F::LANE), 0));
         } else {
             unrolled!(BLOCK, |n| {
-                let scales = if F::HAS_TABLE { &*room!(table, place.lane, n, lanes, 4) } else { &[] };
-                put_front::<S>(
-                    fold.finish(simd, states[n].value, scales),
-                    room!(values, at, n, lanes, F::SIZE),
-                )
+                let scales = if F::HAS_TABLE { &*room!(table, n, 4, place.lane, lanes) } else { &[] };
+                put_front::<S>(fold.finish(simd, states[n].value, scales), room!(values, n, F::SIZE))
             });
         }
         if const { F::INDEXED } {
             match form {
-                Form::States => unrolled!(BLOCK, |n| put::<S>(
-                    states[n].label.to_bytes(),
-                    room!(labels, at, n, lanes, F::LANE),
-                    0
-                )),
+                Form::States => {
+                    unrolled!(BLOCK, |n| put::<S>(states[n].label.to_bytes(), room!(labels, n, F::LANE), 0))
+                }
                 Form::Outputs => write_indices!(4, false),
                 Form::LongIndices => write_indices!(8, false),
                 Form::StreamedIndices => write_indices!(8, true),
@@ -137,18 +129,14 @@ impl<'a> Writer<'a> {
             let (size, width) = (sizes(*form, F::SIZE, F::LANE)[output], nest.width);
             // Moves of a constant length, the last of which overlaps the one before.
             macro_rules! in_moves {
-                ($bytes:literal, $count:literal) => {
+                ($len:literal, $count:literal) => {
                     unrolled!(BLOCK, |n| {
-                        let (from, to) = (
-                            room!(spill, 0, n, width, size),
-                            room!(behind[output], place.to, n, width, size),
-                        );
-                        let mut copy = inlined!(|at: usize| copy_bytes(
-                            &from[at..at + $bytes],
-                            &mut to[at..at + $bytes]
-                        ));
-                        (0..$count.min((width * size - 1) / $bytes)).for_each(|done| copy(done * $bytes));
-                        copy(width * size - $bytes);
+                        let from = room!(spill, n, size, 0, width);
+                        let to = room!(behind[output], n, size, place.to, width);
+                        let mut copy =
+                            inlined!(|at| copy_bytes(&from[at..at + $len], &mut to[at..at + $len]));
+                        (0..$count.min((width * size - 1) / $len)).for_each(|done| copy(done * $len));
+                        copy(width * size - $len);
                     })
                 };
             }

@@ -14,8 +14,8 @@ use crate::{C, D, H, N, Pooling, Reduction, W, cost};
 pub fn plan(pooling: Pooling, config: Config) -> Box<dyn Job> {
     let outputs: usize = pooling.lens.iter().product();
     let taps: f64 = pooling.axes.iter().map(|axis| axis.usual_taps()).product();
-    let threads = config
-        .threads_for((outputs as f64 * (taps * pooling.size() as f64 + pooling.index_size as f64)) as usize);
+    let bytes = outputs as f64 * (taps * pooling.size() as f64 + pooling.index_size as f64);
+    let threads = config.threads_for(bytes as usize);
     if let Some(volumes) = Volumes::new(&pooling, config, threads) {
         return Box::new(volumes);
     }
@@ -27,7 +27,7 @@ pub fn plan(pooling: Pooling, config: Config) -> Box<dyn Job> {
     let choices = [(pooling.stacked(N), pooling.lens[C]), (pooling.stacked(C), 1)];
     let (mut least, mut best) = (scan::cost(&pooling, config.level), None);
     for (pooling, channels) in choices.iter().take(usize::from(fits_lanes) * (1 + usize::from(lie_apart))) {
-        let cutter = Cutter { pooling, config, threads };
+        let cutter = Cutter { pooling, config };
         for tiling in layouts(pooling, *channels, config).filter_map(|whole| cutter.cut(whole)) {
             let cycles = cost::cycles(pooling, &tiling, config);
             if cycles < least {
@@ -35,10 +35,26 @@ pub fn plan(pooling: Pooling, config: Config) -> Box<dyn Job> {
             }
         }
     }
-    match best {
-        Some((pooling, tiling)) => Box::new(Tiled::new(pooling.clone(), tiling, config, threads)),
-        None => Box::new(Scan::new(pooling, config, threads)),
-    }
+    let Some((pooling, tiling)) = best else { return Box::new(Scan::new(pooling, config, threads)) };
+    // A cycle of arithmetic takes as long as streaming about four bytes.
+    let threads = threads.max(config.threads_for((4.0 * least * outputs as f64) as usize));
+    Box::new(Tiled::new(pooling.clone(), shared(pooling, tiling, threads), config, threads))
+}
+
+/// Gives each thread several tiles, or at least one.
+fn shared(pooling: &Pooling, mut tiling: Tiling, threads: usize) -> Tiling {
+    let (each, lanes) = (pooling.lens.iter().product::<usize>() / threads, tiling.lanes);
+    let (lie_apart, channels) =
+        (pooling.strides[0][C] != pooling.size() as isize, lanes.max(2 * LINE / pooling.size()));
+    let mild = [
+        (D, (BLOCK * lanes).div_ceil(tiling.elements() / tiling.shape[D])),
+        (H, 1 + pooling.axes[1].overlap()),
+        (C, if lie_apart { channels } else { usize::MAX }),
+        (W, BLOCK * lanes),
+    ];
+    halve(&mut tiling, &mild, |tiling| threads == 1 || 4 * tiling.elements() <= each);
+    halve(&mut tiling, &[(D, 1), (C, channels)], |tiling| tiling.elements() <= each);
+    tiling
 }
 
 /// The ways to pool whole planes of so many channels.
@@ -70,7 +86,6 @@ fn layouts(pooling: &Pooling, channels: usize, config: Config) -> impl Iterator<
 struct Cutter<'a> {
     pooling: &'a Pooling,
     config: Config,
-    threads: usize,
 }
 
 impl Cutter<'_> {
@@ -118,10 +133,6 @@ impl Cutter<'_> {
         if tiling.shape[D] > 1 && flat.has_ring(pooling) && cycles(&flat) < cycles(&tiling) {
             tiling = flat;
         }
-        // Each thread should get several tiles.
-        let most = lens.iter().product::<usize>() / if self.threads == 1 { 1 } else { 4 * self.threads };
-        let shares = [(D, 1), (H, 1 + overlaps[1]), (C, lanes.max(2 * line)), (W, BLOCK * lanes)];
-        halve(&mut tiling, &shares, |tiling| tiling.elements() <= most);
         self.fits(&tiling, false).then_some(tiling)
     }
 }
