@@ -60,6 +60,12 @@ pub trait Plan: Send + Sync {
         Ok(())
     }
 
+    /// Fills in what a run has left in another form, outside any timing. Only oneDNN's indices need this.
+    #[doc(hidden)]
+    fn complete(&self, _operands: Operands) -> Result<(), Error> {
+        Ok(())
+    }
+
     /// The scratch memory that one run needs.
     fn workspace_bytes(&self) -> usize {
         0

@@ -20,6 +20,7 @@ ALLOW = {
     **{op: ["rounding", "nan-payload", "ties"] for op in (*MAX_POOLS, "pool3d", "reduce_prod")},
     **{op: ["nan-payload"] for op in ("replication_pad", "reflection_pad", "constant_pad", "gather")},
 }
+OPDIFF_CONVERTED = set[str]()
 
 CONTRIB = "com.microsoft"
 LATER_OPSETS = {"RMSNormalization": 23, "Attention": 23, "RotaryEmbedding": 23, "Swish": 24}
@@ -88,6 +89,8 @@ def run(kind: str, inputs: list[Array], outputs: int = 1, **attributes: Any) -> 
     runner = session(kind, json.dumps(attributes), dtypes, outputs) if is_known else None
     if runner is None:
         raise NotImplementedError(f"no {kind} for {dtypes[0]}")
+    if not all(x.flags.c_contiguous for x in inputs):
+        OPDIFF_CONVERTED.add("a reorder")
     feeds = {f"x{n}": np.asarray(x, order="C") for n, x in enumerate(inputs)}
     try:
         if dtypes[0].name not in RAW and kind not in ("Cast", "DequantizeLinear"):
@@ -216,6 +219,7 @@ def reduction(kind: str) -> Callable[..., Array]:
             raise NotImplementedError("in ONNX a scalar has no axis 0")
         if kind == "Mean" and x.size == 0:
             raise NotImplementedError("ONNX leaves the mean of nothing undefined")
+        OPDIFF_CONVERTED.update(["a cast"] if out_dtype else [])
         inputs = [cast(x, out_dtype) if out_dtype else x, np.array(axes or [], np.int64)]
         return run(f"Reduce{kind}", inputs, keepdims=int(keep_dims), noop_with_empty_axes=int(axes == []))[0]
 

@@ -29,6 +29,7 @@ ALLOW = {
 DTYPE_NAMES = {"f64": "float64", "f32": "float32", "f16": "float16", "bf16": "bfloat16", "i8": "int8", "u8": "uint8"}
 DTYPE_NAMES |= {"i32": "int32", "i64": "int64", "f8e5m2": "float8_e5m2", "f8e4m3fn": "float8_e4m3fn"}
 COPIES_OUTPUTS = True  # For most calls PyTorch allocates its own, so its stray writes cannot be seen.
+OPDIFF_CONVERTED = set[str]()
 
 torch.set_num_threads(int(os.environ.get("OPDIFF_THREADS", "1")))
 warnings.simplefilter("ignore")
@@ -65,6 +66,10 @@ def into(outputs: list[Tensor], call: Callable[..., Any], x: Tensor, *arguments:
 def put(output: Tensor, result: Tensor) -> None:
     if output.shape != result.shape:
         raise TypeError(f"gave shape {list(result.shape)}, not {list(output.shape)}")
+    if output.dtype != result.dtype:
+        OPDIFF_CONVERTED.add("a cast")
+    if any(length > 1 and own != other for length, own, other in zip(output.shape, output.stride(), result.stride())):
+        OPDIFF_CONVERTED.add("a reorder")
     output.copy_(result)
 
 
@@ -141,6 +146,8 @@ def pool(x: Tensor, axes: int | None = None, **attrs: Any) -> Any:
         return mean(torch._make_per_tensor_quantized_tensor(x, quant["scale"], quant["zero_point"])).int_repr()
     if attrs["kind"] == "avg":
         return mean(x)
+    if x.element_size() < 4:
+        OPDIFF_CONVERTED.add("a cast")
     # As lp_pool2d does, but with the root of the mean.
     return mean(x.to(torch.promote_types(x.dtype, torch.float32)).square()).sqrt().to(x.dtype)
 

@@ -152,7 +152,7 @@ pub(super) fn execute(plan: &dyn Plan, job: &mut Job) -> Outcome {
     let path = plan.path().map(str::to_owned);
     // Accepting an invalid call is the finding; running it could only do harm.
     if job.regions.is_none() || job.request.valid().is_err() {
-        return Outcome::Done { path, times_ns: Vec::new() };
+        return Outcome::Done { path, times_ns: Vec::new(), converted: None };
     }
     // A plan for one use knows its workspace only once it has seen the tensors.
     let mut prepare = |job: &mut Job| plan.prepare(job.operands(&mut [])?);
@@ -164,11 +164,14 @@ pub(super) fn execute(plan: &dyn Plan, job: &mut Job) -> Outcome {
     let mut words = vec![u128::from_ne_bytes([POISON; 16]); bytes.div_ceil(16)];
     let guarded = &mut bytemuck::cast_slice_mut::<_, u8>(&mut words)[..bytes];
     let workspace = &mut guarded[GUARD..][..plan.workspace_bytes()];
-    let times = job.carry_out(&mut prepare, &mut |job| job.run(plan, workspace));
+    let mut times = job.carry_out(&mut prepare, &mut |job| job.run(plan, workspace));
+    if job.again || job.timing.is_none() {
+        times = times.and_then(|times| plan.complete(job.operands(workspace)?).map(|()| times));
+    }
     if guarded[..GUARD].iter().chain(&guarded[guarded.len() - GUARD..]).any(|&byte| byte != POISON) {
         return Outcome::Fault(Kind::StrayWrite, "wrote outside its workspace".into());
     }
-    times.map_or_else(Outcome::from, |times_ns| Outcome::Done { path, times_ns })
+    times.map_or_else(Outcome::from, |times_ns| Outcome::Done { path, times_ns, converted: None })
 }
 
 /// Turns an error or a panic into an outcome.

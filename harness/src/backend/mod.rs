@@ -9,7 +9,8 @@ mod kernels;
 #[cfg(feature = "cli")]
 pub mod library;
 pub mod memory;
-
+#[cfg(feature = "cli")]
+pub mod onednn;
 mod pages;
 #[cfg(feature = "cli")]
 pub mod partner;
@@ -204,6 +205,8 @@ pub enum Outcome {
     Done {
         path: Option<String>,
         times_ns: Vec<u64>,
+        /// What the times include besides the kernel.
+        converted: Option<String>,
     },
     Refused(Status, String),
     Unsupported(String),
@@ -214,7 +217,7 @@ pub enum Outcome {
 
 impl Outcome {
     pub fn done() -> Self {
-        Self::Done { path: None, times_ns: Vec::new() }
+        Self::Done { path: None, times_ns: Vec::new(), converted: None }
     }
 }
 

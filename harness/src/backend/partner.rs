@@ -178,7 +178,7 @@ impl Partner {
 }
 
 pub fn outcome(order: &Order, reply: Reply) -> Result<Outcome> {
-    let Reply { status, message, buffers: are_back, path, times_ns, .. } = reply;
+    let Reply { status, message, buffers: are_back, path, times_ns, converted, .. } = reply;
     Ok(match status {
         Answer::Ok if order.time.is_some() && times_ns.is_empty() => {
             bail!("no times_ns in the reply to a timed call")
@@ -186,7 +186,7 @@ pub fn outcome(order: &Order, reply: Reply) -> Result<Outcome> {
         Answer::Ok if (order.time.is_none() || order.again) && !order.plan_only && !are_back => {
             bail!("no buffers after an ok")
         }
-        Answer::Ok => Outcome::Done { path, times_ns },
+        Answer::Ok => Outcome::Done { path, times_ns, converted },
         Answer::ParamNullptr => Outcome::Refused(Status::ParamNullptr, message),
         Answer::ParamInvalid => Outcome::Refused(Status::ParamInvalid, message),
         Answer::Unsupported => Outcome::Unsupported(message),

@@ -190,6 +190,9 @@ pub struct Reply {
     pub path: Option<String>,
     #[serde(default)]
     pub times_ns: Vec<u64>,
+    /// What the times include besides the kernel, such as a cast.
+    #[serde(default)]
+    pub converted: Option<String>,
     /// Whether the worker can make no further call.
     #[serde(default)]
     pub restart: bool,

@@ -157,13 +157,14 @@ fn answer_orders(backend: &dyn Backend, input: &mut impl BufRead, output: &mut i
 
 fn reply(outcome: Outcome, buffers: bool) -> Reply {
     let (status, message) = match outcome {
-        Outcome::Done { path, times_ns } => {
+        Outcome::Done { path, times_ns, converted } => {
             return Reply {
                 status: Answer::Ok,
                 message: String::new(),
                 buffers,
                 path,
                 times_ns,
+                converted,
                 restart: false,
             };
         }
@@ -183,6 +184,7 @@ fn reply(outcome: Outcome, buffers: bool) -> Reply {
         buffers,
         path: None,
         times_ns: Vec::new(),
+        converted: None,
         restart: false,
     }
 }

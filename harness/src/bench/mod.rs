@@ -188,7 +188,10 @@ impl Bench {
                     continue;
                 }
                 match workload.time(&mut *checker.session, checker.about.variants.len() - 1, timing)? {
-                    Outcome::Done { times_ns, .. } => rounds[turn].push(median_ns(times_ns)),
+                    Outcome::Done { times_ns, converted, .. } => {
+                        rounds[turn].push(median_ns(times_ns));
+                        row.converted = converted;
+                    }
                     Outcome::Unsupported(reason) => row.note = Some(format!("unsupported: {reason}")),
                     Outcome::OutOfMemory(reason) => row.note = Some(format!("out of memory: {reason}")),
                     Outcome::Refused(_, message) | Outcome::Fault(_, message) => {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use minijinja::context;
 
-use super::report::{BenchReport, Row, fastest_peer};
+use super::report::{BenchReport, Row};
 use crate::report::render::{Render, Table, Test, markdown_head, page};
 use crate::statistics::mean;
 use crate::text::listed;
@@ -23,7 +23,7 @@ fn share_of_limit(rows: &[Row]) -> Option<f64> {
 }
 
 fn over_fastest_peer(rows: &[Row]) -> Option<f64> {
-    fastest_peer(rows)?.ratio()
+    rows[1..].iter().filter_map(Row::fair_ratio).reduce(f64::min)
 }
 
 fn geometric_mean(ratios: &[f64]) -> f64 {
@@ -43,12 +43,13 @@ impl Row {
             return cells;
         };
         let [low, high] = timed.interval_ns.map(|end| 100.0 * (end / median - 1.0));
+        let mark = self.converted.as_ref().map(|what| format!(" with {what}")).unwrap_or_default();
         cells.extend([
             duration(median),
             format!("{low:+.0}% {high:+.0}%"),
             format!("{:.1}", timed.gb_per_s),
             format!("{:.0}%", 100.0 * timed.share_of_limit),
-            timed.ratio.map(|ratio| format!("{ratio:.2}")).unwrap_or_default(),
+            timed.ratio.map(|ratio| format!("{ratio:.2}{mark}")).unwrap_or_default(),
         ]);
         cells
     }
@@ -133,6 +134,14 @@ impl BenchReport {
             );
             lines.push(("speed", text));
         }
+        let converted =
+            self.rows.iter().filter(|row| row.ratio().is_some() && row.converted.is_some()).count();
+        if converted > 0 {
+            lines.push((
+                "left out",
+                format!("the times that include a conversion count in no mean: {converted}"),
+            ));
+        }
         let mut list_worst = |what: &str, merit: Merit, show: fn(f64) -> String| {
             let ranked = self.ranked(merit);
             let worst =
@@ -176,7 +185,7 @@ impl BenchReport {
                     format!("{:.2} ({})", geometric_mean(&ratios), ratios.len())
                 }
             };
-            let peers = (1..self.backends.len()).map(|peer| cell(&|rows| rows.get(peer)?.ratio()));
+            let peers = (1..self.backends.len()).map(|peer| cell(&|rows| rows.get(peer)?.fair_ratio()));
             [family.into(), cell(&over_fastest_peer)].into_iter().chain(peers).collect()
         };
         [header].into_iter().chain(families.into_iter().map(line)).collect()

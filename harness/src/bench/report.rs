@@ -67,6 +67,9 @@ pub struct Row {
     pub median_ns: Option<f64>,
     #[serde(flatten)]
     pub timed: Option<Timed>,
+    /// What the time includes besides the kernel, such as a cast. Such a peer is left out of the means.
+    #[serde(default)]
+    pub converted: Option<String>,
     /// Why there is no time.
     pub note: Option<String>,
     pub wrong: bool,
@@ -153,6 +156,11 @@ impl Row {
 
     pub fn ratio(&self) -> Option<f64> {
         self.timed.as_ref()?.ratio
+    }
+
+    /// The ratio, if the time is the kernel's alone.
+    pub fn fair_ratio(&self) -> Option<f64> {
+        self.ratio().filter(|_| self.converted.is_none())
     }
 }
 

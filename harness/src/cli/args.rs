@@ -170,8 +170,8 @@ Examples:
 
 #[derive(Args)]
 pub struct BackendArgs {
-    /// reference, optimized[:LEVEL], torch[:DEVICE], onnxruntime, numpy, py:FILE, lib:FILE.so, cmd:COMMAND,
-    /// exec:PROGRAM or fault:NAME
+    /// reference, optimized[:LEVEL], torch[:DEVICE], onnxruntime, numpy, onednn[:FILE.so], py:FILE,
+    /// lib:FILE.so, cmd:COMMAND, exec:PROGRAM or fault:NAME
     #[arg(long, default_value = "optimized")]
     pub backend: String,
     /// The longest that an outside backend may take over one call

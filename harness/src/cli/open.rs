@@ -12,18 +12,19 @@ use super::launch::Launch;
 use super::python;
 use crate::backend::exec::Program;
 use crate::backend::worker::Workers;
-use crate::backend::{Backend, InProcess, Kernels, library, reference};
+use crate::backend::{Backend, InProcess, Kernels, library, onednn, reference};
 use crate::operator::Registry;
 use crate::{faults, names};
 
 /// Each kind of backend, with what follows its colon.
-pub const KINDS: [(&str, &str); 10] = [
+pub const KINDS: [(&str, &str); 11] = [
     ("reference", ""),
     ("optimized", "[:LEVEL]"),
     ("fault", ":NAME"),
     ("torch", "[:DEVICE]"),
     ("onnxruntime", ""),
     ("numpy", ""),
+    ("onednn", "[:FILE.so]"),
     ("py", ":FILE"),
     ("lib", ":FILE.so"),
     ("cmd", ":COMMAND"),
@@ -82,7 +83,8 @@ impl Opening {
                     self.python(name, argument, "", "")?
                 }
                 "lib" if self.is_worker => Box::new(library::load(Path::new(argument))?),
-                "lib" => {
+                "onednn" if self.is_worker => Box::new(onednn::load(rest)?),
+                "lib" | "onednn" => {
                     let launch = Launch::current();
                     let own =
                         ["worker", "--backend", name].map(String::from).into_iter().chain(launch.flags());

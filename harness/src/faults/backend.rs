@@ -68,7 +68,7 @@ impl PlantedSession {
             (Body::Altered(change), Some(regions)) => altered::run(request, regions, &self.memory, change),
             (Body::Handmade(kernel), Some(regions)) => handmade::run(request, regions, kernel),
         })
-        .map(|times_ns| Outcome::Done { path: None, times_ns })
+        .map(|times_ns| Outcome::Done { path: None, times_ns, converted: None })
     }
 }
 

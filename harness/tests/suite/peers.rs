@@ -84,11 +84,31 @@ for n, right in enumerate(torch.nn.functional.adaptive_max_pool3d(torch.from_num
 
 #[test]
 #[ignore = "needs oneDNN"]
-fn the_onednn_example_passes_on_ordinary_values() {
+fn onednn_agrees_but_for_its_known_faults() {
+    // Its faults differ from one instruction set to the next.
+    let fuzz =
+        "ONEDNN_MAX_CPU_ISA=AVX2 opdiff fuzz --backend onednn:$ONEDNN/lib/libdnnl.so --seed 1 --cases 1500";
+    let report =
+        Folder::new().report(&format!("{fuzz} --values finite --known $PACKAGE/../known/onednn.json"), 0);
+    assert!(report["checked"].as_u64() > Some(500), "{report}");
+    Folder::new().sh(&format!("{fuzz} --op pool3d --dtype f32 --shrink-time 1s")).exits(1).says("lost a NaN");
+    Folder::new().sh("opdiff fuzz --backend onednn:./absent.so").exits(2).says("give the path of libdnnl");
+}
+
+#[test]
+#[ignore = "needs oneDNN and ONNX Runtime"]
+fn a_time_that_includes_a_reorder_is_marked_and_counts_in_no_mean() {
+    let workload = r#"{"version": 1, "name": "argmax/last", "op": "max_pool3d_with_argmax", "attrs": {"kernel": [2]},
+        "inputs": [{"dtype": "f32", "shape": [1, 4, 6, 8, 16], "format": "NDHWC"}]}"#;
     let folder = Folder::new();
-    folder.sh("opdiff header > opdiff.h && cc -shared -fPIC -I. -I$ONEDNN/include $PACKAGE/examples/onednn_pool.c -L$ONEDNN/lib -Wl,-rpath,$ONEDNN/lib -ldnnl -o onednn.so").exits(0);
-    let report = folder.report("opdiff fuzz --backend lib:onednn.so --values finite --layout packed --dtype f32 --seed 1 --cases 400", 0);
-    assert!(report["checked"].as_u64() > Some(100), "{report}");
+    folder.write("last.json", workload);
+    let bench = "opdiff bench last.json --against onnxruntime";
+    let alone = folder.sh(bench).exits(0).says("with a reorder").says("count in no mean: 1");
+    assert!(!alone.text.contains("times the fastest peer"), "{}", alone.text);
+    let report = folder.report(&format!("{bench},onednn:$ONEDNN/lib/libdnnl.so"), 0);
+    let [_, reordered, plain] = [0, 1, 2].map(|n| &report["rows"][n]);
+    assert!(reordered["converted"] == "a reorder" && plain["converted"].is_null(), "{report}");
+    assert!(plain["ratio"].is_number(), "{report}");
 }
 
 #[test]

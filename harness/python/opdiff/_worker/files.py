@@ -11,6 +11,7 @@ from typing import Any
 
 from .arrays import Arrays, Json
 from .calls import Kernel, answer, explain, greeting, parameters
+from .memory import Buffer
 from .serve import Streams
 from .tensors import Tensors
 
@@ -60,6 +61,12 @@ class File:
         takes_out = any(each.name == "out" for each in parameters(function))
         has_format = op not in self.ops["defined"] and takes_format(function)
         return Kernel(function, takes_out, has_format, allocates=not self.copies_outputs)
+
+    def answer(self, order: Json, buffers: list[Buffer]) -> Json:
+        converted: set[str] = getattr(self.module, "OPDIFF_CONVERTED", set())
+        converted.clear()
+        reply = answer(self.kernel(order["op"]), self.arrays, order, buffers)
+        return reply | {"converted": " and ".join(sorted(converted)) or None}
 
     def offered(self) -> list[str]:
         """The operators to check unasked. A name such as `softmax` may also be an import or a helper."""
@@ -136,4 +143,4 @@ def main(ops: dict[str, list[str]], path: str, source: str, device: str) -> None
         return streams.greet({"error": f"{error}; try `{advice}`"})
     except Exception as error:
         return streams.greet({"error": explain(error)})
-    streams.serve(lambda order, buffers: answer(file.kernel(order["op"]), file.arrays, order, buffers))
+    streams.serve(file.answer)
