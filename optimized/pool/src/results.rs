@@ -124,35 +124,44 @@ impl<'a> Writer<'a> {
                 Form::StreamedIndices => write_indices!(8, true),
             }
         }
-        let Some(behind) = behind else { return };
-        let mut pass_on = inlined!(|spill: &mut Rooms, output: usize| {
-            let (size, width) = (sizes(*form, F::SIZE, F::LANE)[output], nest.width);
-            // Moves of a constant length, the last of which overlaps the one before.
-            macro_rules! in_moves {
-                ($len:literal, $count:literal) => {
-                    unrolled!(BLOCK, |n| {
-                        let from = room!(spill, n, size, 0, width);
-                        let to = room!(behind[output], n, size, place.to, width);
-                        let mut copy =
-                            inlined!(|at| copy_bytes(&from[at..at + $len], &mut to[at..at + $len]));
-                        (0..$count.min((width * size - 1) / $len)).for_each(|done| copy(done * $len));
-                        copy(width * size - $len);
-                    })
-                };
+        if let Some(behind) = behind {
+            let sizes = sizes(*form, F::SIZE, F::LANE);
+            for (output, spill) in [values, labels].into_iter().enumerate().take(1 + usize::from(F::INDEXED))
+            {
+                // SAFETY: as above.
+                unsafe { pass_on(spill, &mut behind[output], place.to, nest.width, sizes[output]) };
             }
-            match width * size {
-                33.. => in_moves!(32, 8_usize),
-                16.. => in_moves!(16, 1_usize),
-                8.. => in_moves!(8, 1_usize),
-                4.. => in_moves!(4, 1_usize),
-                2.. => in_moves!(2, 1_usize),
-                _ => in_moves!(1, 0_usize),
-            }
-        });
-        pass_on(values, 0);
-        if const { F::INDEXED } {
-            pass_on(labels, 1);
         }
+    }
+}
+
+/// Copies the first `width` elements of each vector in the `spill` to its room.
+///
+/// # Safety
+/// As for [`Rooms::of_vector`].
+#[inline(never)]
+unsafe fn pass_on(spill: &mut Rooms, rooms: &mut Rooms, at: isize, width: usize, size: usize) {
+    // Moves of a constant length, the last of which overlaps the one before.
+    macro_rules! in_moves {
+        ($len:literal, $most:literal) => {
+            unrolled!(BLOCK, |n| {
+                // SAFETY: the caller's promise.
+                let (from, to) =
+                    unsafe { (spill.of_vector(0, n, width, size), rooms.of_vector(at, n, width, size)) };
+                let mut copy = |at| copy_bytes(&from[at..at + $len], &mut to[at..at + $len]);
+                (0..((width * size - 1) / $len).min($most)).for_each(|done| copy(done * $len));
+                copy(width * size - $len);
+            })
+        };
+    }
+    match width * size {
+        65.. => in_moves!(64, 3),
+        32.. => in_moves!(32, 1),
+        16.. => in_moves!(16, 1),
+        8.. => in_moves!(8, 1),
+        4.. => in_moves!(4, 1),
+        2.. => in_moves!(2, 1),
+        _ => in_moves!(1, 1),
     }
 }
 

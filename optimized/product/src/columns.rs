@@ -43,13 +43,12 @@ pub fn columns<S: Simd, F: Factor>(
                 lead: prefetcher.lead(BLOCK as isize),
                 onward,
             };
+            // Few processors stop at SSE, too few to repay the time that this copy takes to compile.
             match count - done {
-                left @ ..=2 => row.push::<S, F, 2>(simd, [starts[0], starts[1]], left, stack),
-                left @ ..=4 => {
+                left @ ..=4 if const { !cfg!(target_arch = "x86_64") || bytes::<S>() > 16 } => {
                     row.push::<S, F, 4>(simd, [starts[0], starts[1], starts[2], starts[3]], left, stack)
                 }
-                left @ ..BLOCK => row.push::<S, F, BLOCK>(simd, starts, left, stack),
-                _ => row.push::<S, F, BLOCK>(simd, starts, BLOCK, stack),
+                left => row.push::<S, F, BLOCK>(simd, starts, left, stack),
             }
             output += len;
         }
@@ -70,7 +69,7 @@ struct Row<'a> {
 }
 
 impl Row<'_> {
-    /// Takes in a block of `count` factors, which is more than half of `N` unless it is 1.
+    /// Takes in a block of `N` factors, or of `count` if that is less.
     #[inline(always)]
     fn push<S: Simd, F: Factor, const N: usize>(
         &self,
@@ -85,7 +84,7 @@ impl Row<'_> {
         let mut push = inlined!(|vector: usize, mut own: [S::u8s; N]| {
             unrolled!(N.ilog2() as usize, |round| unrolled!(N / 2, |pair| {
                 let (first, second) = ((2 * pair) << round, (2 * pair + 1) << round);
-                if second < N && (second < N / 2 || second < count) {
+                if second < N && second < count {
                     own[first % N] = F::times::<S>(own[first % N], own[second % N]);
                 }
             }));

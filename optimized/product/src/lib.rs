@@ -160,7 +160,7 @@ pub fn plan(call: &Call<ReduceProd>, config: Config) -> Box<dyn Job> {
     let depth = factors.max(1).ilog2() as usize + 1;
     let packed = chunk.map_or(0, |chunk| chunk.min(factors) * tiles.elements() * size + LINE);
     let row_factors = BLOCK * config.tile_bytes / multiply.wide();
-    let scratch = if lanes == Lanes::Columns { 0 } else { LINE * LINE + 2 * config.tile_bytes + LINE };
+    let scratch = if lanes == Lanes::Columns { 0 } else { (LINE + BLOCK) * LINE + 2 * config.tile_bytes };
     let buffers = [depth * pitch, packed, pitch, scratch];
     Box::new(Product {
         level: config.level,

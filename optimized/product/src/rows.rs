@@ -136,7 +136,7 @@ pub fn rows<S: Simd, F: Factor>(
     count: usize,
     stack: &mut Stack,
 ) {
-    let (lanes, step, one) = (bytes::<S>() / F::WIDE, input_bytes::<S, F>(), F::one(simd));
+    let (lanes, step) = (bytes::<S>() / F::WIDE, input_bytes::<S, F>());
     let lane_of_byte = S::u8s::from_fn(simd, inlined!(|byte| (byte / F::WIDE) as u8));
     let (whole, rest) = (count / (BLOCK * lanes), count % (BLOCK * lanes));
     // Reducing one vector to a number is slow, so a vector's worth of rows is finished together.
@@ -153,25 +153,17 @@ pub fn rows<S: Simd, F: Factor>(
             }
             let at = at + (whole * BLOCK * step) as isize;
             prefetcher.onward(source.hint(at), rest * F::SIZE);
-            let factors = inlined!(|n: usize| factors_at::<S, F>(simd, source, at + (n * step) as isize));
-            let last = inlined!(|n: usize| match rest.saturating_sub(n * lanes) {
-                0 => one,
-                left if left >= lanes => factors(n),
-                left => lane_of_byte.simd_lt(left as u8).select(factors(n), one),
-            });
-            // A row of less than a block is filled up no further than it must be.
-            let own = match rest.div_ceil(lanes) {
-                0 => one,
-                1 if whole == 0 => last(0),
-                2 if whole == 0 => pairs::<S, F>(last(0), last(1)),
-                3 | 4 if whole == 0 => {
-                    pairs::<S, F>(pairs::<S, F>(last(0), last(1)), pairs::<S, F>(last(2), last(3)))
-                }
-                _ => along_row::<S, F>(last),
-            };
-            put::<S>(own, scratch, whole * bytes::<S>());
-            let product = reduced::<S, F>(simd, scratch, whole + usize::from(rest > 0));
-            put::<S>(product, products, row * bytes::<S>());
+            let (mut vectors, last) = (rest.div_ceil(lanes), &mut scratch[whole * bytes::<S>()..]);
+            for n in 0..vectors {
+                let is_inside = lane_of_byte.simd_lt((rest - n * lanes).min(lanes) as u8);
+                let factors = factors_at::<S, F>(simd, source, at + (n * step) as isize);
+                put::<S>(is_inside.select(factors, F::one(simd)), last, n * bytes::<S>());
+            }
+            // After whole blocks, the rest counts as one more.
+            for _ in 0..if whole > 0 { BLOCK.ilog2() } else { 0 } {
+                vectors = halve::<S, F>(simd, last, vectors);
+            }
+            put::<S>(reduced::<S, F>(simd, scratch, whole + vectors), products, row * bytes::<S>());
         }
         for _ in 0..lanes.ilog2() {
             left = halve::<S, F>(simd, products, left);
