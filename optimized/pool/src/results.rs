@@ -146,8 +146,9 @@ unsafe fn pass_on(spill: &mut Rooms, rooms: &mut Rooms, at: isize, width: usize,
         ($len:literal, $most:literal) => {
             unrolled!(BLOCK, |n| {
                 // SAFETY: the caller's promise.
-                let (from, to) =
-                    unsafe { (spill.of_vector(0, n, width, size), rooms.of_vector(at, n, width, size)) };
+                let from = unsafe { spill.of_vector(0, n, width, size) };
+                // SAFETY: as above.
+                let to = unsafe { rooms.of_vector(at, n, width, size) };
                 let mut copy = |at| copy_bytes(&from[at..at + $len], &mut to[at..at + $len]);
                 (0..((width * size - 1) / $len).min($most)).for_each(|done| copy(done * $len));
                 copy(width * size - $len);
