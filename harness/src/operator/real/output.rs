@@ -99,9 +99,28 @@ impl Real {
 
 /// A kernel may round to 16 or 8 bits by way of `f32`, or at once. These ends allow for both.
 fn outwards_in_f32([low, high]: [f64; 2]) -> [f64; 2] {
-    let (near_low, near_high) = (low as f32, high as f32);
-    [
-        if f64::from(near_low) > low { near_low.next_down() } else { near_low }.into(),
-        if f64::from(near_high) < high { near_high.next_up() } else { near_high }.into(),
-    ]
+    // The nearest lies on either side as often, so a branch would be mispredicted.
+    let at_most = |end: f64| {
+        let near = end as f32;
+        let step = i32::from(f64::from(near) > end) * if near.is_sign_negative() { 1 } else { -1 };
+        f64::from(f32::from_bits(near.to_bits().wrapping_add_signed(step)))
+    };
+    [at_most(low), -at_most(-high)]
+}
+
+#[test]
+fn ends_move_outwards_to_the_next_f32() {
+    let (least, most) = (f64::from(f32::from_bits(1)), f64::from(f32::MAX));
+    let rows = [
+        (0.0, [0.0, 0.0]),
+        (1.0 + 1e-9, [1.0, 1f32.next_up().into()]),
+        (1.0 - 1e-9, [1f32.next_down().into(), 1.0]),
+        (1e-60, [0.0, least]),
+        (1e60, [most, f64::INFINITY]),
+        (f64::INFINITY, [f64::INFINITY; 2]),
+    ];
+    for (value, [low, high]) in rows {
+        assert_eq!(outwards_in_f32([value; 2]), [low, high]);
+        assert_eq!(outwards_in_f32([-value; 2]), [-high, -low]);
+    }
 }
