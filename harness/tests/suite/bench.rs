@@ -188,8 +188,10 @@ fn drawn_workloads_are_listed_worst_first_and_can_be_saved() {
     let text = folder.sh(line).exits(0).says("by share of the limit: le/").says("fastest peer  ").text;
     let report = folder.json("r.json");
     let peers = report["rows"].as_array().unwrap().iter().skip(1).step_by(2);
-    let worst = peers.min_by(|a, b| a["ratio"].as_f64().partial_cmp(&b["ratio"].as_f64()).unwrap()).unwrap();
-    assert!(text.lines().nth(1).unwrap().starts_with(worst["name"].as_str().unwrap()), "{text}");
+    // A coarse clock can make two ratios equal.
+    let first =
+        peers.clone().find(|row| text.lines().nth(1).unwrap().starts_with(row["name"].as_str().unwrap()));
+    assert!(peers.clone().all(|row| row["ratio"].as_f64() >= first.unwrap()["ratio"].as_f64()), "{text}");
     assert!(report["seed"] == 1 && folder.text("r.html").contains("less_equal("));
     assert_eq!(folder.sh("opdiff plan drawn.jsonl").exits(0).text.matches("; path ").count(), 12);
 }
