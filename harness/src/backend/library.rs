@@ -87,12 +87,9 @@ pub fn load(path: &Path) -> Result<InProcess> {
             .collect::<Vec<_>>()
     };
 
-    // SAFETY: the header declares this as an int.
-    let is_single_use =
-        symbol::<*const c_int>(library, "opdiff_single_use").is_some_and(|flag| unsafe { *flag } != 0);
-    // SAFETY: as above.
-    let is_for_one_thread =
-        symbol::<*const c_int>(library, "opdiff_one_thread").is_some_and(|flag| unsafe { *flag } != 0);
+    // SAFETY: the header declares these as ints.
+    let is_set = |name| symbol::<*const c_int>(library, name).is_some_and(|flag| unsafe { *flag } != 0);
+    let (is_single_use, is_for_one_thread) = (is_set("opdiff_single_use"), is_set("opdiff_one_thread"));
     let mut kernels = Kernels::new();
     if let Some(plain) = &plain {
         let name = plain.symbol();

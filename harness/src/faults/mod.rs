@@ -64,21 +64,17 @@ enum Body {
     Handmade(fn(&mut Work)),
 }
 
+const fn planted(name: &'static str, op: &'static str, conditions: usize, body: Body) -> Fault {
+    Fault { name, op, conditions, lawful_under: None, is_large: false, body, skips_rule: None }
+}
+
 const fn fault(
     name: &'static str,
     op: &'static str,
     conditions: usize,
     change: fn(&mut AlteredRun),
 ) -> Fault {
-    Fault {
-        name,
-        op,
-        conditions,
-        lawful_under: None,
-        is_large: false,
-        body: Body::Altered(change),
-        skips_rule: None,
-    }
+    planted(name, op, conditions, Body::Altered(change))
 }
 
 const fn faulty_kernel(
@@ -87,15 +83,7 @@ const fn faulty_kernel(
     conditions: usize,
     kernel: fn(&mut Work),
 ) -> Fault {
-    Fault {
-        name,
-        op,
-        conditions,
-        lawful_under: None,
-        is_large: false,
-        body: Body::Handmade(kernel),
-        skips_rule: None,
-    }
+    planted(name, op, conditions, Body::Handmade(kernel))
 }
 
 const fn lawful_kernel(
