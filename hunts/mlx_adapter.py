@@ -33,7 +33,10 @@ def kernel(function: Kernel, *attributes: str) -> Kernel:
     """`function` gets the inputs, and then these attributes."""
 
     def run(*inputs: NDArray[Any], **attrs: Any) -> Any:
-        y = np.array(function(*map(strided, inputs), *(attrs[name] for name in attributes)))
+        try:
+            y = np.array(function(*map(strided, inputs), *(attrs[name] for name in attributes)))
+        except OverflowError as error:  # MLX says that its lengths have 32 bits.
+            raise NotImplementedError(str(error)) from None
         return y.astype(np.int64) if y.dtype == np.uint32 else y
 
     return run
