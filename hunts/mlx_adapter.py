@@ -1,6 +1,8 @@
 """MLX under opdiff: `opdiff fuzz --backend py:hunts/mlx_adapter.py --dtype f32`. On Linux it runs on the CPU."""
 
 from collections.abc import Callable
+from itertools import pairwise
+from math import prod
 from typing import Any
 
 import mlx.core as mx
@@ -25,6 +27,10 @@ def strided(x: NDArray[Any]) -> Any:
     forward = x[(*flips, ...)]
     strides = [stride // x.itemsize for stride in forward.strides]
     span = 1 + sum((length - 1) * stride for length, stride in zip(x.shape, strides))
+    # A known fault, which would crash later calls that are innocent.
+    axes = sorted((stride, length) for length, stride in zip(x.shape, strides) if length > 1 and stride)
+    if any(stride < inner * length for (inner, length), (stride, _) in pairwise(axes)):
+        raise NotImplementedError("MLX corrupts its heap when it reduces a view that overlaps itself")
     memory = np.lib.stride_tricks.as_strided(forward, [span], [x.itemsize])
     return mx.as_strided(mx.array(memory), x.shape, strides)[(*flips, ...)]
 
@@ -50,6 +56,8 @@ def convolve(x: Any, weight: Any, *rest: Any) -> Any:
     *bias, stride, padding, dilation, groups = rest
     if groups > 1 and x.ndim == 5:
         raise NotImplementedError("MLX has no groups in 3D")
+    if prod(x.shape[:2]) * prod(length + 2 * pad for length, pad in zip(x.shape[2:], each_axis(x, padding))) >= 1 << 27:
+        raise NotImplementedError("MLX makes the whole padded input, and crashes if that is too large")
     window = (each_axis(x, values) for values in (stride, padding, dilation))
     y = mx.conv_general(mx.moveaxis(x, 1, -1), mx.moveaxis(weight, 1, -1), *window, groups=groups)
     return mx.moveaxis(sum(bias, y), -1, 1)

@@ -91,6 +91,8 @@ def reduction(build: Kernel) -> Kernel:
 def padding_by(mode: str, *attributes: str) -> Kernel:
     def pad(x: Any, padding: list[int], *value: float) -> Any:
         before, after = ([0] * (len(x.shape) - len(padding) // 2) + padding[side::2][::-1] for side in (0, 1))
+        if any(length + min(first, 0) + min(last, 0) < 0 for length, first, last in zip(x.shape, before, after)):
+            raise NotImplementedError("OpenVINO corrupts its heap when it crops more than an axis has")
         return op.pad(x, np.array(before), np.array(after), mode, *map(np.float32, value))
 
     return kernel(pad, "padding", *attributes)
