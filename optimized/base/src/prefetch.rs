@@ -55,13 +55,11 @@ impl Prefetcher {
         }
     }
 
-    /// Starts loading the `len` bytes at `start`, which are needed only some tens of kilobytes from now.
-    #[inline(always)]
-    pub fn later(self, start: *const u8, len: usize) {
-        let lines = (0..len.div_ceil(LINE)).map(|line| start.wrapping_add(line * LINE));
+    /// The tiles of input up to which pooling does without prefetching. AMD's last cache needs no help.
+    pub fn unaided_tiles(self) -> usize {
         match self {
-            Self::Intel => lines.for_each(prefetch_far),
-            Self::Amd => lines.for_each(prefetch),
+            Self::Intel => 32,
+            Self::Amd => 256,
         }
     }
 
@@ -74,7 +72,8 @@ impl Prefetcher {
         const PAGE: usize = 4096;
         const PAGES: usize = 4;
         if let Self::Amd = self {
-            return self.later(start.wrapping_add(2 * PAGE), len);
+            return (0..len.div_ceil(LINE))
+                .for_each(|line| prefetch(start.wrapping_add(2 * PAGE + line * LINE)));
         }
         for done in (0..len).step_by(PAGES * LINE) {
             let piece = (len - done).min(PAGES * LINE);

@@ -212,6 +212,11 @@ impl Pooling {
         self.dtype.size()
     }
 
+    /// Whether the input's channels do not lie side by side.
+    fn has_channels_apart(&self) -> bool {
+        self.strides[0][C] != self.size() as isize
+    }
+
     /// Whether the taps must be taken one by one, as those of a sum of floats must.
     fn keeps_order(&self) -> bool {
         matches!(self.reduction, Reduction::Mean | Reduction::RootMeanSquare)

@@ -23,7 +23,7 @@ pub fn plan(pooling: Pooling, config: Config) -> Box<dyn Job> {
     let volume: usize = pooling.axes.iter().map(|axis| axis.input).product();
     let fits_lanes = i32::try_from(volume).is_ok() && pooling.kernel() <= 1 << 23;
     // A tile may have a single channel, unless they lie side by side.
-    let lie_apart = pooling.lens[C] > 1 && pooling.strides[0][C] != pooling.size() as isize;
+    let lie_apart = pooling.lens[C] > 1 && pooling.has_channels_apart();
     let choices = [(pooling.stacked(N), pooling.lens[C]), (pooling.stacked(C), 1)];
     let (mut least, mut best) = (scan::cost(&pooling, config.level), None);
     for (pooling, channels) in choices.iter().take(usize::from(fits_lanes) * (1 + usize::from(lie_apart))) {
@@ -44,12 +44,11 @@ pub fn plan(pooling: Pooling, config: Config) -> Box<dyn Job> {
 /// Gives each thread several tiles, or at least one.
 fn shared(pooling: &Pooling, mut tiling: Tiling, threads: usize) -> Tiling {
     let (each, lanes) = (pooling.lens.iter().product::<usize>() / threads, tiling.lanes);
-    let (lie_apart, channels) =
-        (pooling.strides[0][C] != pooling.size() as isize, lanes.max(2 * LINE / pooling.size()));
+    let channels = lanes.max(2 * LINE / pooling.size());
     let mild = [
         (D, (BLOCK * lanes).div_ceil(tiling.elements() / tiling.shape[D])),
         (H, 1 + pooling.axes[1].overlap()),
-        (C, if lie_apart { channels } else { usize::MAX }),
+        (C, if pooling.has_channels_apart() { channels } else { usize::MAX }),
         (W, BLOCK * lanes),
     ];
     halve(&mut tiling, &mild, |tiling| threads == 1 || 4 * tiling.elements() <= each);
@@ -111,7 +110,7 @@ impl Cutter<'_> {
     fn cut(&self, mut tiling: Tiling) -> Option<Tiling> {
         let (pooling, lanes, lens) = (self.pooling, tiling.lanes, self.pooling.lens);
         let (overlaps, line) = (pooling.axes.map(|axis| axis.overlap()), LINE / pooling.size());
-        let lie_apart = pooling.strides[0][C] != pooling.size() as isize;
+        let lie_apart = pooling.has_channels_apart();
         // Where windows overlap, each cut repeats some work. Cutting channels that lie together breaks up the reads.
         let mild = [
             (C, if lie_apart { lanes * BLOCK.div_ceil(lens[H] * lens[W]) } else { usize::MAX }),

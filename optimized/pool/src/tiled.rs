@@ -5,7 +5,6 @@ use std::ops::Range;
 use base::Config;
 use base::job::{Job, Share};
 use base::parallel::{LINE, Team};
-use base::prefetch::Prefetcher;
 use base::tiles::Tiles;
 
 use crate::access::Tap;
@@ -74,11 +73,6 @@ impl Tiled {
             [pooling.lens[C], tiling.shape[C]].iter().all(|len| len.is_multiple_of(tiling.lanes.max(8)));
         let streams =
             outputs >= config.tile_bytes * config.tile_bytes / 1024 && writes_in_place && fills_lines;
-        // AMD's processors need no help with what their last cache holds.
-        let cached_tiles = match config.level.prefetcher {
-            Prefetcher::Intel => 32,
-            Prefetcher::Amd => 256,
-        };
         Self {
             kernel: kernel(&pooling),
             form: match pooling.index_size {
@@ -86,7 +80,7 @@ impl Tiled {
                 8 => Form::LongIndices,
                 _ => Form::Outputs,
             },
-            prefetches: inputs > cached_tiles * config.tile_bytes / pooling.size(),
+            prefetches: inputs > config.level.prefetcher.unaided_tiles() * config.tile_bytes / pooling.size(),
             planes_at_once: tiling.planes_at_once(&pooling, config),
             team: Team::new(threads, tiles.count(), &[&buffers[..], &tables].concat()),
             buffers,
@@ -105,7 +99,7 @@ impl Tiled {
             (start[axis], lens[axis]) = (own.start[n], own.lens[n]);
         }
         let left = self.pooling.lens[C] - start[C];
-        if left < 2 * self.tiling.shape[C] && left == self.tiling.most_channels(&self.pooling) {
+        if left == self.tiling.most_channels(&self.pooling) {
             lens[C] = left;
         }
         let mut tile = Tile { start, lens, corner: start, spans: lens, keys: [[0; 2]; 3] };

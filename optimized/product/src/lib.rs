@@ -195,9 +195,9 @@ impl Product {
             let (packed, outputs) = (Source::buffer(packed), stack.outputs);
             let (lens, pitches) = ([count, outputs], [outputs, count].map(|len| (len * self.size) as isize));
             let lines = |n: usize| Odometer::new(&lens[n..=n], &pitches[n..=n], 0, 0);
-            let mut rows = Odometer::new(&tile.lens[..outer], &self.kept[0][..outer], 0, 0);
             match (self.lanes, self.packs) {
                 (Lanes::Columns, false) => {
+                    let mut rows = Odometer::new(&tile.lens[..outer], &self.kept[0][..outer], 0, 0);
                     let starts = Odometer::new(&self.reduced_lens, &self.reduced_strides, start, first);
                     self.multiply.columns(input, (&mut rows, len), starts, count, stack);
                 }

@@ -63,7 +63,7 @@ pub fn store<S: Simd>(vector: S::u8s, len: usize, out: &mut [u8], at: usize) {
         }
     }
     match out.get_mut(at..at + len) {
-        Some(room) => copy_bytes(&vector.as_slice()[..len], room),
+        Some(room) => put_front::<S>(vector, room),
         None => store_edge(vector.to_array(), out, at),
     }
 }
