@@ -1,7 +1,25 @@
-//! Shares the work on a large tensor among the cores.
+//! Shares the work on a large tensor among the cores, and among the lanes of their vectors.
 
 use std::ops::Range;
 use std::thread;
+
+/// Evaluates `$body` with AVX2 where there is that. The results are the same without.
+macro_rules! vectorised {
+    ($body:expr) => {
+        'result: {
+            #[cfg(target_arch = "x86_64")]
+            if let Some(avx2) = fearless_simd::Level::new().as_avx2() {
+                break 'result fearless_simd::Simd::vectorize(
+                    avx2,
+                    #[inline(always)]
+                    || $body,
+                );
+            }
+            $body
+        }
+    };
+}
+pub(crate) use vectorised;
 
 /// About how many elements one thread takes at a time.
 const SHARE: usize = 1 << 17;

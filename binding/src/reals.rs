@@ -1,28 +1,38 @@
 //! The elements of traced tensors, as [`Real`]s.
 //!
-//! A `Real` takes 56 bytes. So a large elementwise result is not kept: it remembers its step, and is worked out a
-//! piece at a time for whoever reads it.
+//! Each takes 32 bytes or more. So a large elementwise result is not kept: it remembers its step, and is worked out a
+//! [`Batch`] at a time for whoever reads it.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
-use opdiff::host::Model;
+use opdiff::host::{Batch, Model};
 use opdiff::{DType, Real};
+use pyo3::pybacked::PyBackedBytes;
 
+use crate::parallel::vectorised;
 use crate::steps::Step;
 
 /// The most elements of an elementwise result that is kept in any case.
 const MOST_KEPT: usize = 1 << 18;
 /// The most steps that reading one element may take. A value that is used twice is worked out twice.
 const MOST_STEPS: usize = 48;
-/// How many elements are worked out at a time, so that they stay in the cache.
-const PIECE: usize = 256;
 
 /// Elements by their place in memory.
 pub enum Reals {
-    Kept(Vec<Real>),
-    Stored { dtype: DType, bytes: Vec<u8>, model: Model },
-    Deferred { step: Step, operands: Vec<View>, cost: usize },
+    /// All batches but the last are full.
+    Kept(Vec<Batch>),
+    Stored {
+        dtype: DType,
+        bytes: PyBackedBytes,
+        model: Model,
+    },
+    Deferred {
+        step: Step,
+        operands: Vec<View>,
+        cost: usize,
+    },
 }
 
 /// Some of those elements, in row-major order of a shape.
@@ -31,6 +41,37 @@ pub struct View {
     /// Lengths and strides, the innermost first. There is at least one.
     axes: Vec<(usize, usize)>,
     offset: usize,
+}
+
+/// Where the elements of a batch lie.
+enum Places {
+    Run(Range<usize>),
+    Repeated { at: usize, count: usize },
+    Listed(Vec<usize>),
+}
+
+impl Places {
+    fn len(&self) -> usize {
+        match self {
+            Self::Run(run) => run.len(),
+            Self::Repeated { count, .. } => *count,
+            Self::Listed(places) => places.len(),
+        }
+    }
+
+    fn get(&self, n: usize) -> usize {
+        match self {
+            Self::Run(run) => run.start + n,
+            Self::Repeated { at, .. } => *at,
+            Self::Listed(places) => places[n],
+        }
+    }
+}
+
+impl From<Vec<Real>> for Reals {
+    fn from(all: Vec<Real>) -> Self {
+        Self::Kept(all.chunks(Batch::MOST).map(|part| Batch::from_fn(part.len(), &|at| part[at])).collect())
+    }
 }
 
 impl Reals {
@@ -48,42 +89,54 @@ impl Reals {
 
     fn len(&self) -> usize {
         match self {
-            Self::Kept(reals) => reals.len(),
+            Self::Kept(batches) => {
+                batches.last().map_or(0, |last| (batches.len() - 1) * Batch::MOST + last.len())
+            }
             Self::Stored { dtype, bytes, .. } => bytes.len() / dtype.size(),
             Self::Deferred { operands, .. } => operands[0].len(),
         }
     }
 
     fn kept(&self) -> Self {
-        let mut all = Vec::with_capacity(self.len());
-        self.read(0, 1, self.len(), &mut all);
-        Self::Kept(all)
+        Self::Kept(pieces(0..self.len()).map(|piece| self.read(&Places::Run(piece))).collect())
     }
 
-    /// Adds `count` elements to `into`, from `start` on and `stride` apart.
-    fn read(&self, start: usize, stride: usize, count: usize, into: &mut Vec<Real>) {
-        let places = (0..count).map(|n| start + n * stride);
-        match self {
-            _ if stride == 0 && count > 1 => {
-                self.read(start, 1, 1, into);
-                into.resize(into.len() + count - 1, into[into.len() - 1]);
+    fn read(&self, places: &Places) -> Batch {
+        match (self, places) {
+            (Self::Kept(batches), &Places::Repeated { at, count }) => {
+                vectorised!(Batch::repeated(batches[at / Batch::MOST].get(at % Batch::MOST), count))
             }
-            Self::Kept(reals) => into.extend(places.map(|at| reals[at])),
-            Self::Stored { dtype, bytes, model } => Real::read(*dtype, bytes, places, *model, into),
-            Self::Deferred { .. } if stride > 1 => places.for_each(|at| self.read(at, 1, 1, into)),
-            Self::Deferred { step, operands, .. } => {
-                for piece in pieces(start..start + count) {
-                    let operands: Vec<_> =
-                        operands.iter().map(|operand| operand.piece(piece.clone())).collect();
-                    step.apply(&operands, into);
-                }
+            (_, &Places::Repeated { at, count }) => {
+                Batch::repeated(self.read(&Places::Run(at..at + 1)).get(0), count)
+            }
+            (Self::Kept(batches), Places::Run(run))
+                if run.start % Batch::MOST == 0 && batches[run.start / Batch::MOST].len() == run.len() =>
+            {
+                batches[run.start / Batch::MOST].clone()
+            }
+            (Self::Kept(batches), _) => Batch::from_fn(places.len(), &|n| {
+                batches[places.get(n) / Batch::MOST].get(places.get(n) % Batch::MOST)
+            }),
+            (Self::Stored { dtype, bytes, model }, _) => {
+                let size = dtype.size();
+                let packed: Cow<_> = match places {
+                    Places::Run(run) => bytes[run.start * size..run.end * size].into(),
+                    _ => (0..places.len())
+                        .flat_map(|n| &bytes[places.get(n) * size..][..size])
+                        .copied()
+                        .collect(),
+                };
+                vectorised!(Batch::stored(*dtype, &packed, *model))
+            }
+            (Self::Deferred { step, operands, .. }, _) => {
+                step.apply(&Vec::from_iter(operands.iter().map(|operand| operand.read(places))))
             }
         }
     }
 }
 
 fn pieces(range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-    range.clone().step_by(PIECE).map(move |start| start..range.end.min(start + PIECE))
+    range.clone().step_by(Batch::MOST).map(move |start| start..range.end.min(start + Batch::MOST))
 }
 
 impl View {
@@ -105,33 +158,53 @@ impl View {
         self.axes.iter().map(|axis| axis.0).product()
     }
 
-    pub fn piece(&self, range: Range<usize>) -> Vec<Real> {
-        let (mut piece, mut flat, (run, stride)) =
-            (Vec::with_capacity(range.len()), range.start, self.axes[0]);
-        while flat < range.end {
-            let (start, _) = self.axes.iter().fold((self.offset, flat), |(at, rest), (len, stride)| {
-                (at + rest % len * stride, rest / len)
-            });
-            let count = (run - flat % run).min(range.end - flat);
-            self.reals.read(start, stride, count, &mut piece);
-            flat += count;
-        }
-        piece
+    /// Where element number `flat` lies.
+    fn place(&self, flat: usize) -> usize {
+        let step = |(at, rest): (usize, usize), &(len, stride): &_| (at + rest % len * stride, rest / len);
+        self.axes.iter().fold((self.offset, flat), step).0
     }
 
-    pub fn pieces(&self, range: Range<usize>) -> impl Iterator<Item = Vec<Real>> {
-        pieces(range).map(|piece| self.piece(piece))
+    /// The elements of these numbers.
+    fn read(&self, flats: &Places) -> Batch {
+        let (row, stride) = self.axes[0];
+        let Places::Run(Range { mut start, end }) = *flats else {
+            return self
+                .reals
+                .read(&Places::Listed((0..flats.len()).map(|n| self.place(flats.get(n))).collect()));
+        };
+        let (at, count) = (self.place(start), end - start);
+        self.reals.read(&match stride {
+            0 if start % row + count <= row => Places::Repeated { at, count },
+            1 if start % row + count <= row => Places::Run(at..at + count),
+            _ => {
+                let mut places = Vec::with_capacity(count);
+                while start < end {
+                    let (at, count) = (self.place(start), (row - start % row).min(end - start));
+                    places.extend((0..count).map(|n| at + n * stride));
+                    start += count;
+                }
+                Places::Listed(places)
+            }
+        })
+    }
+
+    pub fn batches(&self, range: Range<usize>) -> impl Iterator<Item = Batch> {
+        pieces(range).map(|piece| self.read(&Places::Run(piece)))
+    }
+
+    pub fn elements(&self, range: Range<usize>) -> impl Iterator<Item = Real> {
+        self.batches(range).flat_map(Batch::into_elements)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Real> {
-        self.pieces(0..self.len()).flatten()
+        self.elements(0..self.len())
     }
 
     /// All elements of a small view, and pieces from all over a large one.
     pub fn sample(&self) -> Vec<Real> {
         pieces(0..self.len())
             .step_by(self.len() / MOST_KEPT + 1)
-            .flat_map(|piece| self.piece(piece))
+            .flat_map(|piece| self.elements(piece))
             .collect()
     }
 }

@@ -1,12 +1,15 @@
 //! The steps of [`Real`], by the names that the tracer has for them.
 
+use opdiff::host::Batch;
 use opdiff::{DType, Real};
+
+use crate::parallel::vectorised;
 
 #[derive(Clone, Copy)]
 pub enum Step {
     One(fn(Real) -> Real),
     Two(fn(Real, Real) -> Real),
-    /// Apart from the other steps of two operands, so that they are inlined.
+    /// Apart from the other steps of two operands, since a batch takes them for many elements at once.
     Add,
     Mul,
     Select,
@@ -50,42 +53,40 @@ impl Step {
         })
     }
 
-    pub fn apply(self, operands: &[Vec<Real>], into: &mut Vec<Real>) {
-        let first = operands[0].iter().copied();
+    pub fn apply(self, operands: &[Batch]) -> Batch {
+        let (first, len) = (&operands[0], operands[0].len());
         match self {
-            Self::One(step) => into.extend(first.map(step)),
-            Self::Two(step) => into.extend(first.zip(&operands[1]).map(|(a, &b)| step(a, b))),
-            Self::Add => into.extend(first.zip(&operands[1]).map(|(a, &b)| a + b)),
-            Self::Mul => into.extend(first.zip(&operands[1]).map(|(a, &b)| a * b)),
+            Self::One(step) => Batch::from_fn(len, &|at| step(first.get(at))),
+            Self::Two(step) => Batch::from_fn(len, &|at| step(first.get(at), operands[1].get(at))),
+            Self::Add => vectorised!(first.plus(&operands[1])),
+            Self::Mul => vectorised!(first.times(&operands[1])),
             Self::Select => {
-                into.extend(first.enumerate().map(|(at, mask)| mask.select(operands[1][at], operands[2][at])))
+                Batch::from_fn(len, &|at| first.get(at).select(operands[1].get(at), operands[2].get(at)))
             }
-            Self::Cast(dtype) if dtype.is_float() => into.extend(first.map(|x| x.stored_as(dtype))),
-            Self::Cast(dtype) => into.extend(first.map(|x| x.truncated(dtype))),
+            Self::Cast(dtype) if dtype.is_float() => vectorised!(first.stored_as(dtype)),
+            Self::Cast(dtype) => Batch::from_fn(len, &|at| first.get(at).truncated(dtype)),
         }
     }
 }
 
 /// The elements along an axis, in pieces.
-type Lane<'a> = &'a mut dyn Iterator<Item = Vec<Real>>;
+type Lane<'a> = &'a mut dyn Iterator<Item = Batch>;
 
 /// A step that takes a whole lane, and adds its results to a list.
 pub type Fold = fn(Lane, &mut Vec<Real>);
 
 pub fn fold_named(name: &str) -> Option<Fold> {
     Some(match name {
-        "sum" => |lane, into| {
-            into.push(
-                lane.fold(Real::default(), |sum, piece| piece.iter().fold(sum, |sum, &term| sum + term)),
-            )
-        },
-        "prod" => |lane, into| into.push(lane.flatten().product()),
-        "max" => |lane, into| into.push(Real::maximum(lane.flatten())),
-        "argmax" => |lane, into| into.push(Real::argmax(lane.flatten())),
+        "sum" => {
+            |lane, into| into.push(lane.fold(Real::default(), |sum, terms| vectorised!(terms.added_to(sum))))
+        }
+        "prod" => |lane, into| into.push(elements(lane).product()),
+        "max" => |lane, into| into.push(Real::maximum(elements(lane))),
+        "argmax" => |lane, into| into.push(Real::argmax(elements(lane))),
         "cumsum" => |lane, into| running(lane, Real::default(), |sum, term| sum + term, into),
         "cumprod" => |lane, into| running(lane, 1.0.into(), |product, factor| product * factor, into),
-        "softmax" => |lane, into| into.extend(Real::softmax(&lane.flatten().collect::<Vec<_>>(), false)),
-        "log_softmax" => |lane, into| into.extend(Real::softmax(&lane.flatten().collect::<Vec<_>>(), true)),
+        "softmax" => |lane, into| into.extend(Real::softmax(&elements(lane).collect::<Vec<_>>(), false)),
+        "log_softmax" => |lane, into| into.extend(Real::softmax(&elements(lane).collect::<Vec<_>>(), true)),
         "rising" => |lane, into| sorted(lane, false, false, into),
         "falling" => |lane, into| sorted(lane, true, false, into),
         "stable rising" => |lane, into| sorted(lane, false, true, into),
@@ -94,8 +95,12 @@ pub fn fold_named(name: &str) -> Option<Fold> {
     })
 }
 
+fn elements(lane: Lane) -> impl Iterator<Item = Real> {
+    lane.flat_map(Batch::into_elements)
+}
+
 fn running(lane: Lane, start: Real, join: fn(Real, Real) -> Real, into: &mut Vec<Real>) {
-    into.extend(lane.flatten().scan(start, |so_far, next| {
+    into.extend(elements(lane).scan(start, |so_far, next| {
         *so_far = join(*so_far, next);
         Some(*so_far)
     }));
@@ -104,6 +109,6 @@ fn running(lane: Lane, start: Real, join: fn(Real, Real) -> Real, into: &mut Vec
 /// Each value, and then its position.
 fn sorted(lane: Lane, is_falling: bool, is_stable: bool, into: &mut Vec<Real>) {
     into.extend(
-        Real::sorted(&lane.flatten().collect::<Vec<_>>(), is_falling, is_stable).into_iter().flatten(),
+        Real::sorted(&elements(lane).collect::<Vec<_>>(), is_falling, is_stable).into_iter().flatten(),
     );
 }

@@ -1,17 +1,18 @@
 //! The arithmetic of one traced call. Python keeps track of shapes; every bound comes from [`Real`].
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use opdiff::host::{self, Model};
 use opdiff::{Allowance, Real, Spec};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
 
 use crate::convert::refusal;
-use crate::parallel::in_parts;
+use crate::parallel::{in_parts, vectorised};
 use crate::reals::{Reals, View};
 use crate::steps::{Step, fold_named};
-use std::ops::Range;
 
 /// The share of the incoming gradient that a gradient which has cancelled is taken to be as large as.
 const CANCELLED: f64 = 1.0 / 256.0;
@@ -21,7 +22,7 @@ pub struct Storage(Arc<Reals>);
 
 impl From<Vec<Real>> for Storage {
     fn from(reals: Vec<Real>) -> Self {
-        Self(Arc::new(Reals::Kept(reals)))
+        Self(Arc::new(reals.into()))
     }
 }
 
@@ -65,9 +66,9 @@ impl Tracer {
         Ok(Self(Model::new(host::dtype(dtype).map_err(refusal)?, &allow)))
     }
 
-    fn stored(&self, dtype: &str, bytes: &[u8]) -> PyResult<Storage> {
+    fn stored(&self, dtype: &str, bytes: PyBackedBytes) -> PyResult<Storage> {
         let dtype = host::dtype(dtype).map_err(refusal)?;
-        Ok(Storage(Arc::new(Reals::Stored { dtype, bytes: bytes.into(), model: self.0 })))
+        Ok(Storage(Arc::new(Reals::Stored { dtype, bytes, model: self.0 })))
     }
 
     fn constant(&self, value: f64) -> Storage {
@@ -92,7 +93,7 @@ impl Tracer {
         let part = |lanes: Range<usize>| {
             let mut results = Vec::new();
             self.0.apply_to(|| {
-                lanes.for_each(|lane| fold(&mut operand.pieces(lane * len..(lane + 1) * len), &mut results))
+                lanes.for_each(|lane| fold(&mut operand.batches(lane * len..(lane + 1) * len), &mut results))
             });
             results
         };
@@ -104,7 +105,7 @@ impl Tracer {
         let ([batch, m, n, k], a, b) = (lengths, view(a)?, view(b)?);
         let mut results = Vec::with_capacity(batch * m * n);
         for at in 0..batch {
-            let matrix = |all: &View, rows| all.piece(at * rows * k..(at + 1) * rows * k);
+            let matrix = |all: &View, rows| Vec::from_iter(all.elements(at * rows * k..(at + 1) * rows * k));
             self.0.apply_to(|| results.extend(Real::dots(&matrix(&a, m), &matrix(&b, n), [m, n, k])));
         }
         Ok(results.into())
@@ -160,16 +161,15 @@ impl Tracer {
         // Few references mean the sign of a zero, but a negative one that is only moved must stay so. Any gradient is a sum.
         let part = |range: Range<usize>| {
             let spec = Spec::new(spec.dtype, [range.len()]);
-            let mut pieces = output.pieces(range).map(|mut piece| {
-                piece
-                    .iter_mut()
-                    .filter(|each| is_gradient || each.value().to_bits() == 0)
-                    .for_each(Real::forget_bits);
-                piece
-            });
-            Real::answer(spec, &mut pieces, typical)
+            let batches = output
+                .batches(range)
+                .map(|batch| batch.without_bits(|value| is_gradient || value.to_bits() == 0));
+            host::Answer::joined(
+                spec.clone(),
+                batches.map(|batch| vectorised!(batch.answer(spec.dtype, typical))),
+            )
         };
-        Ok(Answer(Some(host::joined(spec.clone(), in_parts(spec.len(), 1, part)))))
+        Ok(Answer(Some(host::Answer::joined(spec.clone(), in_parts(spec.len(), 1, part)))))
     }
 
     /// The answer for an output that must have just these bytes.

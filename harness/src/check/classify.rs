@@ -34,7 +34,7 @@ impl Comparison<'_> {
                 )
             }
             Bound::Exact => self.classify_bits(place, window),
-            bound => (outside(bound, window), Vec::new()),
+            bound => (outside(&bound, window), Vec::new()),
         };
         // A maximum and its index are one result; the outputs of any other operator fail one by one.
         let output =

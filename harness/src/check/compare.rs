@@ -8,7 +8,7 @@ use super::failure::Failure;
 use super::window::{Element, Judgement, Window};
 use crate::case::{Allowance, Tensor, unravel};
 use crate::operator::{Answer, AnyCall, Arithmetic, Bound, Case};
-use crate::scalar::{self, Bits};
+use crate::scalar::{self, Bits, by_size};
 
 pub struct Comparison<'a> {
     pub case: &'a Case,
@@ -78,9 +78,15 @@ impl<'a> Comparison<'a> {
                 tally.passed += len as u64;
                 continue;
             }
-            let before = tally;
-            for place in (0..len).map(|flat| Place { output, flat }) {
-                match if self.is_plainly_right(place) { Judgement::Lawful } else { self.judge(place) } {
+            let (before, mut flat) = (tally, 0);
+            loop {
+                let plainly_right = self.plainly_right_from(Place { output, flat });
+                let place = Place { output, flat: flat + plainly_right };
+                (tally.passed, flat) = (tally.passed + plainly_right as u64, place.flat + 1);
+                if place.flat == len {
+                    break;
+                }
+                match self.judge(place) {
                     Judgement::Lawful => tally.passed += 1,
                     Judgement::Unchecked => tally.unchecked += 1,
                     Judgement::Wrong => {
@@ -101,12 +107,20 @@ impl<'a> Comparison<'a> {
         Ok(tally)
     }
 
-    /// Most elements are the nearest to their exact value, which lies in any interval.
-    #[inline]
-    fn is_plainly_right(&self, Place { output, flat }: Place) -> bool {
-        let answer = &self.expected[output];
-        matches!(answer.bound(flat), Bound::Between(..))
-            && answer.exact.get(flat) == self.actual[output].get(flat)
+    /// How many elements in a row are the nearest to their exact value, which lies in any interval. Most are.
+    fn plainly_right_from(&self, Place { output, flat }: Place) -> usize {
+        let (answer, actual) = (&self.expected[output], &self.actual[output]);
+        by_size!(actual.dtype().size(), |SIZE| {
+            let [right, own] =
+                [&answer.exact, actual].map(|tensor| &tensor.bytes().as_chunks::<SIZE>().0[flat..]);
+            let is_sharp = |flat| matches!(answer.bound(flat), Bound::Exact | Bound::Between(..));
+            right
+                .iter()
+                .zip(own)
+                .zip(flat..)
+                .take_while(|&((right, own), flat)| right == own && is_sharp(flat))
+                .count()
+        })
     }
 
     pub(super) fn judge(&self, place: Place) -> Judgement {

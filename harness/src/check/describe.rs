@@ -57,7 +57,7 @@ impl Comparison<'_> {
             map: around(flat / width, spec.len() / width, MAP[0]).map(row).collect(),
             would_pass_with,
             output,
-            bound: miss(answer.bound(flat), answer.centre(flat), window)
+            bound: miss(&answer.bound(flat), answer.centre(flat), window)
                 .filter(|_| window.arithmetic == Arithmetic::Derived),
         }
     }

@@ -20,8 +20,8 @@ impl Widths {
         for answer in answers.iter().filter(|answer| answer.exact.dtype().is_float()) {
             let dtype = answer.exact.dtype();
             let step = (answer.bounds.len() / MOST_MEASURED) | 1;
-            for bound in answer.bounds.iter().step_by(step) {
-                let (&Bound::Between(low, high) | &Bound::Vague(low, high)) = bound else { continue };
+            for bound in (0..answer.bounds.len()).step_by(step).map(|flat| answer.bound(flat)) {
+                let (Bound::Between(low, high) | Bound::Vague(low, high)) = bound else { continue };
                 let ulps = if low == high {
                     0
                 } else {

@@ -3,19 +3,16 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use opdiff_contract::{DType, Spec};
+use opdiff_contract::DType;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::Call;
 use crate::check::check_size;
 
-use crate::case::Tensor;
 use crate::generate::Scope;
 use crate::names;
 use crate::operator::{Answer, Attr, Bound, Foreign, Input, Operator, Registry, mistake};
-
-const MOST_CENTRES: usize = 1 << 20;
 
 #[derive(Deserialize)]
 struct Declaration {
@@ -131,23 +128,11 @@ pub fn answers(op: &Operator, call: Call) -> Result<Vec<Answer>> {
     request.valid()?.answers(&case.inputs, &[]).map_err(mistake)
 }
 
-/// The answer for an output of `spec`, from those for its `parts`. A large one keeps no values before rounding.
-pub fn joined(spec: Spec, parts: impl Iterator<Item = Answer>) -> Answer {
-    let (mut bytes, mut bounds, mut centres) =
-        (Vec::with_capacity(spec.len() * spec.dtype.size()), Vec::with_capacity(spec.len()), Vec::new());
-    for part in parts {
-        bytes.extend(part.exact.bytes());
-        bounds.extend(part.bounds);
-        centres.extend(part.centres.into_iter().filter(|_| spec.len() <= MOST_CENTRES));
-    }
-    Answer { exact: Tensor::new(spec, bytes), bounds, centres }
-}
-
 /// For each element: the least value that is not wrong, the exact one, and the greatest.
 pub fn intervals(answer: &Answer) -> Vec<[f64; 3]> {
     let interval = |flat| {
         let exact = answer.centre(flat);
-        match *answer.bound(flat) {
+        match answer.bound(flat) {
             Bound::Between(low, high) | Bound::Vague(low, high) => [low, exact, high],
             Bound::Exact | Bound::Nan => [exact; 3],
             Bound::Disc(..) | Bound::None => [f64::NEG_INFINITY, exact, f64::INFINITY],

@@ -5,6 +5,7 @@
 //! operators, which bring their own rules, drawing and ties.
 
 mod answer;
+mod bound;
 mod call;
 mod catalogue;
 mod domain;
@@ -25,15 +26,16 @@ use std::sync::Arc;
 use opdiff_contract::{DType, Error, Spec};
 use serde_json::Value;
 
-pub use self::answer::{Answer, Bound};
+pub use self::answer::Answer;
+pub use self::bound::Bound;
 pub use self::call::{AnyCall, Situations};
 pub use self::domain::Domain;
 pub use self::draw::Draw;
 pub use self::formula::{Arithmetic, Formula, Term};
 pub use self::outline::{Extent, Outline, Port, PortType};
-#[cfg(feature = "cli")]
-pub use self::real::Model;
 pub use self::real::Real;
+#[cfg(feature = "cli")]
+pub use self::real::{Batch, Model};
 pub use self::registry::Registry;
 pub use self::request::Request;
 pub use self::signature::{

@@ -50,8 +50,7 @@ impl Real {
     /// The operands of a product or a quotient. A sum that is scaled by a constant may be a mean.
     #[inline(always)]
     fn factors(self, other: Self, model: Model) -> (Ball, Ball) {
-        let is_constant = |factor: Self| matches!(factor.due, Due::Constant | Due::InexactConstant);
-        (self.ball_in(model, is_constant(other)), other.ball_in(model, is_constant(self)))
+        (self.ball_in(model, other.is_constant()), other.ball_in(model, self.is_constant()))
     }
 
     /// How much this operand, of this `size`, may magnify a partial product that is formed without it.
@@ -71,8 +70,21 @@ impl Real {
         }
     }
 
+    /// The radius and the gain of a product, whose factors are finite and not zero.
+    /// For |α| ≤ r and |β| ≤ s, (a + α)(b + β) is within |a|·s + |b|·r + r·s of a·b.
+    #[inline(always)]
+    pub(super) fn product_error(self, other: Self, [a, b]: [Ball; 2], model: Model) -> (f64, f64) {
+        let gain = self.gain(a.size()) * other.gain(b.size());
+        (a.centre.abs() * b.radius + b.size() * a.radius + self.reordering_error(other, gain, model), gain)
+    }
+
     #[inline]
-    fn is_one(self) -> bool {
+    pub(super) fn is_constant(self) -> bool {
+        matches!(self.due, Due::Constant | Due::InexactConstant)
+    }
+
+    #[inline]
+    pub(super) fn is_one(self) -> bool {
         matches!(self.due, Due::Constant) && self.centre == 1.0
     }
 
@@ -151,7 +163,6 @@ impl Sub for Real {
 impl Mul for Real {
     type Output = Self;
 
-    /// For |α| ≤ r and |β| ≤ s, (a + α)(b + β) is within |a|·s + |b|·r + r·s of a·b.
     #[inline]
     fn mul(self, other: Self) -> Self {
         // ndarray scales a matrix product by one, which must not end its sums.
@@ -171,9 +182,7 @@ impl Mul for Real {
         if a.size() == 0.0 || b.size() == 0.0 {
             return Self { centre, radius: 0.0, due: Due::Settled, gain: 0.0, model };
         }
-        let gain = self.gain(a.size()) * other.gain(b.size());
-        let radius =
-            a.centre.abs() * b.radius + b.size() * a.radius + self.reordering_error(other, gain, model);
+        let (radius, gain) = self.product_error(other, [a, b], model);
         let is_short = |factor: Ball| factor.is_exact() && fits(factor.centre, 26);
         // Two factors of 26 bits have a product that an `f64` holds exactly.
         let is_whole = is_short(a) && is_short(b) && centre != 0.0 && is_whole(centre);

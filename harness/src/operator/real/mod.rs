@@ -5,7 +5,11 @@
 #![forbid(unsafe_code)]
 
 mod arithmetic;
+#[cfg(feature = "cli")]
+mod batch;
 mod choices;
+#[cfg(feature = "cli")]
+mod columns;
 mod functions;
 mod matrix;
 mod model;
@@ -19,6 +23,8 @@ mod traits;
 
 use opdiff_contract::DType;
 
+#[cfg(feature = "cli")]
+pub use self::batch::Batch;
 pub use self::model::Model;
 use self::model::{CENTRE_ROUNDOFF, Precision};
 use self::sum::Sum;
@@ -93,7 +99,7 @@ impl Ball {
     }
 
     /// Its ends, with the radius taken `times` over, and rounded outwards.
-    #[inline]
+    #[inline(always)]
     fn ends(self, times: f64) -> [f64; 2] {
         let Self { centre, radius } = self;
         if self.is_exact() {
@@ -175,7 +181,7 @@ impl Real {
         Ball { centre, radius }
     }
 
-    #[inline]
+    #[inline(always)]
     fn radius_after_cast(ball: Ball, narrow: &Precision, model: Model) -> f64 {
         let working = model.precision();
         if !ball.centre.is_finite() {

@@ -30,7 +30,7 @@ pub struct Precision {
 }
 
 /// In the order of [`Model`]'s lowest bits.
-static PRECISIONS: [Precision; 4] = [
+const PRECISIONS: &[Precision; 4] = &[
     Precision::new(DType::F32, 24, f32::MIN_POSITIVE as f64, f32::MAX as f64),
     Precision::new(DType::F64, 53, f64::MIN_POSITIVE, f64::MAX),
     Precision::new(DType::F16, 11, 1.0 / 16384.0, 65504.0),
@@ -109,7 +109,7 @@ impl Accuracy {
 
 /// A working precision and some allowances, as bits. The numbers of a call have one model or have no
 /// bit set, so the model of a step is the union of its operands'.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Model(u8);
 
 thread_local! {

@@ -2,14 +2,15 @@
 
 use opdiff_contract::{DType, Spec};
 
-use super::model::{MARGIN, Precision};
+use super::model::{MARGIN, Model, Precision};
 use super::{Ball, Due, Real};
 use crate::case::Tensor;
+use crate::operator::bound::Bounds;
 use crate::operator::{Answer, Bound};
 use crate::scalar::{self, Bits, Float};
 
 /// The width, as a share of the value, from which an interval is too wide to pass anything.
-const VAGUE: f64 = 0.25;
+pub(super) const VAGUE: f64 = 0.25;
 
 impl Real {
     /// The mean magnitude of the finite ones of `values`.
@@ -21,23 +22,20 @@ impl Real {
 
     /// The answer for an output of `spec` that holds these values. Their bounds are vague or not beside a `typical`
     /// size: their own, or an input's if all are zero.
-    #[doc(hidden)]
-    pub fn answer(spec: Spec, pieces: &mut dyn Iterator<Item = Vec<Self>>, typical: f64) -> Answer {
-        let (dtype, len) = (spec.dtype, spec.len());
-        let (mut centres, mut bounds, mut exact) =
-            (Vec::with_capacity(len), Vec::with_capacity(len), vec![0; len * dtype.size()]);
-        for piece in pieces {
-            for (flat, value) in (centres.len()..).zip(&piece) {
-                scalar::set(&mut exact, dtype, flat, value.nearest(dtype));
-            }
-            centres.extend(piece.iter().map(|value| value.centre));
-            bounds.extend(piece.iter().map(|value| value.bound(dtype, typical)));
+    pub(crate) fn answer(spec: Spec, values: &[Self], typical: f64) -> Answer {
+        let dtype = spec.dtype;
+        let mut exact = vec![0; values.len() * dtype.size()];
+        let mut bounds = Bounds::between(dtype, values.iter().map(|_| [0.0; 2]));
+        for (flat, value) in values.iter().enumerate() {
+            scalar::set(&mut exact, dtype, flat, value.nearest(dtype));
+            bounds.set(flat, value.bound(dtype, typical));
         }
+        let centres = values.iter().map(|value| value.centre).collect();
         Answer { exact: Tensor::new(spec, exact), centres, bounds }
     }
 
     #[inline]
-    fn nearest(self, dtype: DType) -> Bits {
+    pub(super) fn nearest(self, dtype: DType) -> Bits {
         match self.due {
             Due::Stored if self.centre.is_nan() && dtype.is_float() => {
                 Float::of(dtype).narrow_nan(self.centre)
@@ -70,34 +68,45 @@ impl Real {
             _ if dtype == DType::F64 => [centre - MARGIN * radius, centre + MARGIN * radius],
             _ => Ball { centre, radius }.ends(MARGIN),
         };
-        // Rounding never reverses an order, so it may be applied to the ends. A kernel may take each of the
-        // roundings on the way to the output, or skip it.
         let cast = if let Due::Cast(narrow) = self.due { Some(narrow) } else { None };
-        let widened =
-            |[low, high]: [f64; 2], step: &Precision| [low.min(step.round(low)), high.max(step.round(high))];
         // A cast to the output's own dtype is the last rounding, which comes in any case.
-        let [low, high] = cast
-            .filter(|cast| cast.dtype != dtype)
-            .into_iter()
-            .fold(widened(ends, model.precision()), widened);
-        let [low, high] = if scalar::has_fractions(dtype) && dtype.size() <= 2 {
-            outwards_in_f32([low, high])
-        } else {
-            [low, high]
-        };
-        // A result may be flushed before the rounding that would have made it normal.
-        let least_normal = Precision::of(dtype).least_normal;
-        let flushed = |end: f64| if model.flushes() && end.abs() < least_normal { 0.0 } else { end };
-        let [low, high] = [low.min(flushed(low)), high.max(flushed(high))];
-        // What underflow adds to a bound makes none vague.
-        let negligible = (8.0 * least_normal).max(model.negligible());
+        let [low, high] = before_last_rounding(ends, cast.filter(|cast| cast.dtype != dtype), dtype, model);
         let share = if let Due::Between(..) = self.due { 1.0 } else { VAGUE };
-        let is_vague = ends[1] - ends[0] >= (share * centre.abs().max(typical)).max(negligible);
-        if is_vague { Bound::Vague(round(low), round(high)) } else { Bound::Between(round(low), round(high)) }
+        match is_vague(ends, share * centre.abs().max(typical), dtype, model) {
+            true => Bound::Vague(round(low), round(high)),
+            false => Bound::Between(round(low), round(high)),
+        }
     }
 }
 
+/// How far a kernel may move the `ends` on its way to an output of `dtype`. Rounding never reverses an order, so it
+/// may be applied to the ends. A kernel may take each of the roundings, or skip it.
+#[inline(always)]
+pub(super) fn before_last_rounding(
+    ends: [f64; 2],
+    cast: Option<&Precision>,
+    dtype: DType,
+    model: Model,
+) -> [f64; 2] {
+    let widened =
+        |[low, high]: [f64; 2], step: &Precision| [low.min(step.round(low)), high.max(step.round(high))];
+    let ends = widened(ends, model.precision());
+    let ends = if let Some(cast) = cast { widened(ends, cast) } else { ends };
+    let [low, high] =
+        if scalar::has_fractions(dtype) && dtype.size() <= 2 { outwards_in_f32(ends) } else { ends };
+    // A result may be flushed before the rounding that would have made it normal.
+    let flushed = |end: f64| if end.abs() < Precision::of(dtype).least_normal { 0.0 } else { end };
+    if model.flushes() { [low.min(flushed(low)), high.max(flushed(high))] } else { [low, high] }
+}
+
+/// Whether the ends are at least so far apart. What underflow adds to a bound makes none vague.
+#[inline(always)]
+pub(super) fn is_vague([low, high]: [f64; 2], width: f64, dtype: DType, model: Model) -> bool {
+    high - low >= width.max((8.0 * Precision::of(dtype).least_normal).max(model.negligible()))
+}
+
 /// A kernel may round to 16 or 8 bits by way of `f32`, or at once. These ends allow for both.
+#[inline(always)]
 fn outwards_in_f32([low, high]: [f64; 2]) -> [f64; 2] {
     // The nearest lies on either side as often, so a branch would be mispredicted.
     let at_most = |end: f64| {

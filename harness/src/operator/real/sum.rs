@@ -7,10 +7,10 @@
 use super::Ball;
 use super::model::{CENTRE_ROUNDOFF, Model};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sum {
     /// Σ|terms|, over the finite ones.
-    size: f64,
+    pub size: f64,
     terms: u32,
     /// The terms that are not zero, nor so near it that they are counted as lost.
     nonzero: u32,
@@ -62,6 +62,12 @@ impl Sum {
         )
     }
 
+    /// The same but for its size.
+    #[inline]
+    pub fn sized(self, size: f64) -> Self {
+        Self { size, ..self }
+    }
+
     /// Whether a kernel that multiplies each term by a factor of this size, and not their sum, could overflow.
     #[inline]
     pub fn overflows_under(self, factor: f64, model: Model) -> bool {
@@ -78,6 +84,11 @@ impl Sum {
             is_whole: self.is_whole & other.is_whole,
             long_factors: 0,
         }
+    }
+
+    /// So many sums like it, joined, but for their size.
+    pub fn times(self, count: u32) -> Self {
+        Self { terms: self.terms.saturating_mul(count), nonzero: self.nonzero.saturating_mul(count), ..self }
     }
 
     /// A sum that is computed with may have been rearranged into another formula, so it rounds even on

@@ -2,45 +2,12 @@
 
 use opdiff_contract::DType;
 
-use super::model::{Accuracy, MARGIN, Model, Precision};
+use super::model::{Accuracy, MARGIN, Model};
 use super::{Ball, Due, Real};
 use crate::scalar;
-use opdiff_contract::half::{bf16, f16};
 
 #[doc(hidden)]
 impl Real {
-    /// Adds the elements at these places in `bytes` to a list.
-    pub fn read(
-        dtype: DType,
-        bytes: &[u8],
-        places: impl Iterator<Item = usize> + Clone,
-        model: Model,
-        into: &mut Vec<Self>,
-    ) {
-        let (start, halves, singles) = (into.len(), bytes.as_chunks().0, bytes.as_chunks().0);
-        let normal =
-            |centre: f32| Self { centre: centre.into(), radius: 0.0, due: Due::Stored, gain: 0.0, model };
-        // Nearly all are normal numbers, and a loop without the other cases is several times as fast.
-        match dtype {
-            DType::F32 => into.extend(places.clone().map(|at| normal(f32::from_le_bytes(singles[at])))),
-            DType::F16 => {
-                into.extend(places.clone().map(|at| normal(f16::from_le_bytes(halves[at]).to_f32_const())))
-            }
-            DType::BF16 => {
-                into.extend(places.clone().map(|at| normal(bf16::from_le_bytes(halves[at]).into())))
-            }
-            _ => into.extend(places.clone().map(|_| normal(f32::NAN))),
-        }
-        let least_normal = Precision::of(dtype).least_normal;
-        for (own, at) in into[start..]
-            .iter_mut()
-            .zip(places)
-            .filter(|(own, _)| own.centre.is_nan() || own.centre.abs() < least_normal)
-        {
-            *own = Self::stored(dtype, scalar::get(bytes, dtype, at), model);
-        }
-    }
-
     /// 1 if the two are equal, and otherwise 0. A computed value equals itself, as a maximum does the element
     /// that it was taken from.
     #[must_use]
@@ -75,13 +42,6 @@ impl Real {
             ball.radius + self.model.error(Accuracy { ulps, near_zero: 0.0 }, ball.size()),
             self.model,
         )
-    }
-
-    /// The number need no longer keep its bits: the sign of a zero, or the payload of a NaN.
-    pub fn forget_bits(&mut self) {
-        if let Due::Stored = self.due {
-            self.due = Due::Settled
-        }
     }
 
     /// Cut to an integer of `dtype`. What a number outside its range becomes differs between devices.

@@ -207,16 +207,8 @@ impl Output {
         match self.0 {
             Values::Reals(values, _) => {
                 let typical = Some(Real::typical_size(values.iter())).filter(|&size| size > 0.0);
-                Real::answer(
-                    spec,
-                    &mut values
-                        .as_standard_layout()
-                        .as_slice()
-                        .into_iter()
-                        .flat_map(|all| all.chunks(1024))
-                        .map(<[_]>::to_vec),
-                    typical.unwrap_or(input_size),
-                )
+                let values = values.as_standard_layout();
+                Real::answer(spec, values.as_slice().unwrap_or_default(), typical.unwrap_or(input_size))
             }
             Values::Bits(tensor) => tensor.into(),
         }
