@@ -131,6 +131,9 @@ impl Spec {
     /// Whether each of the sorted |strides| exceeds the span of the smaller ones, so that no two
     /// elements share an address. Outputs must be like this.
     pub fn is_disjoint(&self) -> bool {
+        if self.is_packed() {
+            return true;
+        }
         let mut axes: Vec<_> = self
             .axes()
             .filter(|&(len, _)| len > 1)

@@ -25,15 +25,24 @@ pub(crate) use by_size;
 
 #[inline]
 pub fn get(bytes: &[u8], dtype: DType, flat: usize) -> Bits {
+    by_size!(dtype.size(), |SIZE| bits_of(&bytes.as_chunks::<SIZE>().0[flat]))
+}
+
+#[inline]
+pub fn bits_of<const SIZE: usize>(bytes: &[u8; SIZE]) -> Bits {
     let mut wide = [0; 16];
-    by_size!(dtype.size(), |SIZE| wide[..SIZE].copy_from_slice(&bytes.as_chunks::<SIZE>().0[flat]));
+    wide[..SIZE].copy_from_slice(bytes);
     Bits::from_le_bytes(wide)
 }
 
 #[inline]
 pub fn set(bytes: &mut [u8], dtype: DType, flat: usize, bits: Bits) {
-    by_size!(dtype.size(), |SIZE| bytes.as_chunks_mut::<SIZE>().0[flat]
-        .copy_from_slice(&bits.to_le_bytes()[..SIZE]));
+    by_size!(dtype.size(), |SIZE| bytes.as_chunks_mut::<SIZE>().0[flat] = bytes_of(bits));
+}
+
+#[inline]
+pub fn bytes_of<const SIZE: usize>(bits: Bits) -> [u8; SIZE] {
+    *bits.to_le_bytes().first_chunk().expect("no element is wider")
 }
 
 #[inline]
@@ -70,6 +79,7 @@ pub fn integer(dtype: DType, bits: Bits) -> i128 {
 }
 
 /// The least and the greatest value of an integer or `bool`.
+#[inline]
 pub fn integer_range(dtype: DType) -> [i128; 2] {
     match dtype {
         DType::Bool => [0, 1],
@@ -79,6 +89,7 @@ pub fn integer_range(dtype: DType) -> [i128; 2] {
 }
 
 /// Whether this is a float that has a value here: one that operators compute with, or `f8e5m2` or `f8e4m3fn`.
+#[inline]
 pub fn has_fractions(dtype: DType) -> bool {
     dtype.is_float() || matches!(dtype, DType::F8E5M2 | DType::F8E4M3FN)
 }
@@ -120,7 +131,9 @@ pub fn real(dtype: DType, bits: Bits) -> f64 {
         DType::F16 => f16::from_bits(bits as u16).into(),
         DType::BF16 => bf16::from_bits(bits as u16).into(),
         DType::F8E5M2 | DType::F8E4M3FN => real_of_byte(dtype, bits),
-        _ => integer(dtype, bits) as f64,
+        // Converting 128 bits takes a call.
+        DType::U64 => bits as u64 as f64,
+        _ => integer(dtype, bits) as i64 as f64,
     }
 }
 
@@ -137,7 +150,9 @@ pub fn nearest(dtype: DType, value: f64) -> Bits {
         DType::F8E5M2 | DType::F8E4M3FN => nearest_byte(dtype, value),
         _ => {
             let [least, most] = integer_range(dtype);
-            (value.round() as i128).clamp(least, most) as Bits & all_ones(dtype)
+            let whole: i128 =
+                if value < 0.0 { (value.round() as i64).into() } else { (value.round() as u64).into() };
+            whole.clamp(least, most) as Bits & all_ones(dtype)
         }
     }
 }

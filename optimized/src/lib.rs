@@ -50,12 +50,12 @@ impl Optimized {
         Self(Config { threads: threads.max(1), ..self.0 })
     }
 
-    /// Shrinks the tiles so far that calls of a few hundred elements are split over tiles and threads.
+    /// Shrinks the tiles so far that a call on so many `bytes` is split over tiles and threads, even if they are few.
     /// This is for opdiff's own tests, and slow. If it `acts_threads`, the caller does each thread's share in turn.
     #[doc(hidden)]
     #[must_use]
-    pub fn with_tiny_tiles(self, acts_threads: bool) -> Self {
-        Self(Config { tile_bytes: 128, acts_threads, ..self.0 })
+    pub fn with_tiny_tiles(self, bytes: usize, acts_threads: bool) -> Self {
+        Self(Config { tile_bytes: (bytes / 64).clamp(128, 4096).next_power_of_two(), acts_threads, ..self.0 })
     }
 }
 

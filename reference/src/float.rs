@@ -32,7 +32,7 @@ impl Float for f32 {
 
 impl Float for f16 {
     fn widen(self) -> f32 {
-        self.to_f32()
+        self.to_f32_const()
     }
 
     fn round(x: f32) -> Self {

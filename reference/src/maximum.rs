@@ -1,18 +1,24 @@
 //! The maximum of a window, and pooling that reports where it was.
 
 use opdiff_contract::half::{bf16, f16};
+use opdiff_contract::ndarray::Dimension;
 use opdiff_contract::{DType, Element, Error, Operands};
 
 use crate::float::Float;
 use crate::undefined;
-use crate::volume::{Taps, ncdhw, scan};
+use crate::volume::{Taps, Window, for_each_output, ncdhw};
 
 /// A later tap replaces the best so far if it is greater or NaN. So the first of equal maxima wins,
 /// and the last NaN. The value keeps its own bits.
-pub fn maximum<T: Float>(taps: impl Iterator<Item = (T, usize)>) -> (T, usize) {
-    let wins = |later: f32, best: f32| later > best || later.is_nan();
-    taps.reduce(|best, tap| if wins(tap.0.widen(), best.0.widen()) { tap } else { best })
-        .expect("every window has a tap")
+pub fn maximum<T: Float>(window: &Window<T>) -> (T, usize) {
+    let (mut best, mut greatest) = (None, f32::NAN);
+    window.for_each(|value, index| {
+        let later = value.widen();
+        if best.is_none() || later > greatest || later.is_nan() {
+            (best, greatest) = (Some((value, index)), later);
+        }
+    });
+    best.expect("every window has a tap")
 }
 
 /// Writes the maximum of each window and its index. `window(axis, o)` gives the taps of output `o`.
@@ -41,12 +47,11 @@ fn pool_into<T: Float, Index: Element>(
     let format = operands.inputs[0].spec().format;
     let input = ncdhw(operands.inputs[0].array::<T>()?, format);
     let (values, indices) = operands.outputs.split_at_mut(1);
-    let (mut values, indices) =
+    let (mut values, mut indices) =
         (ncdhw(values[0].array::<T>()?, format), ncdhw(indices[0].array::<Index>()?, format));
-    for (((n, c, d, h, w), value), index) in values.indexed_iter_mut().zip(indices) {
-        let best =
-            maximum(scan(&input, n, c, [window(0, d as i128), window(1, h as i128), window(2, w as i128)]));
-        (*value, *index) = (best.0, narrow(best.1));
-    }
+    for_each_output(values.raw_dim().slice(), window, |at @ [n, c, ..], taps| {
+        let (value, index) = maximum(&Window { input: &input, volume: [n, c], taps });
+        (values[at], indices[at]) = (value, narrow(index));
+    });
     Ok(())
 }

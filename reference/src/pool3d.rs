@@ -1,13 +1,14 @@
 //! Max, average and L2 pooling. Window o starts at `o*stride - pad_before`.
 
 use opdiff_contract::half::{bf16, f16};
+use opdiff_contract::ndarray::Dimension;
 use opdiff_contract::ops::{Pool3d, PoolKind};
 use opdiff_contract::{DType, Element, Error, Operands};
 
 use crate::float::Float;
 use crate::maximum::maximum;
 use crate::undefined;
-use crate::volume::{Taps, along, ncdhw, scan, size};
+use crate::volume::{Taps, Window, along, for_each_output, ncdhw, size};
 
 /// [`PoolKind`] may grow, so a match on it could not tell that a new kind has no definition yet.
 #[derive(Clone, Copy)]
@@ -35,27 +36,23 @@ pub fn run(op: &Pool3d, operands: Operands) -> Result<(), Error> {
     }
 }
 
-type Window<'a, T> = &'a mut dyn Iterator<Item = (T, usize)>;
-
-fn of_floats<T: Float>(kind: Kind, taps: Window<T>, divisor: f32) -> T {
-    let mean = |taps: Window<T>, term: fn(f32) -> f32| {
-        taps.fold(0.0, |sum, (x, _)| sum + term(x.widen())) * (1.0 / divisor)
-    };
+fn of_floats<T: Float>(kind: Kind, taps: &Window<T>, divisor: f32) -> T {
+    let mean = |term: fn(f32) -> f32| taps.fold(0.0, |sum, x| sum + term(x.widen())) * (1.0 / divisor);
     match kind {
-        Kind::Avg => T::round(mean(taps, |x| x)),
-        Kind::L2 => T::round(mean(taps, |x| x * x).sqrt()),
+        Kind::Avg => T::round(mean(|x| x)),
+        Kind::L2 => T::round(mean(|x| x * x).sqrt()),
         Kind::Max => maximum(taps).0,
     }
 }
 
 /// The output's code, before it saturates.
-fn of_codes<T: Into<i64>>(op: &Pool3d, kind: Kind, taps: Window<T>, divisor: f32) -> f32 {
+fn of_codes<T: Copy + Into<i64>>(op: &Pool3d, kind: Kind, taps: &Window<T>, divisor: f32) -> f32 {
     let [input, output] = op.quants();
     let ratio = input.scale / output.scale;
-    let steps = taps.map(|(code, _)| code.into() - input.zero_point);
+    let steps = |code: T| code.into() - input.zero_point;
     let scaled = match kind {
-        Kind::Avg => steps.sum::<i64>() as f32 * (ratio / divisor),
-        Kind::Max => steps.max().expect("every window has a tap") as f32 * ratio,
+        Kind::Avg => taps.fold(0, |sum, code| sum + steps(code)) as f32 * (ratio / divisor),
+        Kind::Max => taps.fold(i64::MIN, |most, code| most.max(steps(code))) as f32 * ratio,
         Kind::L2 => unreachable!("the rules refuse L2 pooling of codes"),
     };
     scaled.round_ties_even() + output.zero_point as f32
@@ -64,16 +61,18 @@ fn of_codes<T: Into<i64>>(op: &Pool3d, kind: Kind, taps: Window<T>, divisor: f32
 fn pool<T: Element>(
     op: &Pool3d,
     mut operands: Operands,
-    reduce: impl Fn(Window<T>, f32) -> T,
+    reduce: impl Fn(&Window<T>, f32) -> T,
 ) -> Result<(), Error> {
     let spec = operands.inputs[0].spec();
     let (format, size) = (spec.format, size(spec));
     let input = ncdhw(operands.inputs[0].array::<T>()?, format);
-    for ((n, c, d, h, w), output) in ncdhw(operands.outputs[0].array::<T>()?, format).indexed_iter_mut() {
-        let axes = [(0, d), (1, h), (2, w)].map(|(axis, o)| window(op, axis, size[axis], o as i128));
-        let divisor: i128 = axes.iter().map(|(_, counted)| counted).product();
-        *output = reduce(&mut scan(&input, n, c, axes.map(|(taps, _)| taps)), divisor as f32);
-    }
+    let mut output = ncdhw(operands.outputs[0].array::<T>()?, format);
+    let window = |axis, o| window(op, axis, size[axis], o);
+    for_each_output(output.raw_dim().slice(), window, |at @ [n, c, ..], [d, h, w]| {
+        let divisor: i128 = d.1 * h.1 * w.1;
+        output[at] =
+            reduce(&Window { input: &input, volume: [n, c], taps: [&d.0, &h.0, &w.0] }, divisor as f32);
+    });
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! `out[o] = in[clamp(o - before, 0, I-1)]` on each padded axis. Bits are only moved.
 
-use opdiff_contract::ndarray::{ArrayViewD, ArrayViewMutD, Axis, Ix1};
+use opdiff_contract::ndarray::{IxDyn, iter::IterMut};
 use opdiff_contract::ops::ReplicationPad;
 use opdiff_contract::{Error, Operands};
 
@@ -18,26 +18,44 @@ pub fn run(op: &ReplicationPad, operands: Operands) -> Result<(), Error> {
     }
 }
 
+#[derive(Clone, Copy)]
+struct Axis {
+    inputs: usize,
+    outputs: usize,
+    before: i64,
+}
+
+impl Axis {
+    /// For each output, the input that it is a copy of.
+    fn sources(self) -> impl Iterator<Item = usize> {
+        (0..self.outputs as i64)
+            .map(move |o| o.saturating_sub(self.before).clamp(0, self.inputs as i64 - 1) as usize)
+    }
+}
+
 fn pad<const BYTES: usize>(op: &ReplicationPad, mut operands: Operands) -> Result<(), Error> {
-    let input = operands.inputs[0].bits::<[u8; BYTES]>()?;
+    // The other axes of an empty output may be of any length.
+    if operands.outputs[0].spec().is_empty() {
+        return Ok(());
+    }
+    let (input, output) = (operands.inputs[0].bits::<[u8; BYTES]>()?, operands.outputs[0].bits()?);
     // The pairs start at the last axis.
     let before = |axis| op.padding.get(2 * (input.ndim() - 1 - axis)).copied().unwrap_or(0);
-    let before: Vec<_> = (0..input.ndim()).map(before).collect();
-    // The other axes of an empty output may be of any length.
-    if !operands.outputs[0].spec().is_empty() {
-        pad_axes(&input, operands.outputs[0].bits()?, &before);
-    }
+    let axis =
+        |axis| Axis { inputs: input.shape()[axis], outputs: output.shape()[axis], before: before(axis) };
+    let (axes, input): (Vec<_>, _) = ((0..input.ndim()).map(axis).collect(), input.as_standard_layout());
+    copy(input.as_slice().expect("it is packed"), &axes, &mut output.into_iter());
     Ok(())
 }
 
-fn pad_axes<T: Copy>(input: &ArrayViewD<T>, mut output: ArrayViewMutD<T>, before: &[i64]) {
-    let last = input.len_of(Axis(0)) as i64 - 1;
-    let source = |o: usize| (o as i64).saturating_sub(before[0]).clamp(0, last) as usize;
-    if let Ok(row) = input.view().into_dimensionality::<Ix1>() {
-        output.iter_mut().enumerate().for_each(|(o, element)| *element = row[source(o)]);
-    } else {
-        for (o, part) in output.outer_iter_mut().enumerate() {
-            pad_axes(&input.index_axis(Axis(0), source(o)), part, &before[1..]);
+/// Pads a packed `input` into the next elements of `output`.
+fn copy<T: Copy>(input: &[T], axes: &[Axis], output: &mut IterMut<T, IxDyn>) {
+    match axes {
+        [last] => last.sources().zip(output).for_each(|(source, element)| *element = input[source]),
+        [first, inner @ ..] => {
+            let size = input.len() / first.inputs;
+            first.sources().for_each(|source| copy(&input[source * size..][..size], inner, output));
         }
+        [] => unreachable!("the rules ask for an axis"),
     }
 }

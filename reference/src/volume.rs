@@ -1,5 +1,7 @@
 //! How pooling sees a tensor: as volumes of D × H × W, one for each (n, c).
 
+use std::iter::successors;
+
 use opdiff_contract::ndarray::{ArrayBase, ArrayView5, Axis, Ix5, IxDyn, RawData};
 use opdiff_contract::{Format, Spec};
 
@@ -30,21 +32,61 @@ pub struct Taps {
 }
 
 impl Taps {
-    fn positions(self) -> impl Iterator<Item = usize> {
-        (self.start as usize..self.end as usize).step_by(self.step as usize)
+    fn positions(&self) -> impl Iterator<Item = usize> {
+        let [start, end, step] = [self.start as usize, self.end as usize, self.step as usize];
+        successors(Some(start), move |at| Some(at.wrapping_add(step))).take_while(move |&at| at < end)
     }
 }
 
-/// The elements of a window of volume (n, c), D outermost and W innermost, each with its index.
-pub fn scan<T: Copy>(
-    input: &ArrayView5<T>,
-    n: usize,
-    c: usize,
-    window: [Taps; 3],
-) -> impl Iterator<Item = (T, usize)> {
-    let (_, _, _, height, width) = input.dim();
-    let rows = window[0].positions().flat_map(move |d| window[1].positions().map(move |h| (d, h)));
-    rows.flat_map(move |(d, h)| {
-        window[2].positions().map(move |w| (input[[n, c, d, h, w]], (d * height + h) * width + w))
-    })
+/// Visits each element of an `output` that is arranged as N, C, D, H, W. With it goes `along(axis, o)` for D, H and W.
+pub fn for_each_output<T>(
+    output: &[usize],
+    along: impl Fn(usize, i128) -> T,
+    mut visit: impl FnMut([usize; 5], [&T; 3]),
+) {
+    // The other axes of an empty output may be of any length.
+    if output.contains(&0) {
+        return;
+    }
+    for d in 0..output[2] {
+        let along_d = along(0, d as i128);
+        for h in 0..output[3] {
+            let along_h = along(1, h as i128);
+            for w in 0..output[4] {
+                let along_w = along(2, w as i128);
+                for n in 0..output[0] {
+                    for c in 0..output[1] {
+                        visit([n, c, d, h, w], [&along_d, &along_h, &along_w]);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// The taps of one output, in volume (n, c) of an input.
+pub struct Window<'a, T> {
+    pub input: &'a ArrayView5<'a, T>,
+    pub volume: [usize; 2],
+    pub taps: [&'a Taps; 3],
+}
+
+impl<T: Copy> Window<'_, T> {
+    /// Goes through its elements, D outermost and W innermost, each with its index.
+    pub fn for_each(&self, mut visit: impl FnMut(T, usize)) {
+        let ((_, _, _, height, width), [n, c]) = (self.input.dim(), self.volume);
+        for d in self.taps[0].positions() {
+            for h in self.taps[1].positions() {
+                for w in self.taps[2].positions() {
+                    visit(self.input[[n, c, d, h, w]], (d * height + h) * width + w);
+                }
+            }
+        }
+    }
+
+    /// Its values, joined in that order.
+    pub fn fold<A: Copy>(&self, mut so_far: A, step: impl Fn(A, T) -> A) -> A {
+        self.for_each(|value, _| so_far = step(so_far, value));
+        so_far
+    }
 }

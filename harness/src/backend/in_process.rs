@@ -6,7 +6,7 @@ use anyhow::Result;
 use opdiff_contract::{Error, Operands, Plan, View, ViewMut};
 
 use super::memory::POISON;
-use super::race::{Gate, Runner, at_once};
+use super::race::{Gate, Runner, at_once, give_way};
 use super::{About, Backend, Job, Kernels, Outcome, Session, input};
 use crate::case::Kind;
 use crate::panics;
@@ -61,6 +61,7 @@ impl InProcessSession<'_> {
         may_share: bool,
         run: fn(&mut [Job], &Runner) -> Vec<Outcome>,
     ) -> Vec<Outcome> {
+        give_way();
         let kernels = self.kernels(variant);
         if may_share
             && jobs.len() > 1

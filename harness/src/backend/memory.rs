@@ -9,7 +9,7 @@ use super::Job;
 use super::buffer::{Buffer, GUARD, LINE, Line, Places};
 use crate::case::Tensor;
 use crate::operator::{Case, Request};
-use crate::scalar::{self, Bits, Class};
+use crate::scalar::{self, Bits, by_size};
 use crate::sparse;
 
 /// What surrounds an output. Its elements start as the right answer with these bits flipped, so that
@@ -24,10 +24,12 @@ pub fn surrounding(input: &Tensor) -> Bits {
     }
     // Infinity beats every number, even in a kernel that drops NaN. It takes a NaN to beat infinity.
     let infinity = scalar::nearest(part, f64::INFINITY);
-    let is_unbeaten = |bits| bits == infinity || Class::of(part, bits) == Class::Nan;
-    let needs_nan = (0..input.bytes().len() / part.size())
-        .take(1 << 20)
-        .any(|at| is_unbeaten(scalar::get(input.bytes(), part, at)));
+    let needs_nan = by_size!(part.size(), |SIZE| {
+        let (infinity, sign) = (infinity as u64, scalar::top_bit(part) as u64);
+        let is_unbeaten = |bits: u64| bits == infinity || bits & !sign > infinity;
+        let elements = input.bytes().as_chunks::<SIZE>().0.iter().take(1 << 20);
+        elements.map(|bytes| scalar::bits_of(bytes) as u64).any(is_unbeaten)
+    });
     scalar::from_parts(dtype, |_| if needs_nan { scalar::nearest(part, f64::NAN) | 0x15 } else { infinity })
 }
 

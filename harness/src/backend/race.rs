@@ -31,6 +31,17 @@ impl Drop for Gate {
     }
 }
 
+/// How many races are on in this process.
+static RACES: AtomicUsize = AtomicUsize::new(0);
+
+/// Lets a racer have this core, if one may be waiting for it. Otherwise its rivals would wait at the gate for the
+/// scheduler's next tick.
+pub fn give_way() {
+    if RACES.load(Ordering::Relaxed) > 0 {
+        thread::yield_now();
+    }
+}
+
 /// Runs each job on a thread of its own. `run` must not panic.
 pub fn at_once(jobs: &mut [Job], run: &Runner) -> Vec<Outcome> {
     let missing = Arc::new(AtomicUsize::new(jobs.len()));
@@ -39,9 +50,12 @@ pub fn at_once(jobs: &mut [Job], run: &Runner) -> Vec<Outcome> {
         (run(job), job.gate.take()).0
     };
     let (last, others) = jobs.split_last_mut().expect("a case has its own call");
-    thread::scope(|scope| {
+    RACES.fetch_add(1, Ordering::Relaxed);
+    let outcomes = thread::scope(|scope| {
         let others: Vec<_> = others.iter_mut().map(|job| scope.spawn(move || race(job))).collect();
         let own = race(last);
         others.into_iter().flat_map(thread::ScopedJoinHandle::join).chain([own]).collect()
-    })
+    });
+    RACES.fetch_sub(1, Ordering::Relaxed);
+    outcomes
 }

@@ -108,7 +108,17 @@ impl Tensor {
 
 /// Visits a tensor's elements in row-major order, by their offsets from its lowest address.
 fn for_each_element(spec: &Spec, mut visit: impl FnMut(usize)) {
-    for_each_offset(&spec.shape, &spec.strides, -spec.extent().start, &mut visit);
+    // The fewer the axes, the longer the innermost loop.
+    let (mut shape, mut strides) = (Vec::<usize>::new(), Vec::<isize>::new());
+    for (len, stride) in spec.axes().filter(|axis| axis.0 != 1) {
+        match (shape.last_mut(), strides.last_mut()) {
+            (Some(outer), Some(step)) if stride.checked_mul(len as isize) == Some(*step) => {
+                (*outer, *step) = (outer.saturating_mul(len), stride)
+            }
+            _ => (shape.push(len), strides.push(stride)).0,
+        }
+    }
+    for_each_offset(&shape, &strides, -spec.extent().start, &mut visit);
 }
 
 /// Visits the offset of each element of a box in row-major order, the first being `start`.

@@ -5,6 +5,7 @@ mod bench;
 mod inspect;
 mod launch;
 mod open;
+mod optimized;
 mod python;
 mod reports;
 mod stubs;

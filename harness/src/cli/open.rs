@@ -6,13 +6,12 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use opdiff_optimized::{Level, Optimized};
 
 use super::launch::Launch;
-use super::python;
+use super::{optimized, python};
 use crate::backend::exec::Program;
 use crate::backend::worker::Workers;
-use crate::backend::{Backend, InProcess, Kernels, library, onednn, reference};
+use crate::backend::{Backend, InProcess, library, onednn, reference};
 use crate::operator::Registry;
 use crate::{faults, names};
 
@@ -61,7 +60,7 @@ impl Opening {
                     self.python(name, &Launch::current().files[0].to_string_lossy(), "", "")?
                 }
                 "reference" => Box::new(InProcess::new(name, vec![String::new()], |_| reference::kernels())),
-                "optimized" => Box::new(self.optimized(name, rest)?),
+                "optimized" => Box::new(optimized::backend(name, rest, self.threads)?),
                 "fault" => Box::new(faults::named(argument)?.backend()),
                 "torch" => self.python(
                     name,
@@ -99,46 +98,6 @@ impl Opening {
         } else {
             attempt().with_context(|| format!("backend {name} cannot start"))
         }
-    }
-
-    fn optimized(self, name: &str, level: Option<&str>) -> Result<InProcess> {
-        let levels = match (level, self.threads) {
-            (Some(level), _) => vec![names::pick(
-                "SIMD level of this processor",
-                level,
-                Level::available().map(|level| (level.name(), level)),
-            )?],
-            (None, Some(_)) => vec![Level::best()],
-            (None, None) => Level::available().collect(),
-        };
-        let variants = levels.iter().flat_map(|&level| {
-            let kernel = Optimized::new().with_level(level);
-            // Waking threads takes longer than a small case, and how they share a call is the same at every level.
-            let is_acted = level.name() != levels[levels.len() - 1].name();
-            let threads = if is_acted { "3 shares in turn" } else { "3 threads" };
-            match self.threads {
-                Some(threads) => vec![(level.to_string(), kernel.with_threads(threads))],
-                None => vec![
-                    (
-                        format!("{level}, {threads} on tiny tiles"),
-                        kernel.with_threads(3).with_tiny_tiles(is_acted),
-                    ),
-                    (format!("{level}, 1 thread"), kernel.with_threads(1)),
-                ],
-            }
-        });
-        let (variants, kernels): (Vec<_>, Vec<_>) = variants.unzip();
-        let mut backend = InProcess::new(name, variants, move |variant| Kernels::of_typed(kernels[variant]));
-        for op in Registry::in_use().iter().filter(|op| op.definition().is_typed()) {
-            let paths = Optimized::paths(op.name())
-                .iter()
-                .flat_map(|path| levels.iter().map(move |level| format!("path {path} at {level}")));
-            backend.about.paths.insert(op.name().into(), paths.collect());
-            backend.about.ops.insert(op.name().into(), op.dtypes().into());
-        }
-        backend.about.version =
-            Some(format!("opdiff {}, {}", env!("CARGO_PKG_VERSION"), crate::text::listed(levels)));
-        Ok(backend)
     }
 
     /// A kernel in the file at `path`, or with this `source` if there is one.

@@ -333,14 +333,14 @@ impl Scope {
     /// Whether a valid call is within the limits on size and on terms.
     fn can_afford(&self, request: &Request) -> bool {
         let output = &request.outputs[0];
-        let middle: Vec<_> = output.shape.iter().map(|len| len / 2).collect();
+        let middle = || Vec::from_iter(output.shape.iter().map(|len| len / 2));
+        let inputs = request.inputs.iter().map(Spec::len).sum::<usize>();
         // A formula lists its terms, which for billions of them would take more memory than the case.
-        let is_countable =
-            request.inputs.iter().map(Spec::len).sum::<usize>() / output.len().max(1) < 1 << 26;
-        let terms = || request.valid().map_or(0, |call| call.formula(&middle).terms.len() * output.len());
+        let is_countable = inputs / output.len().max(1) < 1 << 26;
+        let terms = || request.valid().map_or(0, |call| call.formula(&middle()).terms.len() * output.len());
         request.largest() <= self.most_elements
             && request.memory().is_ok_and(|bytes| bytes <= MEMORY.max(self.most_elements.saturating_mul(3)))
-            && (output.is_empty()
+            && (inputs.saturating_mul(output.len()) <= MOST_TERMS
                 || is_countable && terms() <= MOST_TERMS.max(self.most_elements.saturating_mul(2)))
     }
 }

@@ -10,7 +10,7 @@ use crate::noise::Noise;
 use crate::operator::AnyCall;
 use crate::operator::Arithmetic;
 use crate::operator::Case;
-use crate::scalar::{self, Bits, Class, Float};
+use crate::scalar::{self, Bits, Class, Float, by_size};
 
 named! {
     /// Which values the generator may draw.
@@ -75,6 +75,7 @@ impl Pattern {
 }
 
 /// Makes real elements, or the parts of complex ones.
+#[derive(Clone)]
 struct Maker {
     noise: Noise,
     dtype: DType,
@@ -87,18 +88,24 @@ impl Maker {
         Self { noise, dtype, ends: scalar::integer_range(dtype).map(|end| end as f64) }
     }
 
+    #[inline(always)]
     fn of(&self, value: f64) -> Bits {
         scalar::nearest(self.dtype, value)
     }
 
+    #[inline(always)]
     fn any_bits(&mut self) -> Bits {
         Bits::from(self.noise.next())
             & if self.dtype == DType::Bool { 1 } else { scalar::all_ones(self.dtype) }
     }
 
+    #[inline(always)]
     fn ordinary(&mut self) -> Bits {
+        if !self.dtype.is_float() {
+            return self.any_bits();
+        }
         let value = 4.0 * self.noise.signed_unit();
-        if self.dtype.is_float() { self.of(value) } else { self.any_bits() }
+        self.of(value)
     }
 
     fn special(&mut self) -> Bits {
@@ -129,6 +136,7 @@ impl Maker {
     }
 
     /// `bits` with the last bit, a bit of the upper half, or the sign changed, or as it is.
+    #[inline(always)]
     fn neighbour(&mut self, bits: Bits) -> Bits {
         let width = scalar::width(self.dtype) as usize;
         let high = 1 << (width / 2 + self.noise.below(width / 2));
@@ -136,11 +144,27 @@ impl Maker {
         bits ^ if self.dtype == DType::Bool { flip & 1 } else { flip }
     }
 
+    /// `len` packed elements of `pattern`, each of so many `parts`.
+    fn bulk(&mut self, pattern: Pattern, palette: &[Bits], len: usize, parts: usize) -> Vec<u8> {
+        let (mut maker, mut block) = (self.clone(), [0u64; 256]);
+        let mut bytes = Vec::with_capacity(len * parts * self.dtype.size());
+        for start in (0..len * parts).step_by(block.len()) {
+            let block = &mut block[..(len * parts - start).min(256)];
+            for (at, bits) in (start..).zip(&mut *block) {
+                *bits = maker.element(pattern, palette, at >> (parts - 1), len) as u64;
+            }
+            by_size!(self.dtype.size(), |SIZE| bytes
+                .extend(block.iter().flat_map(|&bits| scalar::bytes_of::<SIZE>(bits.into()))));
+        }
+        *self = maker;
+        bytes
+    }
+
     /// One element of `pattern`, `along` of the way through `len` of them.
+    #[inline(always)]
     fn element(&mut self, pattern: Pattern, palette: &[Bits], along: usize, len: usize) -> Bits {
         let (is_float, top) = (self.dtype.is_float(), scalar::top_bit(self.dtype));
         let [least, most] = self.ends;
-        let (unit, sign) = (self.noise.signed_unit(), self.noise.pick(&[1.0, -1.0]));
         match pattern {
             Pattern::Ordinary => self.ordinary(),
             Pattern::Palette => self.noise.pick(palette),
@@ -152,11 +176,14 @@ impl Maker {
             Pattern::Ramp if is_float => self.of(1.0 / (len - along) as f64),
             Pattern::Ramp => self.of(least + (most - least) * (along + 1) as f64 / len as f64),
             Pattern::AnyBits | Pattern::Negative => self.any_bits(),
-            Pattern::Exact => self.of((4.0 * unit).round()),
-            Pattern::Level if is_float => self.of(1.0 + unit.abs() / 8.0) | (palette[0] & top),
-            Pattern::Level => {
-                self.of(if palette[0] & 1 == 0 { most - unit.abs() } else { least + unit.abs() })
+            Pattern::Exact => {
+                let whole = self.noise.below(9) as i32 - 4;
+                self.of(whole.into())
             }
+            Pattern::Level => match self.noise.signed_unit().abs() {
+                unit if is_float => self.of(1.0 + unit / 8.0) | (palette[0] & top),
+                unit => self.of(if palette[0] & 1 == 0 { most - unit } else { least + unit }),
+            },
             Pattern::Sparse if self.noise.below(len) < 4 + len / 64 => self.ordinary(),
             Pattern::Sparse => 0,
             Pattern::Units | Pattern::NearOne if self.dtype == DType::Bool => {
@@ -166,9 +193,10 @@ impl Maker {
                 let power = self.noise.pick(if is_float { &[2.0, 0.5] } else { &[2.0, 3.0] });
                 self.of(power)
             }
-            Pattern::Units if is_float => self.of(sign),
-            Pattern::Units => sign as i64 as Bits & scalar::all_ones(self.dtype),
+            Pattern::Units if is_float => self.of(1.0) | self.noise.pick(&[0, top]),
+            Pattern::Units => self.noise.pick(&[1, scalar::all_ones(self.dtype)]),
             Pattern::NearOne if is_float => {
+                let (unit, sign) = (self.noise.signed_unit(), self.noise.pick(&[1.0, -1.0]));
                 self.of(sign * (1.0 + unit * (40.0 / len as f64).clamp(1.0 / 512.0, 0.5)))
             }
             Pattern::NearOne => self.any_bits() | 1,
@@ -181,8 +209,7 @@ pub fn fill_hard(case: &mut Case, arithmetic: Arithmetic, values: Values, mut no
     let pattern = noise.pick(Pattern::weighted(arithmetic));
     let is_inexact =
         matches!(arithmetic, Arithmetic::Mean | Arithmetic::RootMeanSquare | Arithmetic::Product);
-    // The specials in a thousand elements; 1 stands for one or two in the whole tensor. Many would turn
-    // every sum and product into NaN.
+    // Many specials would turn every sum and product into NaN.
     let density =
         noise.pick(if is_inexact { &[0, 0, 0, 0, 0, 1, 1, 30] } else { &[0, 0, 0, 1, 30, 30, 200, 600] });
     for (number, input) in case.inputs.iter_mut().enumerate().filter(|(_, input)| input.data.is_none()) {
@@ -203,25 +230,38 @@ pub fn fill_hard(case: &mut Case, arithmetic: Arithmetic, values: Values, mut no
         let specials: Vec<_> = (0..maker.noise.pick(&[1, 2, 3, 12])).map(|_| maker.special()).collect();
         maker.noise = noise.fork(number as u64);
 
-        let is_complex = dtype != dtype.part();
-        *input = input.filled(|flat| {
-            let is_turned = is_complex && maker.noise.one_in(2);
-            let bits = scalar::from_parts(dtype, |part| match density {
-                1 if maker.noise.below(2 * len) < 3 => maker.noise.pick(&specials),
-                2.. if maker.noise.below(1000) < density => maker.noise.pick(&specials),
-                // A complex factor of size one has one small part.
-                _ if is_complex && (part == 0) == is_turned && pattern == Pattern::Units => 0,
-                _ if is_complex && (part == 0) == is_turned && pattern == Pattern::NearOne => {
-                    let small = maker.noise.signed_unit() / (len as f64).sqrt();
-                    maker.of(small)
+        let mut parts = maker.bulk(pattern, &palette, len, dtype.size() / dtype.part().size());
+        let count = parts.len() / dtype.part().size();
+        let mut set = |at, bits| scalar::set(&mut parts, dtype.part(), at, bits);
+        if dtype != dtype.part() && matches!(pattern, Pattern::Units | Pattern::NearOne) {
+            // A complex factor of size one has one small part.
+            let size = if pattern == Pattern::Units { 0.0 } else { (len as f64).sqrt().recip() };
+            for flat in 0..len {
+                let small = maker.noise.signed_unit() * size + 0.0;
+                set(2 * flat + maker.noise.below(2), maker.of(small));
+            }
+        }
+        for _ in 0..sprinkles(&mut maker.noise, density, count) {
+            set(maker.noise.below(count), maker.noise.pick(&specials));
+        }
+        for &class in values.forbidden() {
+            for at in 0..count {
+                if Class::of(dtype.part(), scalar::get(&parts, dtype.part(), at)) == class {
+                    scalar::set(&mut parts, dtype.part(), at, maker.ordinary());
                 }
-                _ => maker.element(pattern, &palette, flat, len),
-            });
-            values
-                .forbidden()
-                .iter()
-                .fold(bits, |bits, &class| scalar::replace(dtype, bits, class, |_| maker.ordinary()))
-        });
+            }
+        }
+        *input = Tensor { data: Some(parts.into()), ..input.clone() }.consistent();
+    }
+}
+
+/// How often to pick one of `count` places, so that about `density` in a thousand are picked. 1 stands for one or two in all.
+fn sprinkles(noise: &mut Noise, density: u32, count: usize) -> usize {
+    // A place may be picked twice.
+    let expected = -libm::log(1.0 - f64::from(density) / 1000.0) * count as f64;
+    match density {
+        1 => noise.pick(&[0, 1, 1, 2, 2, 3]).min(count),
+        _ => (expected + noise.signed_unit().abs().fract()) as usize,
     }
 }
 

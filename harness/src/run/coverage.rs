@@ -18,6 +18,8 @@ pub type Counts = BTreeMap<String, u64>;
 
 /// The windows of a case that are looked into for ties and special values.
 const SAMPLES: usize = 3;
+/// Looking into a longer window would take more time than checking it.
+const MOST_TERMS: usize = 1 << 10;
 
 fn count(counts: &mut Counts, name: &str, is_met: bool) {
     match counts.get_mut(name) {
@@ -150,11 +152,14 @@ fn in_windows(case: &Case, call: &dyn AnyCall, scope: &Scope) -> Situations {
     };
     let windows: Vec<Vec<_>> = match call.arithmetic() {
         Arithmetic::Derived => {
-            case.main_inputs().map(|input| input.elements().take(1 << 10).collect()).collect()
+            case.main_inputs().map(|input| input.elements().take(MOST_TERMS).collect()).collect()
         }
+        _ if case.input_elements() / output.len().max(1) > MOST_TERMS => Vec::new(),
         _ => sampled.map(values).collect(),
     };
-    let any = |class: Class| windows.iter().flatten().any(|&bits| class.is_in(dtype, bits));
+    let parts = windows.iter().flatten().flat_map(|&bits| scalar::parts(dtype, bits));
+    let classes = parts.fold(0, |classes, part| classes | 1 << Class::of(dtype.part(), part) as u8);
+    let any = |class: Class| classes & 1 << class as u8 != 0;
     let has_floats = scope.dtypes.is_empty() || scope.dtypes.iter().any(|dtype| dtype.part().is_float());
     let has_infinities = has_floats && scope.values_of(&case.op) != Values::Finite;
     let mut met = vec![

@@ -111,8 +111,9 @@ fn a_worker_makes_calls_at_the_same_time_and_each_is_judged() {
 
 #[test]
 fn offsets_past_32_bits_take_no_memory() {
-    let rows = json!({"dtype": "f32", "shape": [3, 5], "strides": [1u64 << 31, 1]});
-    let case = json!({"op": "less_equal", "inputs": [rows, {"dtype": "f32", "shape": [5]}],
+    let rows =
+        json!({"dtype": "f32", "shape": [3, 5], "strides": [1u64 << 31, 1], "data": Vec::from_iter(0..15)});
+    let case = json!({"op": "less_equal", "inputs": [rows, {"dtype": "f32", "shape": [5], "data": [7, 7, 7, 7, 7]}],
         "outputs": {"dtype": "bool", "shape": [3, 5], "strides": [-(1i64 << 32), 2]}});
     let folder = Folder::new();
     folder.write("case.json", case.to_string()).sh("opdiff replay case.json").exits(0);
