@@ -2,6 +2,7 @@
 #![allow(missing_docs)]
 
 pub mod copy;
+mod helpers;
 pub mod job;
 pub mod memory;
 pub mod outlet;

@@ -1,12 +1,11 @@
 //! Spreads numbered tasks over threads, each with its own slot of the workspace.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::Config;
-
-const MOST_SPIN: Duration = Duration::from_micros(300);
+use crate::helpers::with_helpers;
 
 /// The bytes of a cache line, which is also the widest vector.
 pub const LINE: usize = 64;
@@ -22,9 +21,9 @@ pub struct Team {
 impl Config {
     /// How many threads are worth waking for a call that moves `bytes`.
     pub fn threads_for(&self, bytes: usize) -> usize {
-        // Waking one costs about as much as streaming half a megabyte, which is 32 tiles. Squaring
-        // lets tiny tiles split almost any call.
-        let grain = self.tile_bytes * self.tile_bytes / 512;
+        // Asking one costs about as much as streaming 256 KB, which is 16 tiles. Squaring lets tiny tiles split
+        // almost any call.
+        let grain = self.tile_bytes * self.tile_bytes / 1024;
         self.threads.min(bytes / grain).max(1)
     }
 }
@@ -51,47 +50,25 @@ impl Team {
         if self.threads == 1 {
             return work(0..self.tasks, workspace);
         }
-        // Runs get shorter towards the end, so that a thread that wakes late or is interrupted
-        // holds the others up very little.
-        let next = AtomicUsize::new(0);
-        let run_from = |start: usize| start..start + (self.tasks - start).div_ceil(2 * self.threads);
-        if is_acted {
-            let runs = std::iter::successors(Some(run_from(0)), |run| {
-                (run.end < self.tasks).then(|| run_from(run.end))
+        // A thread starts on the same share in each call, which its cache may still hold, and then helps with the
+        // others. Runs get shorter towards a share's end, so that a thread that is interrupted holds up very little.
+        let start_of = |thread: usize| thread * self.tasks / self.threads;
+        let mut slot = || carve(&mut workspace, [self.slot_bytes]).map(Mutex::new);
+        let shares: Vec<_> =
+            (0..self.threads).map(|thread| (AtomicUsize::new(start_of(thread)), slot())).collect();
+        let do_a_run = |thread: usize| {
+            let run = (thread..self.threads).chain(0..thread).find_map(|owner| {
+                let end = start_of(owner + 1);
+                let halfway = |start: usize| (start < end).then(|| (start + end).div_ceil(2));
+                let start = shares[owner].0.fetch_update(Relaxed, Relaxed, halfway).ok()?;
+                Some(start..halfway(start)?)
             });
-            let slots = (0..self.threads).map(|thread| thread * self.slot_bytes).cycle();
-            return runs
-                .zip(slots)
-                .for_each(|(run, slot)| work(run, &mut workspace[slot..][..self.slot_bytes]));
-        }
-        let claim_runs = &|slot: &mut [u8]| {
-            let mut start = next.load(Ordering::Relaxed);
-            while start < self.tasks {
-                match next.compare_exchange(start, run_from(start).end, Ordering::Relaxed, Ordering::Relaxed)
-                {
-                    Ok(_) => work(run_from(start), slot),
-                    Err(later) => start = later,
-                }
-            }
+            run.map(|run| work(run, &mut shares[thread].1[0].lock().expect("a slot has one user"))).is_some()
         };
-        let busy = &AtomicUsize::new(0);
-        rayon::in_place_scope(|scope| {
-            for _ in 1..self.threads {
-                let [slot] = carve(&mut workspace, [self.slot_bytes]);
-                scope.spawn(move |_| {
-                    busy.fetch_add(1, Ordering::Relaxed);
-                    claim_runs(slot);
-                    busy.fetch_sub(1, Ordering::Relaxed);
-                });
-            }
-            claim_runs(workspace);
-            // The others are on their last run. Leaving the scope now would put this thread to sleep, and
-            // waking it takes longer than such a run.
-            let start = Instant::now();
-            while busy.load(Ordering::Relaxed) > 0 && start.elapsed() < MOST_SPIN {
-                std::hint::spin_loop();
-            }
-        });
+        match is_acted {
+            true => while (0..self.threads).all(do_a_run) {},
+            false => with_helpers(self.threads, &|thread| while do_a_run(thread) {}),
+        }
     }
 }
 
