@@ -2,9 +2,9 @@
 #![allow(unsafe_code)]
 
 use std::cmp::Reverse;
-use std::ptr;
+use std::{ptr, slice};
 
-use crate::memory::{Sink, Source};
+use crate::memory::{Sink, Source, copy_run};
 use crate::simd::Level;
 use crate::tiles::{Axis, Dims, Odometer, merged, packed_strides};
 use crate::transpose::transpose;
@@ -79,7 +79,9 @@ pub fn copy(
             4 => elements::<4>(level, from, to, axes),
             8 => elements::<8>(level, from, to, axes),
             16 => elements::<16>(level, from, to, axes),
-            _ => runs(from, to, axes, unit),
+            _ => for_each(from, to, axes, |from, to| {
+                copy_run(slice::from_raw_parts(from, unit), slice::from_raw_parts_mut(to, unit))
+            }),
         }
     }
 }
@@ -107,30 +109,6 @@ fn for_each(
 }
 
 /// # Safety
-/// Each element of the box must be `unit` bytes that can be read at `from` and written at `to`.
-unsafe fn runs(from: *const u8, to: *mut u8, axes: Dims<Axis<2>>, unit: usize) {
-    // A short run is two overlapping moves, where a call to memcpy would cost several times as much.
-    macro_rules! in_two_moves {
-        ($bytes:literal) => {
-            // SAFETY: `$bytes <= unit <= 2 * $bytes`, so the two moves cover exactly the run.
-            for_each(from, to, axes, |from, to| unsafe {
-                ptr::copy_nonoverlapping(from, to, $bytes);
-                ptr::copy_nonoverlapping(from.add(unit - $bytes), to.add(unit - $bytes), $bytes);
-            })
-        };
-    }
-    match unit {
-        2..4 => in_two_moves!(2),
-        4..8 => in_two_moves!(4),
-        8..16 => in_two_moves!(8),
-        16..32 => in_two_moves!(16),
-        32..=64 => in_two_moves!(32),
-        // SAFETY: the caller's promise.
-        _ => for_each(from, to, axes, |from, to| unsafe { ptr::copy_nonoverlapping(from, to, unit) }),
-    }
-}
-
-/// # Safety
 /// Each element of the box must be `SIZE` bytes that can be read at `from` and written at `to`.
 unsafe fn elements<const SIZE: usize>(level: Level, from: *const u8, to: *mut u8, mut axes: Dims<Axis<2>>) {
     let inner = axes.pop().unwrap_or(NO_AXIS);
@@ -139,7 +117,7 @@ unsafe fn elements<const SIZE: usize>(level: Level, from: *const u8, to: *mut u8
     if fills_vectors(&inner, 1) && inner.strides[0] == 0 {
         // SAFETY: `inner` is a run of the sink, and `from` an element of the source.
         return for_each(from, to, axes, |from, to| unsafe {
-            std::slice::from_raw_parts_mut(to.cast(), inner.len).fill(from.cast::<[u8; SIZE]>().read());
+            slice::from_raw_parts_mut(to.cast(), inner.len).fill(from.cast::<[u8; SIZE]>().read());
         });
     }
     if SIZE < 16

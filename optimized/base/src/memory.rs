@@ -12,6 +12,7 @@ use fearless_simd::prelude::*;
 use opdiff_contract::{Spec, View, ViewMut};
 
 use crate::parallel::LINE;
+use crate::simd::{inlined, unrolled};
 
 /// Whether a tensor's elements fill its extent, in whatever order. A kernel may read past the end
 /// of a row of such a tensor, since what lies there is still the tensor's.
@@ -83,16 +84,15 @@ impl<'a> Source<'a> {
         self.0.holds(at, len)
     }
 
-    /// For a dense tensor or a buffer: fills `into`, a vector at most, from `at` on. Bytes outside the extent read as zero.
+    /// As [`Source::run`], for a dense tensor or a buffer. A run that leaves the extent is copied to `spare`, with
+    /// zeros for what lies outside.
     #[inline(always)]
-    pub fn read(self, at: isize, into: &mut [u8]) {
-        if self.holds(at, into.len()) {
-            copy_bytes(self.run(at, into.len()), into);
-        } else {
-            copy_bytes(
-                &read_edge(self.run(-self.0.origin, self.0.len), self.0.origin + at)[..into.len()],
-                into,
-            );
+    pub fn run_on<const N: usize>(self, at: isize, len: usize, spare: &'a mut Option<[u8; N]>) -> &'a [u8] {
+        match self.holds(at, len) {
+            true => self.run(at, len),
+            false => {
+                &spare.insert(read_edge(self.run(-self.0.origin, self.0.len), self.0.origin + at))[..len]
+            }
         }
     }
 
@@ -110,6 +110,24 @@ pub fn copy_bytes(from: &[u8], to: &mut [u8]) {
     assert!(from.len() == to.len());
     // SAFETY: the lengths agree, and a shared slice never overlaps a unique one.
     unsafe { std::ptr::copy_nonoverlapping(from.as_ptr(), to.as_mut_ptr(), from.len()) }
+}
+
+/// As [`copy_bytes`], for a length that is not a constant. A short run is two moves that overlap, where a call to
+/// memcpy would cost several times as much.
+#[inline(always)]
+pub fn copy_run(from: &[u8], to: &mut [u8]) {
+    let len = to.len();
+    let mut in_two_moves = inlined!(|each: usize| {
+        unrolled!(2, |n| copy_bytes(&from[n * (len - each)..][..each], &mut to[n * (len - each)..][..each]))
+    });
+    match len {
+        32..=64 => in_two_moves(32),
+        16..32 => in_two_moves(16),
+        8..16 => in_two_moves(8),
+        4..8 => in_two_moves(4),
+        2..4 => in_two_moves(2),
+        _ => copy_bytes(from, to),
+    }
 }
 
 /// `offset`, but of unknown origin to the compiler. In unrolled loops it would otherwise keep a running
@@ -177,8 +195,8 @@ pub(crate) fn finish_streaming() {
 
 #[cold]
 #[inline(never)]
-fn read_edge(bytes: &[u8], start: isize) -> [u8; LINE] {
-    let mut line = [0; LINE];
+fn read_edge<const N: usize>(bytes: &[u8], start: isize) -> [u8; N] {
+    let mut line = [0; N];
     let (from, to) = (start.max(0), (start + line.len() as isize).min(bytes.len() as isize));
     if from < to {
         line[(from - start) as usize..(to - start) as usize]

@@ -1,7 +1,7 @@
 //! Writes a sweep's results.
 #![allow(unsafe_code)]
 
-use base::memory::{Sink, copy_bytes, stream_vector};
+use base::memory::{Sink, copy_run, stream_vector};
 use base::parallel::LINE;
 use base::simd::lanes::{bytes, get, put, put_front};
 use base::simd::{inlined, unrolled};
@@ -141,29 +141,10 @@ impl<'a> Writer<'a> {
 /// As for [`Rooms::of_vector`].
 #[inline(never)]
 unsafe fn pass_on(spill: &mut Rooms, rooms: &mut Rooms, at: isize, width: usize, size: usize) {
-    // Moves of a constant length, the last of which overlaps the one before.
-    macro_rules! in_moves {
-        ($len:literal, $most:literal) => {
-            unrolled!(BLOCK, |n| {
-                // SAFETY: the caller's promise.
-                let from = unsafe { spill.of_vector(0, n, width, size) };
-                // SAFETY: as above.
-                let to = unsafe { rooms.of_vector(at, n, width, size) };
-                let mut copy = |at| copy_bytes(&from[at..at + $len], &mut to[at..at + $len]);
-                (0..((width * size - 1) / $len).min($most)).for_each(|done| copy(done * $len));
-                copy(width * size - $len);
-            })
-        };
-    }
-    match width * size {
-        65.. => in_moves!(64, 3),
-        32.. => in_moves!(32, 1),
-        16.. => in_moves!(16, 1),
-        8.. => in_moves!(8, 1),
-        4.. => in_moves!(4, 1),
-        2.. => in_moves!(2, 1),
-        _ => in_moves!(1, 1),
-    }
+    // SAFETY: the caller's promise.
+    unrolled!(BLOCK, |n| unsafe {
+        copy_run(spill.of_vector(0, n, width, size), rooms.of_vector(at, n, width, size))
+    });
 }
 
 /// Writes a vector's indices, of `SIZE` bytes each.

@@ -11,17 +11,24 @@ use fearless_simd::prelude::*;
 use crate::factor::{Factor, factors_at, input_bytes};
 use crate::stack::{BLOCK, Stack};
 
-/// As [`Multiply::columns`](crate::tree::Multiply::columns).
+/// From each offset of `factors`, at each offset of `rows`, lies a factor for each of `len` outputs.
+pub struct Columns<'a> {
+    pub source: Source<'a>,
+    pub rows: Odometer<'a>,
+    pub len: usize,
+    pub factors: Odometer<'a>,
+}
+
 #[inline(always)]
 pub fn columns<S: Simd, F: Factor>(
     simd: S,
     prefetcher: Prefetcher,
-    source: Source,
-    (rows, len): (&mut Odometer, usize),
-    mut factors: Odometer,
+    own: Columns,
     count: usize,
     stack: &mut Stack,
 ) {
+    let Columns { source, mut rows, len, mut factors } = own;
+    let lead = prefetcher.lead(BLOCK as isize);
     let mut next = factors.advance();
     for done in (0..count).step_by(BLOCK) {
         let (first, later) = (next, factors.advance_by::<BLOCK>());
@@ -30,19 +37,9 @@ pub fn columns<S: Simd, F: Factor>(
         next = later[BLOCK - 1];
         let mut output = 0;
         while output < stack.outputs {
-            let onward = if len < stack.outputs || done + BLOCK >= count {
-                (len * F::SIZE) as isize
-            } else {
-                next - first
-            };
-            let row = Row {
-                source,
-                at: rows.advance(),
-                output,
-                len,
-                lead: prefetcher.lead(BLOCK as isize),
-                onward,
-            };
+            let goes_along = len < stack.outputs || done + BLOCK >= count;
+            let onward = if goes_along { (len * F::SIZE) as isize } else { next - first };
+            let row = Row { source, at: rows.advance(), output, len, lead, onward };
             // Few processors stop at SSE, too few to repay the time that this copy takes to compile.
             match count - done {
                 left @ ..=4 if const { !cfg!(target_arch = "x86_64") || bytes::<S>() > 16 } => {

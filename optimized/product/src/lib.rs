@@ -24,6 +24,7 @@ use base::tiles::{
 use opdiff_contract::ops::ReduceProd;
 use opdiff_contract::{Call, DType};
 
+use crate::columns::Columns;
 use crate::factor::{Complex, Factor, InF32};
 use crate::stack::{BLOCK, Stack};
 use crate::tree::{Multiply, Tree};
@@ -126,10 +127,17 @@ pub fn plan(call: &Call<ReduceProd>, config: Config) -> Box<dyn Job> {
     let is_row = is_real && is_contiguous(along.strides[0]) && along.len == factors;
     let is_short = factors.is_power_of_two() && (2..=BLOCK * outputs.min(32)).contains(&factors);
     let row_tiles = || Tiles::of_at_most(&lens, row_outputs.min(8 * packed_elements / factors));
-    let (lanes, chunk, tiles) = if is_contiguous(across.strides[0]) && across.len * size >= 32 {
+    let in_input = merged(kept.iter().map(|axis| Axis { len: axis.len, strides: [axis.strides[0]] }));
+    let run = in_input.last().map_or(1, |axis| axis.len);
+    let (lanes, chunk, tiles) = if is_contiguous(across.strides[0]) && run * size >= 32 {
         // With few factors, a single row of outputs would be too little work for a task.
-        let outputs = if factors <= 2 * BLOCK { row_outputs } else { across.len.min(row_outputs) };
-        (Lanes::Columns, None, Tiles::of_at_most(&lens, outputs))
+        let (has_few, mut most) = (factors <= 2 * BLOCK, lens.clone());
+        // Outputs that are written across are transposed in squares.
+        if has_few && across.strides[1].unsigned_abs() > size {
+            most[kept.len() - 1] = across.len.min(row_outputs.div_ceil(16));
+        }
+        let shape = Tiles::of_at_most(&most, if has_few { row_outputs } else { run.min(row_outputs) }).shape;
+        (Lanes::Columns, None, Tiles::new(&lens, &shape))
     } else if is_row && is_short && kept.len() == 1 && across.strides[0] == (factors * size) as isize {
         (Lanes::ShortRows, None, row_tiles())
     } else if is_row && factors > BLOCK {
@@ -186,7 +194,9 @@ impl Product {
     /// Pushes `factors` of each output of `tile` onto `stack`.
     fn push(&self, input: Source, tile: &Tile, factors: Range<usize>, packed: &mut [u8], stack: &mut Stack) {
         let first = offset(&tile.start, &self.kept[0]);
-        let (outer, len) = (tile.lens.len() - 1, tile.lens[tile.lens.len() - 1]);
+        let is_row = |&axis: &usize| is_run(&tile.lens[axis..], &self.kept[0][axis..], self.size);
+        let outer = (0..tile.lens.len()).find(is_row).unwrap_or(0);
+        let len = tile.lens[outer..].iter().product();
         for start in factors.clone().step_by(self.chunk) {
             let count = self.chunk.min(factors.end - start);
             if self.packs {
@@ -197,24 +207,32 @@ impl Product {
             let lines = |n: usize| Odometer::new(&lens[n..=n], &pitches[n..=n], 0, 0);
             match (self.lanes, self.packs) {
                 (Lanes::Columns, false) => {
-                    let mut rows = Odometer::new(&tile.lens[..outer], &self.kept[0][..outer], 0, 0);
-                    let starts = Odometer::new(&self.reduced_lens, &self.reduced_strides, start, first);
-                    self.multiply.columns(input, (&mut rows, len), starts, count, stack);
+                    let rows = Odometer::new(&tile.lens[..outer], &self.kept[0][..outer], 0, 0);
+                    let factors = Odometer::new(&self.reduced_lens, &self.reduced_strides, start, first);
+                    self.multiply.columns(Columns { source: input, rows, len, factors }, count, stack);
                 }
-                (Lanes::Columns, true) => self.multiply.columns(
-                    packed,
-                    (&mut Odometer::new(&[], &[], 0, 0), outputs),
-                    lines(0),
-                    count,
-                    stack,
-                ),
-                (Lanes::Rows, false) => {
+                (Lanes::Columns, true) => {
+                    let (rows, factors) = (Odometer::new(&[], &[], 0, 0), lines(0));
+                    self.multiply.columns(
+                        Columns { source: packed, rows, len: outputs, factors },
+                        count,
+                        stack,
+                    );
+                }
+                (_, true) => self.multiply.rows(packed, (0, lines(1)), count, stack),
+                (lanes, false) => {
+                    let done = match lanes == Lanes::ShortRows {
+                        true => self.multiply.short_rows(
+                            input.run(first, outputs * count * self.size),
+                            count,
+                            stack,
+                        ),
+                        false => 0,
+                    };
                     let starts =
-                        Odometer::new(&tile.lens, &self.kept[0], 0, first + (start * self.size) as isize);
-                    self.multiply.rows(input, starts, count, stack);
+                        Odometer::new(&tile.lens, &self.kept[0], done, first + (start * self.size) as isize);
+                    self.multiply.rows(input, (done, starts), count, stack);
                 }
-                (Lanes::Rows, true) => self.multiply.rows(packed, lines(1), count, stack),
-                (Lanes::ShortRows, _) => self.multiply.short_rows(input, first, count, stack),
             }
         }
     }

@@ -1,16 +1,16 @@
-//! Products with one output's factors in the lanes. They go in rounds: the first takes blocks of vectors from the
-//! input to the scratch, and each later one halves what is there. The steps of a round do not wait for each other.
+//! Products with one output's factors in the lanes. They go in passes: the first takes blocks of vectors from the
+//! input to the scratch, and each later one thins what is there. The steps of a pass do not wait for each other.
 
 use base::memory::Source;
 use base::parallel::LINE;
 use base::prefetch::Prefetcher;
 use base::simd::blocks::{has_two_blocks, in_order, unzip, zip};
-use base::simd::inlined;
 use base::simd::lanes::{bytes, front, get, put};
+use base::simd::{inlined, unrolled};
 use base::tiles::Odometer;
 use fearless_simd::prelude::*;
 
-use crate::factor::{Factor, factors_at, input_bytes};
+use crate::factor::{Factor, input_bytes};
 use crate::stack::{BLOCK, Stack};
 
 /// The products of neighbouring lanes, in each block of `a` followed by that of `b`.
@@ -61,113 +61,122 @@ fn along_row<S: Simd, F: Factor>(vector: impl Fn(usize) -> S::u8s) -> S::u8s {
     if F::IS_EXACT { joined(inlined!(|_, a, b| F::times::<S>(a, b)), vector) } else { block::<S, F>(vector) }
 }
 
-/// A round of [`pairs`] over `count` vectors, filled up with ones. It gives the new count.
+/// A pass of [`block`] or [`along_row`] over so many blocks of `vectors`.
 #[inline(always)]
-fn halve<S: Simd, F: Factor>(simd: S, vectors: &mut [u8], count: usize) -> usize {
-    for n in 0..count.div_ceil(2) {
-        let second =
-            if 2 * n + 1 < count { get(simd, vectors, (2 * n + 1) * bytes::<S>()) } else { F::one(simd) };
-        put::<S>(pairs::<S, F>(get(simd, vectors, 2 * n * bytes::<S>()), second), vectors, n * bytes::<S>());
+fn thin<S: Simd>(vectors: &mut [u8], blocks: usize, join: impl Fn(&[u8]) -> S::u8s) {
+    for n in 0..blocks {
+        put::<S>(
+            join(&vectors[n * BLOCK * bytes::<S>()..][..BLOCK * bytes::<S>()]),
+            vectors,
+            n * bytes::<S>(),
+        );
     }
-    count.div_ceil(2)
 }
 
-/// Halves `count` vectors until one is left.
+/// Rounds of [`pairs`] over `count` vectors, a power of two, until one is left.
 #[inline(always)]
-fn reduced<S: Simd, F: Factor>(simd: S, vectors: &mut [u8], mut count: usize) -> S::u8s {
-    while count > 1 {
-        count = halve::<S, F>(simd, vectors, count);
+fn halved<S: Simd, F: Factor>(simd: S, vectors: &mut [u8], mut count: usize) -> S::u8s {
+    let nth = inlined!(|vectors: &[u8], n: usize| get(simd, vectors, n * bytes::<S>()));
+    while count >= BLOCK {
+        count /= BLOCK;
+        thin::<S>(vectors, count, inlined!(|own: &[u8]| block::<S, F>(inlined!(|n| nth(own, n)))));
     }
-    get(simd, vectors, 0)
+    if count == 1 { nth(vectors, 0) } else { few::<S, F>(count, inlined!(|n| nth(vectors, n))) }
 }
 
-/// Each round halves every row at once.
+/// Rounds of [`pairs`] over two or four vectors.
+#[inline(always)]
+fn few<S: Simd, F: Factor>(count: usize, vector: impl Fn(usize) -> S::u8s) -> S::u8s {
+    let first = pairs::<S, F>(vector(0), vector(1));
+    if count == 2 { first } else { pairs::<S, F>(first, pairs::<S, F>(vector(2), vector(3))) }
+}
+
+/// Rows of `count` factors, a power of two, that follow each other in `all`. Each round halves every row at once.
+/// It does only whole vectors of outputs, and says how many outputs that is.
 #[inline(always)]
 pub fn short_rows<S: Simd, F: Factor>(
     simd: S,
     prefetcher: Prefetcher,
-    source: Source,
-    first: isize,
+    all: &[u8],
     count: usize,
     stack: &mut Stack,
-) {
+) -> usize {
     // An exact product first takes all of a row's vectors together.
     let together = if F::IS_EXACT { (count * F::SIZE / bytes::<S>()).max(1) } else { 1 };
-    let (count, step) = (count / together, together * input_bytes::<S, F>());
-    for done in 0..(stack.outputs * F::WIDE).div_ceil(bytes::<S>()) {
-        let vector = inlined!(|n: usize| {
-            let at = first + ((done * count + n) * step) as isize;
-            let mut product = factors_at::<S, F>(simd, source, at);
-            for part in 1..together {
-                product = F::times::<S>(
-                    product,
-                    factors_at::<S, F>(simd, source, at + (part * bytes::<S>()) as isize),
-                );
+    let (count, step) = (count / together, input_bytes::<S, F>());
+    let vector = inlined!(|run: &[u8], n: usize| {
+        let part =
+            inlined!(|part: usize| F::widen(simd, front(simd, &run[(n * together + part) * step..][..step])));
+        let mut product = part(0);
+        for n in 1..together {
+            product = F::times::<S>(product, part(n));
+        }
+        product
+    });
+    let groups = all.chunks_exact(count * together * step);
+    for (done, group) in groups.clone().enumerate() {
+        let products = if count < BLOCK {
+            prefetcher.onward(group.as_ptr(), group.len());
+            few::<S, F>(count, inlined!(|n| vector(group, n)))
+        } else {
+            for (number, run) in group.chunks_exact(BLOCK * together * step).enumerate() {
+                prefetcher.onward(run.as_ptr(), run.len());
+                put::<S>(block::<S, F>(inlined!(|n| vector(run, n))), stack.scratch, number * bytes::<S>());
             }
-            product
-        });
-        let prefetch = inlined!(
-            |n, len| prefetcher.onward(source.hint(first + ((done * count + n) * step) as isize), len)
-        );
-        prefetch(0, count.min(BLOCK) * step);
-        let products = match count {
-            2 => pairs::<S, F>(vector(0), vector(1)),
-            4 => pairs::<S, F>(pairs::<S, F>(vector(0), vector(1)), pairs::<S, F>(vector(2), vector(3))),
-            _ => {
-                for number in 0..count / BLOCK {
-                    prefetch(number * BLOCK, if number > 0 { BLOCK * step } else { 0 });
-                    let own = block::<S, F>(inlined!(|n| vector(number * BLOCK + n)));
-                    put::<S>(own, stack.scratch, number * bytes::<S>());
-                }
-                reduced::<S, F>(simd, stack.scratch, count / BLOCK)
-            }
+            halved::<S, F>(simd, stack.scratch, count / BLOCK)
         };
         put::<S>(products, stack.next_row(), done * bytes::<S>());
     }
+    groups.len() * bytes::<S>() / F::WIDE
 }
 
-/// Each row is filled up with ones to a power of two.
+/// The outputs from `first` on. Each row is filled up with ones to a power of two.
 #[inline(always)]
 pub fn rows<S: Simd, F: Factor>(
     simd: S,
     prefetcher: Prefetcher,
     source: Source,
-    mut outputs: Odometer,
+    (first, mut starts): (usize, Odometer),
     count: usize,
     stack: &mut Stack,
 ) {
-    let (lanes, step) = (bytes::<S>() / F::WIDE, input_bytes::<S, F>());
-    let lane_of_byte = S::u8s::from_fn(simd, inlined!(|byte| (byte / F::WIDE) as u8));
+    let (lanes, step, one) = (bytes::<S>() / F::WIDE, input_bytes::<S, F>(), F::one(simd));
     let (whole, rest) = (count / (BLOCK * lanes), count % (BLOCK * lanes));
+    let factors = inlined!(|run: &[u8], n: usize| F::widen(simd, front(simd, &run[n * step..][..step])));
+    let mut is_inside = [0; BLOCK * LINE];
+    is_inside[..rest * F::WIDE].fill(u8::MAX);
     // Reducing one vector to a number is slow, so a vector's worth of rows is finished together.
-    for first in (0..stack.outputs).step_by(lanes) {
-        let ((products, scratch), mut left) =
-            (stack.scratch.split_at_mut(LINE * LINE), lanes.min(stack.outputs - first));
-        for row in 0..left {
-            let at = outputs.advance();
+    for first in (first..stack.outputs).step_by(lanes) {
+        let (products, scratch) = stack.scratch.split_at_mut(LINE * LINE);
+        for (row, product) in products.chunks_exact_mut(bytes::<S>()).take(lanes).enumerate() {
+            if first + row >= stack.outputs {
+                put::<S>(one, product, 0);
+                continue;
+            }
+            let (at, mut vectors) = (starts.advance(), whole + usize::from(rest > 0));
             let blocks = source.run(at, whole * BLOCK * step).chunks_exact(BLOCK * step);
-            for (number, run) in blocks.enumerate() {
+            for (run, room) in blocks.zip(scratch.chunks_exact_mut(bytes::<S>())) {
                 prefetcher.onward(run.as_ptr(), BLOCK * step);
-                let factors = inlined!(|n| F::widen(simd, front(simd, &run[n * step..][..step])));
-                put::<S>(along_row::<S, F>(factors), scratch, number * bytes::<S>());
+                put::<S>(along_row::<S, F>(inlined!(|n| factors(run, n))), room, 0);
             }
-            let at = at + (whole * BLOCK * step) as isize;
-            prefetcher.onward(source.hint(at), rest * F::SIZE);
-            let (mut vectors, last) = (rest.div_ceil(lanes), &mut scratch[whole * bytes::<S>()..]);
-            for n in 0..vectors {
-                let is_inside = lane_of_byte.simd_lt((rest - n * lanes).min(lanes) as u8);
-                let factors = factors_at::<S, F>(simd, source, at + (n * step) as isize);
-                put::<S>(is_inside.select(factors, F::one(simd)), last, n * bytes::<S>());
+            if rest > 0 {
+                let (at, mut spare) = (at + (whole * BLOCK * step) as isize, None);
+                let run = source.run_on::<{ BLOCK * LINE }>(at, BLOCK * step, &mut spare);
+                prefetcher.onward(source.hint(at), rest * F::SIZE);
+                let own =
+                    inlined!(|n| one ^ (factors(run, n) ^ one) & get(simd, &is_inside, n * bytes::<S>()));
+                put::<S>(along_row::<S, F>(own), scratch, whole * bytes::<S>());
             }
-            // After whole blocks, the rest counts as one more.
-            for _ in 0..if whole > 0 { BLOCK.ilog2() } else { 0 } {
-                vectors = halve::<S, F>(simd, last, vectors);
+            while vectors > 1 {
+                let after = &mut scratch[vectors * bytes::<S>()..][..BLOCK * bytes::<S>()];
+                unrolled!(BLOCK - 1, |n| put::<S>(one, after, n * bytes::<S>()));
+                vectors = vectors.div_ceil(BLOCK);
+                let join =
+                    inlined!(|own: &[u8]| along_row::<S, F>(inlined!(|n| get(simd, own, n * bytes::<S>()))));
+                thin::<S>(scratch, vectors, join);
             }
-            put::<S>(reduced::<S, F>(simd, scratch, whole + vectors), products, row * bytes::<S>());
+            put::<S>(get(simd, scratch, 0), product, 0);
         }
-        for _ in 0..lanes.ilog2() {
-            left = halve::<S, F>(simd, products, left);
-        }
-        put::<S>(get(simd, products, 0), stack.next_row(), first * F::WIDE);
+        put::<S>(halved::<S, F>(simd, products, lanes), stack.next_row(), first * F::WIDE);
     }
 }

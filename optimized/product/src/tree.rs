@@ -6,7 +6,7 @@ use base::memory::Source;
 use base::simd::{Level, dispatch};
 use base::tiles::Odometer;
 
-use crate::columns::columns;
+use crate::columns::{Columns, columns};
 use crate::factor::Factor;
 use crate::rows::{rows, short_rows};
 use crate::stack::{Stack, carry, finish};
@@ -15,20 +15,13 @@ use crate::stack::{Stack, carry, finish};
 pub trait Multiply: Send + Sync {
     /// The bytes of a partial product.
     fn wide(&self) -> usize;
-    /// Pushes `count` factors of each output. From each offset of `factors`, at each offset of the `rows`,
-    /// lies one for each of so many outputs.
-    fn columns(
-        &self,
-        source: Source,
-        rows: (&mut Odometer, usize),
-        factors: Odometer,
-        count: usize,
-        stack: &mut Stack,
-    );
-    /// Pushes one block. At each offset of `outputs` lie `count` factors of that output.
-    fn rows(&self, source: Source, outputs: Odometer, count: usize, stack: &mut Stack);
-    /// Pushes one block. From `first` on lie `count` factors, a power of two, of each output in turn.
-    fn short_rows(&self, source: Source, first: isize, count: usize, stack: &mut Stack);
+    /// Pushes `count` factors of each output.
+    fn columns(&self, columns: Columns, count: usize, stack: &mut Stack);
+    /// Starts a block. In `all` lie `count` factors, a power of two, of each output in turn. It gives the first
+    /// output that it leaves to [`Multiply::rows`].
+    fn short_rows(&self, all: &[u8], count: usize, stack: &mut Stack) -> usize;
+    /// Pushes one block. From the first of `outputs` on, at each of their offsets, lie `count` factors of that output.
+    fn rows(&self, source: Source, outputs: (usize, Odometer), count: usize, stack: &mut Stack);
     /// Takes in the block at [`Stack::next_row`].
     fn carry(&self, stack: &mut Stack);
     /// Multiplies out the stack into `out`, as elements if `round`, else as partial products.
@@ -42,18 +35,11 @@ impl<F: Factor> Multiply for Tree<F> {
         F::WIDE
     }
 
-    fn columns(
-        &self,
-        source: Source,
-        rows: (&mut Odometer, usize),
-        factors: Odometer,
-        count: usize,
-        stack: &mut Stack,
-    ) {
-        dispatch!(self.0, simd => columns::<_, F>(simd, self.0.prefetcher, source, rows, factors, count, stack));
+    fn columns(&self, own: Columns, count: usize, stack: &mut Stack) {
+        dispatch!(self.0, simd => columns::<_, F>(simd, self.0.prefetcher, own, count, stack));
     }
 
-    fn rows(&self, source: Source, outputs: Odometer, count: usize, stack: &mut Stack) {
+    fn rows(&self, source: Source, outputs: (usize, Odometer), count: usize, stack: &mut Stack) {
         if const { !F::IS_REAL } {
             unreachable!("complex products are planned as columns");
         }
@@ -61,12 +47,11 @@ impl<F: Factor> Multiply for Tree<F> {
         self.carry(stack);
     }
 
-    fn short_rows(&self, source: Source, first: isize, count: usize, stack: &mut Stack) {
+    fn short_rows(&self, all: &[u8], count: usize, stack: &mut Stack) -> usize {
         if const { !F::IS_REAL } {
             unreachable!("complex products are planned as columns");
         }
-        dispatch!(self.0, simd => short_rows::<_, F>(simd, self.0.prefetcher, source, first, count, stack));
-        self.carry(stack);
+        dispatch!(self.0, simd => short_rows::<_, F>(simd, self.0.prefetcher, all, count, stack))
     }
 
     fn carry(&self, stack: &mut Stack) {

@@ -21,9 +21,7 @@ pub const fn lanes<S: Simd>() -> usize {
 /// A vector that starts with the `len` bytes at `at`, and is zero after them.
 #[inline(always)]
 pub fn load<S: Simd>(simd: S, source: Source, at: isize, len: usize) -> S::u8s {
-    let mut line = [0; 64];
-    source.read(at, &mut line[..len]);
-    S::u8s::from_slice(simd, &line[..bytes::<S>()])
+    front(simd, source.run_on::<64>(at, len, &mut None))
 }
 
 /// A vector that starts with `bytes`, and is zero after them.
