@@ -9,7 +9,8 @@ use base::job::{Job, Share};
 use base::memory::{Sink, Source, stream};
 use base::parallel::{LINE, Team, carve};
 use base::prefetch::{AHEAD, Prefetcher, prefetch};
-use base::simd::{Level, dispatch};
+use base::simd::blocks::has_two_blocks;
+use base::simd::{Level, Simd, dispatch};
 use base::tiles::{Axis, Dims, Tile, Tiles, byte_strides, is_run, merged, offset};
 use bytemuck::{Pod, cast_slice};
 use opdiff_contract::ops::LessEqual;
@@ -229,9 +230,9 @@ fn kernel(dtype: DType) -> Compare {
             by!($type, #[inline(always)] |a, b| a <= b)
         };
         ($type:ty, $le:expr) => {
-            |level, [a, b], how, mut out, rows| dispatch!(level, _simd => for row in 0..rows as isize {
+            |level, [a, b], how, mut out, rows| dispatch!(level, simd => for row in 0..rows as isize {
                 let results = out.memory.run(out.first + row * out.pitch, out.bytes);
-                compare::<$type>([a.row(row), b.row(row)], how, results, $le);
+                compare::<_, $type>(simd, [a.row(row), b.row(row)], how, results, $le);
             })
         };
     }
@@ -260,7 +261,13 @@ fn half_le<const INFINITY: i16>(a: i16, b: i16) -> bool {
 
 /// An operand of one element stands for a constant row.
 #[inline(always)]
-fn compare<T: Pod>([a, b]: [&[T]; 2], how: [Prefetch; 2], out: &mut [u8], le: impl Fn(T, T) -> bool) {
+fn compare<S: Simd, T: Pod>(
+    _: S,
+    [a, b]: [&[T]; 2],
+    how: [Prefetch; 2],
+    out: &mut [u8],
+    le: impl Fn(T, T) -> bool,
+) {
     if out.len() < BLOCK {
         for (at, out) in out.iter_mut().enumerate() {
             *out = le(a[at.min(a.len() - 1)], b[at.min(b.len() - 1)]).into();
@@ -273,7 +280,7 @@ fn compare<T: Pod>([a, b]: [&[T]; 2], how: [Prefetch; 2], out: &mut [u8], le: im
             for $at in (0..out.len()).step_by(BLOCK) {
                 let $at = $at.min(out.len() - BLOCK);
                 let (a, b): ([T; BLOCK], [T; BLOCK]) = ($a, $b);
-                out[$at..][..BLOCK].copy_from_slice(&compared(a, b, &le));
+                out[$at..][..BLOCK].copy_from_slice(&compared::<S, T>(a, b, &le));
             }
         };
     }
@@ -286,25 +293,37 @@ fn compare<T: Pod>([a, b]: [&[T]; 2], how: [Prefetch; 2], out: &mut [u8], le: im
 }
 
 #[inline(always)]
-fn compared<T: Pod>(a: [T; BLOCK], b: [T; BLOCK], le: impl Fn(T, T) -> bool) -> [u8; BLOCK] {
+fn compared<S: Simd, T: Pod>(a: [T; BLOCK], b: [T; BLOCK], le: impl Fn(T, T) -> bool) -> [u8; BLOCK] {
     let mut results = [0; BLOCK];
-    if size_of::<T>() < 8 {
-        for (lane, result) in results.iter_mut().enumerate() {
-            *result = le(a[lane], b[lane]).into();
-        }
-        return results;
+    // Narrowing each vector of wide results costs more than comparing it. So each sets its own byte of some
+    // words, and those are transposed once.
+    macro_rules! in_words {
+        ($word:ty, $count:literal) => {
+            for (first, results) in
+                (0..).step_by($count * size_of::<T>()).zip(results.chunks_exact_mut($count * size_of::<T>()))
+            {
+                let mut words: [$word; $count] = [0; $count];
+                for byte in 0..size_of::<T>() {
+                    for (lane, word) in words.iter_mut().enumerate() {
+                        let at = first + $count * byte + lane;
+                        *word |= <$word>::from(le(a[at], b[at])) << (8 * byte);
+                    }
+                }
+                let words = words.map(<$word>::to_le);
+                for (at, result) in results.iter_mut().enumerate() {
+                    *result = bytemuck::bytes_of(&words)[at % $count * size_of::<T>() + at / $count];
+                }
+            }
+        };
     }
-    // Narrowing each vector of 64-bit results costs as much as comparing it. So each sets its own byte
-    // of eight words, and those are transposed once.
-    let mut words = [0u64; 8];
-    for byte in 0..8 {
-        for (lane, word) in words.iter_mut().enumerate() {
-            *word |= u64::from(le(a[8 * byte + lane], b[8 * byte + lane])) << (8 * byte);
+    match size_of::<T>() {
+        8 => in_words!(u64, 8),
+        4 if has_two_blocks::<S>() => in_words!(u32, 8),
+        _ => {
+            for (lane, result) in results.iter_mut().enumerate() {
+                *result = le(a[lane], b[lane]).into();
+            }
         }
-    }
-    let bytes: [u8; BLOCK] = bytemuck::cast(words.map(u64::to_le));
-    for (at, result) in results.iter_mut().enumerate() {
-        *result = bytes[at % 8 * 8 + at / 8];
     }
     results
 }

@@ -136,14 +136,9 @@ impl Regions {
     fn copy_tile(&self, input: Source, output: &mut Sink, tile: &mut Tile, from: &mut Dims<isize>) {
         let depth = from.len();
         let Some(axis) = self.axes.get(depth) else {
-            let (source, sink) = (source(&self.axes, &tile.start), offset(&tile.start, &self.to));
-            return copy(
-                self.level,
-                (input, source, from),
-                (output.lend(), sink, &self.to),
-                &tile.lens,
-                self.size,
-            );
+            let source = (input, source(&self.axes, &tile.start), &from[..]);
+            let sink = (output.lend(), offset(&tile.start, &self.to), &self.to[..]);
+            return copy(self.level, source, sink, &tile.lens, self.size);
         };
         let (start, len) = (tile.start[depth], tile.lens[depth]);
         let (first, last) = axis.copied;

@@ -12,7 +12,7 @@ pub struct State<S: Simd> {
     pub label: S::u32s,
 }
 
-/// What [`Fold::hasten`] keeps for a vector. Each starts as the result so far.
+/// What [`Fold::hasten`] keeps for a vector.
 pub type Notes<S> = [<S as Simd>::u8s; 3];
 
 pub trait Fold: Copy + Send + Sync + 'static {
@@ -41,11 +41,16 @@ pub trait Fold: Copy + Send + Sync + 'static {
     /// Takes in the result for taps that come later in scan order.
     fn step<S: Simd>(self, state: State<S>, later: State<S>) -> State<S>;
 
-    /// A quicker [`Fold::step`] of the values alone, which may be wrong for rare ones.
+    /// Each starts as the value so far. In 32-bit lanes, the last is the label instead.
     #[inline(always)]
-    fn hasten<S: Simd>(self, notes: &mut Notes<S>, later: S::u8s) {
-        let label = later.bitcast();
-        notes[0] = self.step::<S>(State { value: notes[0], label }, State { value: later, label }).value;
+    fn notes<S: Simd>(self, State { value, label }: State<S>) -> Notes<S> {
+        [value, value, if Self::LANE == 4 { label.to_bytes() } else { value }]
+    }
+
+    /// A quicker [`Fold::step`], which may be wrong for rare values.
+    #[inline(always)]
+    fn hasten<S: Simd>(self, notes: &mut Notes<S>, later: State<S>) {
+        notes[0] = self.step::<S>(State { value: notes[0], ..later }, later).value;
     }
 
     /// The values after [`Fold::hasten`], unless one may be wrong.

@@ -12,19 +12,14 @@ use crate::sweep::{Sweep, sweep};
 use crate::{Pooling, Reduction};
 
 pub trait Kernel: Send + Sync {
-    fn sweep_elements(&self, level: Level, sweep: &Sweep, carried: &mut [u8], results: &mut Results);
-    fn sweep_states(&self, level: Level, sweep: &Sweep, carried: &mut [u8], results: &mut Results);
+    fn sweep(&self, level: Level, sweep: &Sweep, carried: &mut [u8], results: &mut Results);
 }
 
 impl<F: Fold> Kernel for F {
-    fn sweep_elements(&self, level: Level, own: &Sweep, carried: &mut [u8], results: &mut Results) {
-        dispatch!(level, simd => sweep::<_, F, true>(simd, *self, own, carried, results));
-    }
-
-    fn sweep_states(&self, level: Level, own: &Sweep, carried: &mut [u8], results: &mut Results) {
+    fn sweep(&self, level: Level, own: &Sweep, carried: &mut [u8], results: &mut Results) {
         // The constant condition keeps a second copy from being compiled.
-        if const { F::IS_PLAIN } {
-            self.sweep_elements(level, own, carried, results);
+        if const { F::IS_PLAIN } || own.labels_apart.is_none() {
+            dispatch!(level, simd => sweep::<_, F, true>(simd, *self, own, carried, results));
         } else {
             dispatch!(level, simd => sweep::<_, F, false>(simd, *self, own, carried, results));
         }

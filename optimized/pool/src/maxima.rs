@@ -51,8 +51,9 @@ impl<F: Float, const INDEXED: bool> Fold for Max<F, INDEXED> {
 
     /// Overlooks NaNs, which a sum then shows.
     #[inline(always)]
-    fn hasten<S: Simd>(self, [best, sum, _]: &mut Notes<S>, later: S::u8s) {
-        let (x, old) = (S::f32s::from_bytes(later), S::f32s::from_bytes(*best));
+    fn hasten<S: Simd>(self, [best, sum, label]: &mut Notes<S>, later: State<S>) {
+        let (x, old) = (S::f32s::from_bytes(later.value), S::f32s::from_bytes(*best));
+        *label = x.simd_gt(old).select(later.label.bitcast::<S::f32s>(), label.bitcast()).to_bytes();
         // x86's maximum is exactly "x if it is greater, else the old one".
         *best =
             if cfg!(target_arch = "x86_64") { x.max(old) } else { x.simd_gt(old).select(x, old) }.to_bytes();
@@ -112,7 +113,11 @@ impl<const INDEXED: bool> Fold for HalfMax<INDEXED> {
     /// The greatest integer is the maximum, unless all are negative: then the least is. The greatest without
     /// a sign shows negative NaNs.
     #[inline(always)]
-    fn hasten<S: Simd>(self, [greatest, least, unsigned]: &mut Notes<S>, later: S::u8s) {
+    fn hasten<S: Simd>(
+        self,
+        [greatest, least, unsigned]: &mut Notes<S>,
+        State { value: later, .. }: State<S>,
+    ) {
         *greatest = S::i16s::from_bytes(later).max(S::i16s::from_bytes(*greatest)).to_bytes();
         *least = S::i16s::from_bytes(later).min(S::i16s::from_bytes(*least)).to_bytes();
         *unsigned = S::u16s::from_bytes(later).max(S::u16s::from_bytes(*unsigned)).to_bytes();

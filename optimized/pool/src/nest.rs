@@ -66,13 +66,13 @@ pub struct Nest {
     pub width: usize,
 }
 
-/// The fewest blocks that cover a box of vectors, give or take a sixteenth, and the axis that they run along.
+/// The fewest blocks that cover a box of vectors, give or take a sixth, and the axis that they run along.
 pub fn fewest_blocks(lens: [usize; 4]) -> (usize, usize) {
     let blocks =
         |along: usize| (0..4).map(move |n| if n == along { lens[n].div_ceil(BLOCK) } else { lens[n] });
     // An inner axis reads memory in a better order, which is worth a few more blocks.
     let better =
-        |best: (usize, usize), own: (usize, usize)| if own.0 + own.0 / 16 < best.0 { own } else { best };
+        |best: (usize, usize), own: (usize, usize)| if own.0 + own.0 / 6 < best.0 { own } else { best };
     [2, 1, 0].map(|along| (blocks(along).product(), along)).into_iter().fold((blocks(3).product(), 3), better)
 }
 

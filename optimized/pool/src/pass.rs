@@ -121,7 +121,7 @@ impl Sweeper<'_> {
             Ahead::Nothing => None,
             Ahead::At(bytes) => Some(bytes),
             Ahead::Near => Some(match (width.count * width.advance) as isize * planes.strides[2] {
-                row if (1..4 * LEAD).contains(&row) => {
+                row if (1..32 * LEAD).contains(&row) => {
                     (1 + LEAD / row) * height.advance as isize * planes.strides[1]
                 }
                 _ => LEAD,
@@ -136,48 +136,45 @@ impl Sweeper<'_> {
         let mut results = Results { sinks, form: pass.form, table: self.table.numbers, spill: self.spill };
         let mut resumes = false;
         let mut sweep = |taps: &[Tap], ahead: &[isize], is_last: bool| {
-            let own = Sweep {
-                nest,
-                source,
-                taps,
-                ahead,
-                labels_apart: labels_apart.unwrap_or(0),
-                resumes,
-                is_last,
-            };
-            match labels_apart {
-                None => kernel.sweep_elements(level, &own, self.carried, &mut results),
-                Some(_) => kernel.sweep_states(level, &own, self.carried, &mut results),
-            }
+            let own = Sweep { nest, source, taps, ahead, labels_apart, resumes, is_last };
+            kernel.sweep(level, &own, self.carried, &mut results);
             resumes = true;
         };
 
         let labels = [0, 1, 2].map(|axis| steps[axis] * index_strides[axis] * label_unit);
         let shared = [0, 1, 2].map(|axis| self.overlaps[axis].min(runs[axis].taps - 1));
+        // A longer burst of prefetches would wait for memory just as the loads do.
+        let lead =
+            lead.filter(|_| (0..3).map(|axis| runs[axis].taps - shared[axis]).product::<usize>() <= 16);
         let (phases, phase_bytes) = phases.map_or((1, 0), |own| (own.stride, own.len as isize * strides[2]));
         let [row_step, step] = [1, 2].map(|axis| steps[axis] as isize * strides[axis]);
+        let along_row = |w: usize| match phases {
+            1 => w as isize * step,
+            _ => (w / phases) as isize * step + (w % phases) as isize * phase_bytes,
+        };
         let (mut listed, mut prefetched) = (0, 0);
         for d in 0..runs[0].taps {
             let slot = ring.0 + runs[0].start + d * steps[0];
             let plane = (if slot < ring.1 { slot } else { slot - ring.1 }) as isize * strides[0];
             for h in 0..runs[1].taps {
-                let (mut start, mut phase) = (plane + h as isize * row_step, 0);
-                let lead = lead.filter(|_| d >= shared[0] && h >= shared[1]);
-                for w in 0..runs[2].taps {
+                let (start, label) = (plane + h as isize * row_step, d * labels[0] + h * labels[1]);
+                let mut left = 0..runs[2].taps;
+                while !left.is_empty() {
                     if listed == self.taps.len() {
                         sweep(self.taps, &self.ahead[..prefetched], false);
                         (listed, prefetched) = (0, 0);
                     }
-                    let offset = start + phase as isize * phase_bytes;
-                    self.taps[listed] = Tap { offset, label: d * labels[0] + h * labels[1] + w * labels[2] };
-                    if let Some(lead) = lead.filter(|_| w >= shared[2]) {
-                        self.ahead[prefetched] = offset.wrapping_add(lead);
-                        prefetched += 1;
+                    let own = left.start..left.end.min(left.start + self.taps.len() - listed);
+                    for (tap, w) in self.taps[listed..].iter_mut().zip(own.clone()) {
+                        *tap = Tap { offset: start + along_row(w), label: label + w * labels[2] };
                     }
-                    (listed, phase) = (listed + 1, phase + 1);
-                    if phase == phases {
-                        (start, phase) = (start + step, 0);
+                    if let Some(lead) = lead.filter(|_| d >= shared[0] && h >= shared[1]) {
+                        for w in own.start.max(shared[2])..own.end {
+                            self.ahead[prefetched] = (start + along_row(w)).wrapping_add(lead);
+                            prefetched += 1;
+                        }
                     }
+                    (listed, left.start) = (listed + own.len(), own.end);
                 }
             }
         }

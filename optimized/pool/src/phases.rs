@@ -39,13 +39,8 @@ impl Phases {
         // Where the box's position `at` goes.
         let place = |at: usize| ((lead + at) % self.stride * self.len + (lead + at) / self.stride) * unit;
         if self.are_quick(positions, unit) && is_run(&[positions, channels], &strides[2..], size) {
-            let rows = Rows {
-                source,
-                first,
-                strides: [strides[0], strides[1]],
-                lens: [planes, rows, positions * unit],
-                pitch,
-            };
+            let (strides, lens) = ([strides[0], strides[1]], [planes, rows, positions * unit]);
+            let rows = Rows { source, first, strides, lens, pitch };
             let places = [place(0), place(1)];
             return dispatch!(level, simd => match unit {
                 1 => rows.deal_two::<_, u8x16<_>>(simd, places, out),
@@ -61,14 +56,9 @@ impl Phases {
                 let from =
                     [strides[0], strides[1], strides[2].wrapping_mul(self.stride as isize), strides[3]];
                 let to = [rows * pitch, pitch, unit, size].map(|bytes| bytes as isize);
+                let source = (source, first + at as isize * strides[2], &from[..]);
                 let sink = (Sink::buffer(out), place(at) as isize, &to[..]);
-                copy(
-                    level,
-                    (source, first + at as isize * strides[2], &from),
-                    sink,
-                    &[planes, rows, count, channels],
-                    size,
-                );
+                copy(level, source, sink, &[planes, rows, count, channels], size);
             }
         }
     }

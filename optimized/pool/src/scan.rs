@@ -44,6 +44,14 @@ impl Taps {
     }
 }
 
+/// The windows of some channels at one place.
+struct Spot {
+    /// The index of the first channel's output.
+    output: Dims<usize>,
+    channels: usize,
+    taps: Taps,
+}
+
 /// The channels that are scanned together.
 fn channels(pooling: &Pooling, lanes: usize) -> usize {
     if pooling.keeps_order() { lanes.min(pooling.lens[C]) } else { 1 }
@@ -90,36 +98,29 @@ impl Scan {
         Self { scanner: scanner(&pooling), pooling, level: config.level, channels, lens, parts, piece, team }
     }
 
-    /// Calls `visit` with the first output, the channels and the taps of each of these windows.
-    fn for_each_window(&self, windows: Range<usize>, mut visit: impl FnMut(&[usize], usize, &Taps)) {
-        let mut index: Dims<_> = unravel(windows.start, &self.lens);
-        index[C] *= self.channels;
-        let mut taps = Taps::new(&self.pooling, &index[D..]);
+    fn for_each_spot(&self, numbers: Range<usize>, mut visit: impl FnMut(&Spot)) {
+        let mut output = unravel(numbers.start, &self.lens);
+        output[C] *= self.channels;
+        let mut spot = Spot { taps: Taps::new(&self.pooling, &output[D..]), output, channels: 0 };
         let is_global = self.lens[D..] == [1; 3];
-        for _ in windows {
-            visit(&index, self.channels.min(self.pooling.lens[C] - index[C]), &taps);
-            for axis in (0..5).rev() {
-                index[axis] += if axis == C { self.channels } else { 1 };
-                if index[axis] < self.pooling.lens[axis] {
+        for _ in numbers {
+            spot.channels = self.channels.min(self.pooling.lens[C] - spot.output[C]);
+            visit(&spot);
+            for (axis, at) in spot.output.iter_mut().enumerate().rev() {
+                *at += if axis == C { self.channels } else { 1 };
+                if *at < self.pooling.lens[axis] {
                     break;
                 }
-                index[axis] = 0;
+                *at = 0;
             }
             if !is_global {
-                taps = Taps::new(&self.pooling, &index[D..]);
+                spot.taps = Taps::new(&self.pooling, &spot.output[D..]);
             }
         }
     }
 
-    fn scan(
-        &self,
-        input: Source,
-        output: &[usize],
-        channels: usize,
-        taps: &Taps,
-        share: Range<usize>,
-        buffer: &mut [u8],
-    ) -> Partial {
+    fn scan(&self, input: Source, spot: &Spot, share: Range<usize>, buffer: &mut [u8]) -> Partial {
+        let &Spot { ref output, channels, ref taps } = spot;
         let (size, from) = (self.pooling.size(), &self.pooling.strides[0]);
         let [planes, rows, row] = taps.axes;
         let volume = offset(&output[..D], from);
@@ -157,9 +158,7 @@ impl Scan {
     fn write(
         &self,
         outputs: &mut [Sink],
-        output: &[usize],
-        channels: usize,
-        taps: &Taps,
+        &Spot { ref output, channels, ref taps }: &Spot,
         mut partial: Partial,
     ) {
         let Pooling { strides, index_size, .. } = &self.pooling;
@@ -181,20 +180,16 @@ impl Scan {
 unsafe impl Job for Scan {
     fn run(&self, Share { tasks, inputs, outputs, mut partials, slot }: Share) {
         if self.parts == 1 {
-            return self.for_each_window(tasks, |output, channels, taps| {
-                let whole = self.scan(inputs[0], output, channels, taps, 0..taps.count, slot);
-                self.write(outputs, output, channels, taps, whole);
+            return self.for_each_spot(tasks, |spot| {
+                self.write(outputs, spot, self.scan(inputs[0], spot, 0..spot.taps.count, slot));
             });
         }
-        for task in tasks {
-            self.for_each_window(task / self.parts..task / self.parts + 1, |output, channels, taps| {
-                let each = taps.count.div_ceil(self.parts);
-                let start = task % self.parts * each;
-                let own =
-                    self.scan(inputs[0], output, channels, taps, start..taps.count.min(start + each), slot);
-                partials
-                    .run((task * size_of_val(&own)) as isize, size_of_val(&own))
-                    .copy_from_slice(bytes_of(&own));
+        for (number, task) in tasks.map(|task| (task / self.parts, task)) {
+            self.for_each_spot(number..number + 1, |spot| {
+                let each = spot.taps.count.div_ceil(self.parts);
+                let (start, size) = (task % self.parts * each, size_of::<Partial>());
+                let own = self.scan(inputs[0], spot, start..spot.taps.count.min(start + each), slot);
+                partials.run((task * size) as isize, size).copy_from_slice(bytes_of(&own));
             });
         }
     }
@@ -206,12 +201,12 @@ unsafe impl Job for Scan {
 
     fn finish(&self, partials: &[u8], outputs: &mut [Sink], _: &mut [u8]) {
         let mut partials = cast_slice::<u8, Partial>(partials).chunks(self.parts);
-        self.for_each_window(0..partials.len(), |output, channels, taps| {
-            let used = taps.count.div_ceil(taps.count.div_ceil(self.parts));
+        self.for_each_spot(0..partials.len(), |spot| {
+            let used = spot.taps.count.div_ceil(spot.taps.count.div_ceil(self.parts));
             let parts = &partials.next().expect("one chunk for each window")[..used];
             let mut whole = parts[0];
             parts[1..].iter().for_each(|later| self.scanner.merge(&mut whole, later));
-            self.write(outputs, output, channels, taps, whole);
+            self.write(outputs, spot, whole);
         });
     }
 

@@ -20,7 +20,7 @@ pub struct Sweep<'a> {
     /// The offsets from each vector that are prefetched.
     pub ahead: &'a [isize],
     /// If the source holds states, how far each one's label lies past its value.
-    pub labels_apart: usize,
+    pub labels_apart: Option<usize>,
     /// A window of many taps takes several sweeps. Each resumes from the states that the one before has carried.
     pub resumes: bool,
     pub is_last: bool,
@@ -41,11 +41,8 @@ pub fn sweep<S: Simd, F: Fold, const RAW: bool>(
     results: &mut Results,
 ) {
     let Sweep { nest, source, taps, ahead, resumes, is_last, .. } = *sweep;
-    let reader = Reader::<S, F, RAW> {
-        simd,
-        fold,
-        labels_apart: if F::INDEXED && !RAW { sweep.labels_apart } else { 0 },
-    };
+    let labels_apart = sweep.labels_apart.filter(|_| F::INDEXED && !RAW).unwrap_or(0);
+    let reader = Reader::<S, F, RAW> { simd, fold, labels_apart };
     let loads = Loads::new(source, nest, taps);
     let (mut writer, mut slot) = (Writer::new::<S, F>(results, nest), 0);
     nest.for_each_block(inlined!(|place: Place| {
@@ -91,16 +88,11 @@ fn carry<S: Simd, F: Fold>(state: State<S>, block: &mut [u8], n: usize) {
     }
 }
 
-/// Gives `best` the label of `earlier` where their values have the same bits.
+/// Gives `best` the label of `earlier` where their 16-bit values have the same bits.
 #[inline(always)]
-fn relabel<S: Simd, F: Fold>(best: &mut State<S>, earlier: State<S>) {
-    best.label = if F::LANE == 2 {
-        let is_same = S::u16s::from_bytes(earlier.value).simd_eq(S::u16s::from_bytes(best.value));
-        is_same.select(earlier.label.bitcast::<S::u16s>(), best.label.bitcast()).bitcast()
-    } else {
-        let is_same = S::u32s::from_bytes(earlier.value).simd_eq(S::u32s::from_bytes(best.value));
-        is_same.select(earlier.label.bitcast::<S::f32s>(), best.label.bitcast()).bitcast()
-    };
+fn relabel<S: Simd>(best: &mut State<S>, earlier: State<S>) {
+    let is_same = S::u16s::from_bytes(earlier.value).simd_eq(S::u16s::from_bytes(best.value));
+    best.label = is_same.select(earlier.label.bitcast::<S::u16s>(), best.label.bitcast()).bitcast();
 }
 
 #[derive(Clone, Copy)]
@@ -127,8 +119,8 @@ impl<S: Simd, F: Fold, const RAW: bool> Reader<S, F, RAW> {
         }
     }
 
-    /// Folds the values, and then looks for the first tap that has the maximum's bits. It fails if a value needs
-    /// more care, or a vector runs on past the source.
+    /// Folds the taps in haste. In 16-bit lanes, it then looks for the first that has the maximum's bits. It fails
+    /// if a value needs more care, or a vector runs on past the source.
     #[inline(always)]
     fn quickly(
         self,
@@ -143,24 +135,24 @@ impl<S: Simd, F: Fold, const RAW: bool> Reader<S, F, RAW> {
             .state(label, inlined!(|at: usize| front(simd, &run[at..][..self.bytes()]))));
         let (mut notes, mut later) = ([[states[0].value; 3]; BLOCK], taps.clone());
         if let Some(earlier) = earlier {
-            unrolled!(BLOCK, |n| notes[n] = [carried_state::<S>(simd, earlier, n).value; 3]);
+            unrolled!(BLOCK, |n| notes[n] = fold.notes(carried_state::<S>(simd, earlier, n)));
         } else if let Some((label, runs)) = later.next() {
-            unrolled!(BLOCK, |n| notes[n] = [state(label, runs[n]).value; 3]);
+            unrolled!(BLOCK, |n| notes[n] = fold.notes(state(label, runs[n])));
         }
         for (label, runs) in later {
-            unrolled!(BLOCK, |n| fold.hasten::<S>(&mut notes[n], state(label, runs[n]).value));
+            unrolled!(BLOCK, |n| fold.hasten::<S>(&mut notes[n], state(label, runs[n])));
         }
         let Some(best) = fold.settle::<S, BLOCK>(notes) else { return false };
-        unrolled!(BLOCK, |n| states[n].value = best[n]);
-        if const { F::INDEXED }
+        unrolled!(BLOCK, |n| states[n] = State { value: best[n], label: notes[n][2].bitcast() });
+        if const { F::INDEXED && F::LANE == 2 }
             && let Some((label, runs)) = taps.next_back()
         {
             unrolled!(BLOCK, |n| states[n].label = state(label, runs[n]).label);
             for (label, runs) in taps.rev() {
-                unrolled!(BLOCK, |n| relabel::<S, F>(&mut states[n], state(label, runs[n])));
+                unrolled!(BLOCK, |n| relabel::<S>(&mut states[n], state(label, runs[n])));
             }
             if let Some(earlier) = earlier {
-                unrolled!(BLOCK, |n| relabel::<S, F>(&mut states[n], carried_state::<S>(simd, earlier, n)));
+                unrolled!(BLOCK, |n| relabel::<S>(&mut states[n], carried_state::<S>(simd, earlier, n)));
             }
         }
         true

@@ -125,7 +125,7 @@ impl Tiling {
         let (most, taps) = (config.tile_bytes / 64, self.taps(pooling).into_iter().fold(1, usize::max));
         // A long window is read from memory a piece at a time, with all its channels.
         let is_long = self.intake == Intake::InPlace && pooling.axes[2].overlap() == 0 && taps > 36;
-        let piece = (config.tile_bytes / (self.shape[C] * pooling.size())).min(most / 4);
+        let piece = (config.tile_bytes / (self.shape[C] * pooling.size())).min(most);
         taps.min(if is_long { piece } else { most }.max(8))
     }
 

@@ -65,15 +65,10 @@ impl Volumes {
             for round in 1..=lanes.ilog2() {
                 for n in 0..lanes >> round {
                     let (a, b) = (states[2 * n], states[2 * n + 1]);
-                    let (values, indices) = (
-                        S::u32s::from_bytes(a.value).deinterleave(S::u32s::from_bytes(b.value)),
-                        a.label.deinterleave(b.label),
-                    );
-                    let [even, odd] = [
-                        State { value: values.0.to_bytes(), label: indices.0 },
-                        State { value: values.1.to_bytes(), label: indices.1 },
-                    ];
-                    states[n] = merged(even, odd);
+                    let values = S::u32s::from_bytes(a.value).deinterleave(b.value.bitcast::<S::u32s>());
+                    let labels = a.label.deinterleave(b.label);
+                    let even = State { value: values.0.to_bytes(), label: labels.0 };
+                    states[n] = merged(even, State { value: values.1.to_bytes(), label: labels.1 });
                 }
             }
             let (State { value, label }, at) = (states[0], first - volumes.start);
