@@ -52,7 +52,10 @@ fn of_codes<T: Copy + Into<i64>>(op: &Pool3d, kind: Kind, taps: &Window<T>, divi
     let steps = |code: T| code.into() - input.zero_point;
     let scaled = match kind {
         Kind::Avg => taps.fold(0, |sum, code| sum + steps(code)) as f32 * (ratio / divisor),
-        Kind::Max => taps.fold(i64::MIN, |most, code| most.max(steps(code))) as f32 * ratio,
+        Kind::Max => {
+            taps.fold(None, |most, code| most.max(Some(steps(code)))).expect("every window has a tap") as f32
+                * ratio
+        }
         Kind::L2 => unreachable!("the rules refuse L2 pooling of codes"),
     };
     scaled.round_ties_even() + output.zero_point as f32

@@ -1,6 +1,6 @@
 //! `out[o] = in[clamp(o - before, 0, I-1)]` on each padded axis. Bits are only moved.
 
-use opdiff_contract::ndarray::{IxDyn, iter::IterMut};
+use opdiff_contract::ndarray::{ArrayViewD, ArrayViewMutD, Axis, Ix2};
 use opdiff_contract::ops::ReplicationPad;
 use opdiff_contract::{Error, Operands};
 
@@ -18,44 +18,40 @@ pub fn run(op: &ReplicationPad, operands: Operands) -> Result<(), Error> {
     }
 }
 
-#[derive(Clone, Copy)]
-struct Axis {
-    inputs: usize,
-    outputs: usize,
-    before: i64,
-}
-
-impl Axis {
-    /// For each output, the input that it is a copy of.
-    fn sources(self) -> impl Iterator<Item = usize> {
-        (0..self.outputs as i64)
-            .map(move |o| o.saturating_sub(self.before).clamp(0, self.inputs as i64 - 1) as usize)
-    }
-}
-
 fn pad<const BYTES: usize>(op: &ReplicationPad, mut operands: Operands) -> Result<(), Error> {
-    // The other axes of an empty output may be of any length.
-    if operands.outputs[0].spec().is_empty() {
-        return Ok(());
-    }
-    let (input, output) = (operands.inputs[0].bits::<[u8; BYTES]>()?, operands.outputs[0].bits()?);
+    let input = operands.inputs[0].bits::<[u8; BYTES]>()?;
     // The pairs start at the last axis.
     let before = |axis| op.padding.get(2 * (input.ndim() - 1 - axis)).copied().unwrap_or(0);
-    let axis =
-        |axis| Axis { inputs: input.shape()[axis], outputs: output.shape()[axis], before: before(axis) };
-    let (axes, input): (Vec<_>, _) = ((0..input.ndim()).map(axis).collect(), input.as_standard_layout());
-    copy(input.as_slice().expect("it is packed"), &axes, &mut output.into_iter());
+    let before: Vec<_> = (0..input.ndim()).map(before).collect();
+    // The other axes of an empty output may be of any length.
+    if !operands.outputs[0].spec().is_empty() {
+        pad_axes(input, operands.outputs[0].bits()?, &before);
+    }
     Ok(())
 }
 
-/// Pads a packed `input` into the next elements of `output`.
-fn copy<T: Copy>(input: &[T], axes: &[Axis], output: &mut IterMut<T, IxDyn>) {
-    match axes {
-        [last] => last.sources().zip(output).for_each(|(source, element)| *element = input[source]),
-        [first, inner @ ..] => {
-            let size = input.len() / first.inputs;
-            first.sources().for_each(|source| copy(&input[source * size..][..size], inner, output));
+/// The input, of so many, that output `o` is a copy of.
+fn source(o: usize, before: i64, inputs: usize) -> usize {
+    (o as i64).saturating_sub(before).clamp(0, inputs as i64 - 1) as usize
+}
+
+fn pad_axes<T: Copy>(input: ArrayViewD<T>, mut output: ArrayViewMutD<T>, before: &[i64]) {
+    if let [left] = *before {
+        pad_axes(input.insert_axis(Axis(0)), output.insert_axis(Axis(0)), &[0, left]);
+    } else if let [top, left] = *before {
+        let input = input.into_dimensionality::<Ix2>().expect("two axes are left");
+        let mut output = output.into_dimensionality::<Ix2>().expect("two axes are left");
+        for (y, mut row) in output.outer_iter_mut().enumerate() {
+            let from = input.row(source(y, top, input.nrows()));
+            row.iter_mut().enumerate().for_each(|(x, element)| *element = from[source(x, left, from.len())]);
         }
-        [] => unreachable!("the rules ask for an axis"),
+    } else {
+        for (o, part) in output.outer_iter_mut().enumerate() {
+            pad_axes(
+                input.index_axis(Axis(0), source(o, before[0], input.len_of(Axis(0)))),
+                part,
+                &before[1..],
+            );
+        }
     }
 }

@@ -34,7 +34,7 @@ pub struct Taps {
 impl Taps {
     fn positions(&self) -> impl Iterator<Item = usize> {
         let [start, end, step] = [self.start as usize, self.end as usize, self.step as usize];
-        successors(Some(start), move |at| Some(at.wrapping_add(step))).take_while(move |&at| at < end)
+        successors(Some(start), move |at| at.checked_add(step)).take_while(move |&at| at < end)
     }
 }
 

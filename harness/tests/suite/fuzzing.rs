@@ -25,6 +25,20 @@ fn optimized_matches_the_reference_on_every_path() {
     }
 }
 
+/// A draw seldom has enough such rows to fill the widest vectors.
+#[test]
+fn many_short_rows_are_multiplied_rightly() {
+    let case = |(dtype, factors)| {
+        let inputs = [json!({"dtype": dtype, "shape": [131, factors]})];
+        format!("{}\n", json!({"op": "reduce_prod", "attrs": {"axes": [1]}, "inputs": inputs}))
+    };
+    let dtypes = ["f64", "f32", "f16", "bf16", "i64", "i32", "i16", "i8", "bool"];
+    let calls = dtypes.into_iter().flat_map(|dtype| (1..=8).map(move |rounds| (dtype, 1 << rounds)));
+    let folder = Folder::new();
+    folder.write("rows.jsonl", calls.map(case).collect::<String>());
+    folder.sh("opdiff replay rows.jsonl").exits(0).says("72 checked");
+}
+
 #[test]
 fn the_reference_does_not_depend_on_layout() {
     Folder::new().sh("opdiff fuzz --backend reference --seed 1 --cases 3000").exits(0);

@@ -50,8 +50,8 @@ impl Team {
         if self.threads == 1 {
             return work(0..self.tasks, workspace);
         }
-        // A thread starts on the same share in each call, which its cache may still hold, and then helps with the
-        // others. Runs get shorter towards a share's end, so that a thread that is interrupted holds up very little.
+        // Each thread starts on a share of its own, which its cache may hold from the last call, and then helps with
+        // the others. Runs get shorter towards a share's end, so that a thread that is interrupted holds up very little.
         let start_of = |thread: usize| thread * self.tasks / self.threads;
         let mut slot = || carve(&mut workspace, [self.slot_bytes]).map(Mutex::new);
         let shares: Vec<_> =

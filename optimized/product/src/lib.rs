@@ -168,6 +168,7 @@ pub fn plan(call: &Call<ReduceProd>, config: Config) -> Box<dyn Job> {
     let depth = factors.max(1).ilog2() as usize + 1;
     let packed = chunk.map_or(0, |chunk| chunk.min(factors) * tiles.elements() * size + LINE);
     let row_factors = BLOCK * config.tile_bytes / multiply.wide();
+    // As `Stack::scratch` says; a chunk of a row has at most two tiles of blocks.
     let scratch = if lanes == Lanes::Columns { 0 } else { (LINE + BLOCK) * LINE + 2 * config.tile_bytes };
     let buffers = [depth * pitch, packed, pitch, scratch];
     Box::new(Product {

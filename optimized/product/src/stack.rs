@@ -19,7 +19,7 @@ pub struct Stack<'a> {
     pub pitch: usize,
     pub outputs: usize,
     pub blocks: usize,
-    /// For rows: a vector for each lane, and one for each block of a row.
+    /// For rows: a vector for each lane, one for each block of a row, and a block of ones after those.
     pub scratch: &'a mut [u8],
 }
 

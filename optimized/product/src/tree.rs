@@ -20,7 +20,7 @@ pub trait Multiply: Send + Sync {
     /// Starts a block. In `all` lie `count` factors, a power of two, of each output in turn. It gives the first
     /// output that it leaves to [`Multiply::rows`].
     fn short_rows(&self, all: &[u8], count: usize, stack: &mut Stack) -> usize;
-    /// Pushes one block. From the first of `outputs` on, at each of their offsets, lie `count` factors of that output.
+    /// Pushes one block. `outputs` are the first one to do, and the offset of each one's `count` factors.
     fn rows(&self, source: Source, outputs: (usize, Odometer), count: usize, stack: &mut Stack);
     /// Takes in the block at [`Stack::next_row`].
     fn carry(&self, stack: &mut Stack);
