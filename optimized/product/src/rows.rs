@@ -165,7 +165,11 @@ pub fn rows<S: Simd, F: Factor>(
                 prefetcher.onward(source.hint(at), rest * F::SIZE);
                 let own =
                     inlined!(|n| one ^ (factors(run, n) ^ one) & get(simd, &is_inside, n * bytes::<S>()));
-                put::<S>(along_row::<S, F>(own), scratch, whole * bytes::<S>());
+                let mut last = if F::IS_EXACT { own(0) } else { block::<S, F>(own) };
+                for n in 1..if F::IS_EXACT { rest.div_ceil(lanes) } else { 0 } {
+                    last = F::times::<S>(last, own(n));
+                }
+                put::<S>(last, scratch, whole * bytes::<S>());
             }
             while vectors > 1 {
                 let after = &mut scratch[vectors * bytes::<S>()..][..BLOCK * bytes::<S>()];
