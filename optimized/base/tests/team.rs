@@ -1,3 +1,5 @@
+//! How tasks are shared among threads.
+
 use std::sync::{Barrier, Mutex};
 
 use opdiff_optimized_base::parallel::Team;

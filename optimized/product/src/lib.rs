@@ -140,7 +140,7 @@ pub fn plan(call: &Call<ReduceProd>, config: Config) -> Box<dyn Job> {
         (Lanes::Columns, None, Tiles::new(&lens, &shape))
     } else if is_row && is_short && kept.len() == 1 && across.strides[0] == (factors * size) as isize {
         (Lanes::ShortRows, None, row_tiles())
-    } else if is_row && factors > BLOCK {
+    } else if is_row && factors > 3 * BLOCK {
         (Lanes::Rows, None, row_tiles())
     } else if !is_real || factors < 48 || (outputs >= 16 && outputs_are_closer) {
         let chunk =
