@@ -1,9 +1,11 @@
 //! Runs one case on the reference and on a backend, and applies every check.
 
+mod claims;
 mod classify;
 mod compare;
 mod describe;
 mod failure;
+mod judge;
 mod known;
 mod strays;
 mod trial;
@@ -18,14 +20,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 pub use failure::{Difference, Failure, Miss, Shown, Symptom};
 pub use known::Known;
-use opdiff_contract::{Error, Spec};
+use opdiff_contract::Error;
 pub use trial::{check_size, gather};
 pub use verdict::{Verdict, Worth};
 pub use widths::Widths;
 
-use self::compare::{Comparison, Tally};
-use self::known::Excuses;
-use self::strays::{changed_input, stray_write};
+use self::claims::{disagreement, judge_recorded};
 use self::trial::Trial;
 use self::watch::Watch;
 use crate::backend::buffer::Buffer;
@@ -34,10 +34,8 @@ use crate::backend::memory::{POISON, job};
 use crate::backend::timing::Timing;
 use crate::backend::{About, Backend, Outcome, Session};
 use crate::case::{Allowance, Kind, Tensor};
-use crate::operator::{AnyCall, Case, Operator, Request, mistake};
-use crate::text::listed;
+use crate::operator::{Case, Operator, Request, mistake};
 use crate::{limits, sparse};
-use std::borrow::Cow;
 
 /// After this long, calls at the same time are not made again.
 const RACE_TIME: Duration = Duration::from_secs(1);
@@ -244,154 +242,6 @@ impl<'a> Checker<'a> {
             Some(folder) => Ok(vec![Dumps(folder).run(0, own)?]),
             None if case.concurrent => self.session.run_together(variant, &mut jobs),
             None => self.session.run_in_turn(variant, &mut jobs),
-        }
-    }
-
-    /// Judges the case's own call, and then those that were made at the same time. Any call that fails outright fails it.
-    fn judge_all(
-        &self,
-        trials: &[Trial],
-        variant: usize,
-        mut outcomes: Vec<Outcome>,
-        memories: &[Vec<Buffer>],
-        verdict: &mut Verdict,
-    ) -> Result<(), Box<Failure>> {
-        let own = trials.len() - 1;
-        let decisive = outcomes.iter().position(|outcome| matches!(outcome, Outcome::Fault(..)));
-        let outcome = outcomes.remove(decisive.unwrap_or(outcomes.len() - 1));
-        self.judge(&trials[own], variant, outcome, &memories[own], verdict)?;
-        for (n, outcome) in outcomes
-            .into_iter()
-            .enumerate()
-            .filter(|(n, _)| decisive.is_none() && trials[*n].answer.is_some())
-        {
-            let mut other = Verdict::default();
-            self.judge(&trials[n], variant, outcome, &memories[n], &mut other)
-                .map_err(|failure| Failure { beside: Some(n), ..*failure })?;
-            verdict.has_raced |= other.tally.is_some();
-            verdict.known.extend(other.known);
-        }
-        Ok(())
-    }
-
-    fn judge(
-        &self,
-        trial: &Trial,
-        variant: usize,
-        outcome: Outcome,
-        buffers: &[Buffer],
-        verdict: &mut Verdict,
-    ) -> Result<(), Box<Failure>> {
-        let Trial { case, request, .. } = *trial;
-        let mut excuses = Excuses::new(self.known, case, request);
-        let inputs = request.inputs.len().min(buffers.len());
-        let failure = match (outcome, &trial.answer) {
-            (Outcome::Unsupported(reason), _) => {
-                verdict.unsupported = Some(reason);
-                None
-            }
-            (Outcome::OutOfMemory(_), _) => {
-                let unchecked =
-                    request.outputs.iter().fold(0u64, |sum, output| sum.saturating_add(output.len() as u64));
-                verdict.count(Tally { unchecked, has_blind_output: true, ..Tally::default() });
-                verdict.is_out_of_memory = true;
-                None
-            }
-            (Outcome::Fault(kind, message), _) => Some(Failure::new(kind, message)),
-            (Outcome::Refused(status, message), Some(_)) => Some(Failure::new(
-                Kind::RefusedValid,
-                format!("refused a valid call with {status}: {message}"),
-            )),
-            (Outcome::Refused(status, message), None) if Some(status) != case.expect_error => {
-                Some(Failure::new(
-                    Kind::WrongStatus,
-                    format!("refused with the wrong status, {status}: {message}"),
-                ))
-            }
-            (Outcome::Refused(..), None) => {
-                let wrote = buffers
-                    .iter()
-                    .zip(&trial.before)
-                    .any(|(after, before)| before.first_difference(after).is_some());
-                wrote.then(|| Failure::new(Kind::StrayWrite, "wrote something although it refused the call"))
-            }
-            (Outcome::Done { .. }, None) => {
-                let rule = case.admit(request).err().map(|error| error.to_string()).unwrap_or_default();
-                Some(Failure::new(Kind::AcceptedInvalid, format!("accepted a call that should get {rule}")))
-            }
-            (Outcome::Done { path, .. }, Some(answer)) => {
-                verdict.paths.extend(path.map(|path| (variant, path)));
-                let is_same = buffers[inputs..]
-                    .iter()
-                    .zip(&answer.laid_out)
-                    .all(|(actual, right)| right.first_difference(actual).is_none());
-                let actual =
-                    if is_same { Cow::from(&answer.placed) } else { gather(request, buffers).into() };
-                let mut strays = changed_input(&buffers[..inputs], &trial.before).into_iter().chain(
-                    (!is_same).then(|| stray_write(&buffers[inputs..], &answer.placed, &actual)).flatten(),
-                );
-                if let Some(stray) = strays.find(|stray| !excuses.cover(stray, None)) {
-                    return Err(Box::new(stray));
-                }
-                let allow = self.allowances(&case.op);
-                let comparison =
-                    Comparison::new(case, answer.call, &answer.outputs, &actual, answer.poison, &allow);
-                verdict.count(comparison.run(|failure, terms| excuses.cover(failure, terms.as_deref()))?);
-                None
-            }
-        };
-        match failure {
-            Some(failure) if !excuses.cover(&failure, None) => return Err(Box::new(failure)),
-            Some(_) => verdict.count(Tally { excused: 1, ..Tally::default() }),
-            None => {}
-        }
-        verdict.known.extend(excuses.met);
-        Ok(())
-    }
-}
-
-/// Holds an answer that was recorded elsewhere against the reference's.
-fn judge_recorded(case: &Case, call: &dyn AnyCall, recorded: &[Tensor]) -> Result<Verdict> {
-    let plain = |spec: &Spec| Spec::new(spec.dtype, spec.shape.clone());
-    let given = recorded.iter().enumerate().filter(|(_, tensor)| tensor.data.is_some());
-    if given
-        .clone()
-        .any(|(n, tensor)| call.outputs().get(n).is_none_or(|right| plain(right) != plain(&tensor.spec)))
-    {
-        let (given, right) =
-            (listed(given.map(|(_, tensor)| plain(&tensor.spec))), listed(call.outputs().iter().map(plain)));
-        let message = format!("the case expects {given}, but the reference gives {right}");
-        return Ok(Verdict { recorded: Some(Failure::new(Kind::Recorded, message)), ..Verdict::default() });
-    }
-    let answers = call.answers(&case.inputs, &case.allow).map_err(mistake)?;
-    let mut verdict = Verdict { widths: Widths::of(&answers), ..Verdict::default() };
-    match Comparison::new(case, call, &answers, recorded, None, &case.allow).run(|_, _| false) {
-        Ok(tally) => verdict.count(tally),
-        Err(failure) => {
-            let message =
-                format!("the recorded answer (as actual) differs from the reference's: {}", failure.message);
-            verdict.recorded = Some(Failure { kind: Kind::Recorded, message, ..*failure });
-        }
-    }
-    Ok(verdict)
-}
-
-/// How the rules' verdict differs from what the case says of itself.
-fn disagreement(case: &Case, admitted: &Result<(), Error>) -> Option<String> {
-    match (admitted, case.expect_error) {
-        (Ok(()), None) => None,
-        (Ok(()), Some(status)) => Some(format!("the case expects {status}, but the call is valid")),
-        (Err(error), None) => {
-            Some(format!("the case has no expect_error, but the call is refused with {error}"))
-        }
-        (Err(Error::Refused { status, rule, .. }), Some(expected))
-            if *status == expected && case.breaks.as_ref().is_none_or(|breaks| breaks == rule) =>
-        {
-            None
-        }
-        (Err(error), Some(status)) => {
-            let rule = case.breaks.as_ref().map(|rule| format!(" for {rule}")).unwrap_or_default();
-            Some(format!("the case expects {status}{rule}, but the call is refused with {error}"))
         }
     }
 }
