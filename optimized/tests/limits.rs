@@ -32,13 +32,9 @@ fn indices_within_a_window_may_be_2_to_the_16_apart() {
                 let (mut values, mut indices) =
                     (Array::from_elem(shape, f16::ZERO), Array::<i64, _>::zeros(shape));
                 let outputs = [ViewMut::from(values.view_mut()), indices.view_mut().into()];
-                kernel
-                    .compute(
-                        &MaxPool3dWithArgmax::new([1, 2, taps as i64]),
-                        vec![View::from(x.view()).with_format(Format::NDHWC)],
-                        outputs.map(|output| output.with_format(Format::NDHWC)).into(),
-                    )
-                    .unwrap();
+                let outputs = outputs.map(|output| output.with_format(Format::NDHWC)).into();
+                let inputs = vec![View::from(x.view()).with_format(Format::NDHWC)];
+                kernel.compute(&MaxPool3dWithArgmax::new([1, 2, taps as i64]), inputs, outputs).unwrap();
                 assert!(
                     indices.indexed_iter().all(|((_, _, w, _), &index)| index as usize == span + w * taps)
                 );
@@ -53,13 +49,9 @@ fn codes_may_add_up_past_2_to_the_15() {
         let codes = Array::from_elem((1, 1, taps, 64), 255u8);
         for kernel in kernels() {
             let mut means = Array::<u8, _>::zeros((1, 1, 1, 64));
-            kernel
-                .compute(
-                    &Pool3d::new(PoolKind::Avg, []),
-                    vec![View::from(codes.view()).with_format(Format::NDHWC)],
-                    vec![ViewMut::from(means.view_mut()).with_format(Format::NDHWC)],
-                )
-                .unwrap();
+            let inputs = vec![View::from(codes.view()).with_format(Format::NDHWC)];
+            let outputs = vec![ViewMut::from(means.view_mut()).with_format(Format::NDHWC)];
+            kernel.compute(&Pool3d::new(PoolKind::Avg, []), inputs, outputs).unwrap();
             assert!(means.iter().all(|&mean| mean == 255));
         }
     }

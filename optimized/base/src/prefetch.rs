@@ -29,7 +29,7 @@ pub fn prefetch_far(_address: *const u8) {
     }
 }
 
-/// The choices on which processors disagree, each by up to a third. They were measured on Ice Lake and Zen 5.
+/// The choices on which processors disagree, each by up to a third. They were measured on Ice Lake, Zen 2 and Zen 5.
 #[derive(Clone, Copy, Debug)]
 pub enum Prefetcher {
     Intel,
@@ -59,7 +59,7 @@ impl Prefetcher {
     pub fn unaided_tiles(self) -> usize {
         match self {
             Self::Intel => 32,
-            Self::Amd => 256,
+            Self::Amd => 512,
         }
     }
 

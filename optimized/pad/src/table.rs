@@ -100,17 +100,15 @@ impl Table {
         let single = pieces(&sources, vector);
         let Axis { copied, from, .. } = axes[split - 1];
         let batch = ((bytes_from(0) / 16).min(4096) / block_bytes).clamp(1, copied.1 - copied.0);
-        let batched = (0..batch as isize).flat_map(|block| sources.iter().map(move |at| at + block * from));
+        let starts = (0..if batch > 1 { batch as isize } else { 0 }).map(|block| block * from);
+        let batched: Vec<_> = starts.flat_map(|start| sources.iter().map(move |at| start + at)).collect();
         let streams = config.streams(bytes_from(0).saturating_mul(2));
         let stage_bytes = if streams { Outlet::stage_bytes(batch * block_bytes) } else { 0 };
         // Very short pieces mean a scattered input, which strided copies handle better.
         (single.len() <= 1 + block_bytes / 8).then(|| Self {
             level: config.level,
             outer: axes[..split].iter().copied().collect(),
-            pieces: [
-                single,
-                if batch > 1 { pieces(&batched.collect::<Vec<_>>(), vector) } else { Vec::new() },
-            ],
+            pieces: [single, pieces(&batched, vector)],
             batch,
             block_bytes,
             stage_bytes,

@@ -38,13 +38,8 @@ impl<'a> Loads<'a> {
         let ((low, high), last) =
             (taps.iter().fold((isize::MAX, isize::MIN), widened), nest.cells()[BLOCK - 1].from);
         let starts = nest.cells().each_ref().map(|cell| source.hint(cell.from));
-        Self {
-            source,
-            starts,
-            taps,
-            least: low + last.min(0),
-            span: high.abs_diff(low) + last.unsigned_abs(),
-        }
+        let (least, span) = (low + last.min(0), high.abs_diff(low) + last.unsigned_abs());
+        Self { source, starts, taps, least, span }
     }
 
     #[inline(always)]

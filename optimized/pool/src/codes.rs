@@ -92,10 +92,8 @@ impl<const SIGNED: bool, const LANE: usize> Fold for CodeMean<SIGNED, LANE> {
         let (low, high) =
             if LANE == 2 { S::i16s::from_bytes(value).widen() } else { (value.bitcast(), value.bitcast()) };
         let scales = [get(simd, scales, 0), get(simd, scales, if LANE == 2 { bytes::<S>() } else { 0 })];
-        self.0.codes::<S>(
-            low.to_float::<S::f32s>() * S::f32s::from_bytes(scales[0]),
-            high.to_float::<S::f32s>() * S::f32s::from_bytes(scales[1]),
-        )
+        let (low, high) = (low.to_float::<S::f32s>(), high.to_float::<S::f32s>());
+        self.0.codes::<S>(low * S::f32s::from_bytes(scales[0]), high * S::f32s::from_bytes(scales[1]))
     }
 }
 
@@ -124,10 +122,8 @@ impl<const SIGNED: bool> Fold for CodeMax<SIGNED> {
     #[inline(always)]
     fn step<S: Simd>(self, state: State<S>, later: State<S>) -> State<S> {
         let (a, b) = (state.value, later.value);
-        State {
-            value: if SIGNED { a.cast_signed().max(b.cast_signed()).to_bytes() } else { a.max(b) },
-            ..state
-        }
+        let value = if SIGNED { a.cast_signed().max(b.cast_signed()).to_bytes() } else { a.max(b) };
+        State { value, ..state }
     }
 
     #[inline(always)]

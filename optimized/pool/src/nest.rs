@@ -39,7 +39,8 @@ impl Place {
 struct Loop {
     last: usize,
     stride: usize,
-    step: Place,
+    /// How far a step moves, and a whole stride.
+    moves: [Place; 2],
 }
 
 impl Loop {
@@ -48,11 +49,11 @@ impl Loop {
         let (mut place, mut left) = (first, self.last);
         loop {
             visit(place);
-            if left == 0 {
-                return;
-            }
-            let stride = left.min(self.stride);
-            (place, left) = (place.moved(stride, self.step), left - stride);
+            (place, left) = match left.checked_sub(self.stride) {
+                Some(left) => (place.moved(1, self.moves[1]), left),
+                None if left == 0 => return,
+                None => (place.moved(left, self.moves[0]), 0),
+            };
         }
     }
 }
@@ -82,12 +83,8 @@ impl Nest {
     pub fn new(first: Place, axes: [(usize, Place); 4], lanes: usize) -> Self {
         let (len, strides) = (axes[3].0, [1, 1, 1, lanes]);
         let along = fewest_blocks([axes[0].0, axes[1].0, axes[2].0, (len + lanes - 1) >> lanes.ilog2()]).1;
-        let mut nest = Self {
-            first,
-            loops: [Loop { last: 0, stride: 1, step: first }; 4],
-            cells: [first; BLOCK],
-            width: len.min(lanes),
-        };
+        let loops = [Loop { last: 0, stride: 1, moves: [first; 2] }; 4];
+        let mut nest = Self { first, loops, cells: [first; BLOCK], width: len.min(lanes) };
         // Loops of one turn cost least on the outside.
         let mut free = nest.loops.iter_mut().rev();
         for (axis, (&(count, step), mut stride)) in axes.iter().zip(strides).enumerate().rev() {
@@ -97,7 +94,8 @@ impl Nest {
                 (last, stride) = (last.saturating_sub((BLOCK - 1) * stride), BLOCK * stride);
             }
             if last > 0 {
-                *free.next().expect("there is a loop for each axis") = Loop { last, stride, step };
+                let moves = [step, Place::default().moved(stride, step)];
+                *free.next().expect("there is a loop for each axis") = Loop { last, stride, moves };
             }
         }
         nest
@@ -114,7 +112,7 @@ impl Nest {
         let (mut least, mut span) = (field(&self.first), 0);
         let mut travel =
             |distance: isize| (least, span) = (least + distance.min(0), span + distance.unsigned_abs());
-        self.loops.iter().for_each(|own| travel(own.last as isize * field(&own.step)));
+        self.loops.iter().for_each(|own| travel(own.last as isize * field(&own.moves[0])));
         travel(field(&self.cells[BLOCK - 1]));
         (least, span)
     }

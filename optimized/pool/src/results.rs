@@ -53,6 +53,8 @@ pub struct Writer<'a> {
     /// The results, if the vectors are not full.
     behind: Option<[Rooms<'a>; 2]>,
     table: Rooms<'a>,
+    /// Each vector's `index`, from its block's.
+    rows: [i32; BLOCK],
 }
 
 impl<'a> Writer<'a> {
@@ -73,7 +75,7 @@ impl<'a> Writer<'a> {
             true => (own, None),
             false => ([Rooms::in_quarters(values), Rooms::in_quarters(labels)], Some(own)),
         };
-        Self { form: *form, nest, rooms, behind, table }
+        Self { form: *form, nest, rooms, behind, table, rows: nest.cells().map(|cell| cell.index as i32) }
     }
 
     /// # Safety
@@ -86,7 +88,7 @@ impl<'a> Writer<'a> {
         states: [State<S>; BLOCK],
         place: Place,
     ) {
-        let Self { form, nest, rooms: [values, labels], behind, table } = self;
+        let Self { form, nest, rooms: [values, labels], behind, table, rows } = self;
         let (lanes, at) = (lanes_of::<S, F>(), if behind.is_some() { 0 } else { place.to });
         macro_rules! room {
             ($rooms:expr, $n:expr, $size:expr) => {
@@ -100,7 +102,7 @@ impl<'a> Writer<'a> {
         macro_rules! write_indices {
             ($size:literal, $streams:literal) => {
                 unrolled!(BLOCK, |n| {
-                    let row = S::i32s::splat(simd, place.index as i32) + nest.cells()[n].index as i32;
+                    let row = S::i32s::splat(simd, place.index as i32) + S::i32s::splat(simd, rows[n]);
                     let (columns, room) = (room!(table, n, 4, place.lane, lanes), room!(labels, n, $size));
                     write_indices::<S, F, $size, $streams>(states[n].label, columns, row, room)
                 })

@@ -1,5 +1,7 @@
 //! The one kernel of tiled pooling: it folds a list of taps for each vector of a nest, with plain loads.
 
+use std::mem::replace;
+
 use base::memory::{Source, opaque};
 use base::parallel::LINE;
 use base::simd::lanes::{bytes, front, get, load, put};
@@ -44,12 +46,13 @@ pub fn sweep<S: Simd, F: Fold, const RAW: bool>(
     let labels_apart = sweep.labels_apart.filter(|_| F::INDEXED && !RAW).unwrap_or(0);
     let reader = Reader::<S, F, RAW> { simd, fold, labels_apart };
     let loads = Loads::new(source, nest, taps);
-    let (mut writer, mut slot) = (Writer::new::<S, F>(results, nest), 0);
+    let (mut writer, each) = (Writer::new::<S, F>(results, nest), carried_bytes(bytes::<S>()));
+    let (mut read, mut written, next) = (0, 0, |at: &mut usize| replace(at, *at + each)..*at);
     nest.for_each_block(inlined!(|place: Place| {
         for offset in ahead {
             loads.prefetch(opaque(place.from.wrapping_add(*offset)));
         }
-        let earlier = if resumes { Some(&carried[slot..][..carried_bytes(bytes::<S>())]) } else { None };
+        let earlier = if resumes { Some(&carried[next(&mut read)]) } else { None };
         let mut states = [State { value: fold.identity(simd), label: S::u32s::splat(simd, 0) }; BLOCK];
         if !reader.quickly(&loads, place.from, earlier, &mut states) {
             let careful = reader.carefully(sweep, place.from, earlier);
@@ -65,10 +68,9 @@ pub fn sweep<S: Simd, F: Fold, const RAW: bool>(
                 writer.write(simd, fold, states, place);
             }
         } else {
-            let room = &mut carried[slot..][..carried_bytes(bytes::<S>())];
+            let room = &mut carried[next(&mut written)];
             unrolled!(BLOCK, |n| carry::<S, F>(states[n], room, n));
         }
-        slot += carried_bytes(bytes::<S>());
     }));
 }
 
@@ -136,7 +138,8 @@ impl<S: Simd, F: Fold, const RAW: bool> Reader<S, F, RAW> {
         let (mut notes, mut later) = ([[states[0].value; 3]; BLOCK], taps.clone());
         if let Some(earlier) = earlier {
             unrolled!(BLOCK, |n| notes[n] = fold.notes(carried_state::<S>(simd, earlier, n)));
-        } else if let Some((label, runs)) = later.next() {
+        } else {
+            let Some((label, runs)) = later.next() else { return false };
             unrolled!(BLOCK, |n| notes[n] = fold.notes(state(label, runs[n])));
         }
         for (label, runs) in later {

@@ -146,11 +146,8 @@ pub fn plan(call: &Call<ReduceProd>, config: Config) -> Box<dyn Job> {
         let chunk =
             (packed_elements / outputs.min(row_outputs)).clamp(BLOCK, factors.max(BLOCK)).next_power_of_two();
         let chunk = if outputs_are_closer { chunk } else { chunk.max(64) };
-        (
-            Lanes::Columns,
-            Some(chunk),
-            Tiles::of_at_most(&lens, row_outputs.min(packed_elements / factors.clamp(1, chunk))),
-        )
+        let together = packed_elements / factors.clamp(1, chunk);
+        (Lanes::Columns, Some(chunk), Tiles::of_at_most(&lens, together.min(row_outputs)))
     } else {
         let together = if outputs_are_closer { outputs } else { packed_elements / factors };
         let tiles = Tiles::of_at_most(&lens, together.min(row_outputs));
