@@ -153,7 +153,12 @@ impl BenchReport {
             list_worst("ratio to the fastest peer", over_fastest_peer, |ratio| format!("{ratio:.2}"));
         }
         let about = |row: &Row, text: String| format!("{} on {}: {text}", row.backend, row.name);
-        lines.extend(self.rows.iter().filter_map(|row| Some(("failed", about(row, row.failure()?)))));
+        for (n, row) in self.workloads().flat_map(|rows| rows.iter().enumerate()) {
+            // Only the backend under test fails the run.
+            lines.extend(
+                row.failure().map(|text| (if n == 0 { "failed" } else { "left out" }, about(row, text))),
+            );
+        }
         let unclear = self.rows.iter().filter(|row| row.inconclusive);
         lines.extend(unclear.map(|row| ("unclear", about(row, row.with_times(UNCLEAR)))));
         lines
