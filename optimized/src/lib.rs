@@ -18,7 +18,7 @@
 //! ```
 
 use base::Config;
-use base::job::{self, Job};
+use base::job::{self, Work};
 pub use base::simd::Level;
 use opdiff_contract::ops::{
     AdaptiveMaxPool3d, LessEqual, MaxPool3dWithArgmax, Pool3d, ReduceProd, ReplicationPad,
@@ -60,7 +60,7 @@ impl Optimized {
 }
 
 /// A product over no axes is a copy.
-fn product_or_copy(call: &Call<ReduceProd>, config: Config) -> Box<dyn Job> {
+fn product_or_copy(call: &Call<ReduceProd>, config: Config) -> Work {
     if call.inputs[0].rank() == 0 || call.attrs.axes.as_ref().is_some_and(Vec::is_empty) {
         return pad::pad(&[], &call.inputs[0], &call.outputs[0], config);
     }
@@ -71,7 +71,7 @@ macro_rules! kernels {
     ($($op:ty => $plan:path, $paths:expr;)*) => {
         $(impl Kernel<$op> for Optimized {
             fn plan(&self, call: &Call<$op>) -> Result<Box<dyn Plan>, Error> {
-                job::plan(call, self.0, || $plan(call, self.0))
+                job::plan(call, self.0, $plan)
             }
         })*
 

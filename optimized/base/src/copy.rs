@@ -1,12 +1,11 @@
 //! Copies a box of elements between any two layouts. This is how every awkward layout gets onto a fast path.
 #![allow(unsafe_code)]
 
-use std::cmp::Reverse;
 use std::{ptr, slice};
 
 use crate::memory::{Sink, Source, copy_run};
 use crate::simd::Level;
-use crate::tiles::{Axis, Dims, Odometer, merged, packed_strides};
+use crate::tiles::{Axis, Dims, Odometer, merged, packed_strides, sort_falling};
 use crate::transpose::transpose;
 
 /// Where a box lies in a tensor: the offset of its first element, and its strides.
@@ -61,7 +60,7 @@ pub fn copy(
         let from_stride = if to_stride < 0 { -from_stride } else { from_stride };
         axes.push(Axis { len, strides: [from_stride, to_stride.abs()] });
     }
-    axes.sort_unstable_by_key(|axis| Reverse(axis.strides[1]));
+    sort_falling(&mut axes, |axis| axis.strides[1] as usize);
     let mut axes = merged(axes);
     // Elements that follow each other on both sides move as one.
     let unit = axes

@@ -16,8 +16,6 @@ use crate::tiles::Dims;
 /// Two rules cost too much to check. A job touches only a tensor's own elements, never the gaps between
 /// them; and no two tasks write the same byte.
 pub unsafe trait Job: Send + Sync {
-    fn team(&self) -> Team;
-    fn path(&self) -> &'static str;
     fn run(&self, share: Share);
 
     /// The bytes in which the tasks leave results for [`Job::finish`].
@@ -29,6 +27,9 @@ pub unsafe trait Job: Send + Sync {
     fn finish(&self, _partials: &[u8], _outputs: &mut [Sink], _slot: &mut [u8]) {}
 }
 
+/// A job, how its tasks are shared out, and the name of its path.
+pub struct Work(pub Box<dyn Job>, pub Team, pub &'static str);
+
 /// Consecutive tasks, and the memory that one thread does them with.
 pub struct Share<'a, 'b> {
     pub tasks: Range<usize>,
@@ -39,19 +40,24 @@ pub struct Share<'a, 'b> {
     pub slot: &'a mut [u8],
 }
 
-pub fn plan<O: Op>(
-    call: &Call<O>,
-    config: Config,
-    job: impl FnOnce() -> Box<dyn Job>,
-) -> Result<Box<dyn Plan>, Error> {
+type Planner<O> = fn(&Call<O>, Config) -> Work;
+
+pub fn plan<O: Op>(call: &Call<O>, config: Config, work: Planner<O>) -> Result<Box<dyn Plan>, Error> {
     call.check()?;
-    Ok(Box::new(Planned { call: call.clone(), config, job: (!call.outputs[0].is_empty()).then(job) }))
+    let work = (!call.outputs[0].is_empty()).then(|| work(call, config));
+    Ok(Box::new(Planned { call: call.clone(), config, work }))
 }
 
-fn run(job: &dyn Job, config: Config, inputs: &[Source], outputs: &mut [Sink], mut workspace: &mut [u8]) {
-    let [partials] = carve(&mut workspace, [job.partials_bytes()]);
+fn run(
+    Work(job, team, _): &Work,
+    config: Config,
+    inputs: &[Source],
+    outputs: &mut [Sink],
+    mut all: &mut [u8],
+) {
+    let [partials] = carve(&mut all, [job.partials_bytes()]);
     let shared = Sink::buffer(partials);
-    job.team().run(workspace, config.acts_threads, &|tasks, slot| {
+    team.run(all, config.acts_threads, &|tasks, slot| {
         // SAFETY: each task is given out once, and no two write the same byte.
         let (mut outputs, partials): (Dims<_>, _) =
             unsafe { (outputs.iter().map(|sink| sink.alias()).collect(), shared.alias()) };
@@ -59,14 +65,14 @@ fn run(job: &dyn Job, config: Config, inputs: &[Source], outputs: &mut [Sink], m
         finish_streaming();
     });
     if !partials.is_empty() {
-        job.finish(partials, outputs, workspace);
+        job.finish(partials, outputs, all);
     }
 }
 
 struct Planned<O> {
     call: Call<O>,
     config: Config,
-    job: Option<Box<dyn Job>>,
+    work: Option<Work>,
 }
 
 impl<O: Op> Plan for Planned<O> {
@@ -76,25 +82,25 @@ impl<O: Op> Plan for Planned<O> {
         if given < needed {
             return Err(Error::invalid("workspace", format!("the plan needs {needed} bytes, got {given}")));
         }
-        if let Some(job) = &self.job {
+        if let Some(work) = &self.work {
             let skip = operands.workspace.as_ptr().addr().wrapping_neg() % LINE;
             // SAFETY: only the job gets these, and it keeps to their elements.
             let (inputs, mut outputs): (Dims<_>, Dims<_>) = unsafe {
                 let inputs = operands.inputs.iter().map(|view| Source::of(view));
                 (inputs.collect(), operands.outputs.iter_mut().map(|view| Sink::of(view)).collect())
             };
-            run(&**job, self.config, &inputs, &mut outputs, &mut operands.workspace[skip..]);
+            run(work, self.config, &inputs, &mut outputs, &mut operands.workspace[skip..]);
         }
         Ok(())
     }
 
     fn workspace_bytes(&self) -> usize {
-        self.job.as_ref().map_or(0, |job| {
-            job.partials_bytes().next_multiple_of(LINE) + job.team().workspace_bytes() + LINE
+        self.work.as_ref().map_or(0, |Work(job, team, _)| {
+            job.partials_bytes().next_multiple_of(LINE) + team.workspace_bytes() + LINE
         })
     }
 
     fn path(&self) -> Option<&str> {
-        self.job.as_ref().map(|job| job.path())
+        self.work.as_ref().map(|work| work.2)
     }
 }

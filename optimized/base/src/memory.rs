@@ -12,6 +12,7 @@ use fearless_simd::prelude::*;
 use opdiff_contract::{Spec, View, ViewMut};
 
 use crate::parallel::LINE;
+use crate::simd::lanes::put;
 use crate::simd::{inlined, unrolled};
 
 /// Whether a tensor's elements fill its extent, in whatever order. A kernel may read past the end
@@ -84,16 +85,29 @@ impl<'a> Source<'a> {
         self.0.holds(at, len)
     }
 
-    /// As [`Source::run`], for a dense tensor or a buffer. A run that leaves the extent is copied to `spare`, with
-    /// zeros for what lies outside.
+    /// For a dense tensor or a buffer: a line of bytes, with zeros for what lies outside the extent.
     #[inline(always)]
-    pub fn run_on<const N: usize>(self, at: isize, len: usize, spare: &'a mut Option<[u8; N]>) -> &'a [u8] {
-        match self.holds(at, len) {
-            true => self.run(at, len),
-            false => {
-                &spare.insert(read_edge(self.run(-self.0.origin, self.0.len), self.0.origin + at))[..len]
-            }
+    pub fn edge(self, at: isize) -> [u8; LINE] {
+        read_edge(self.run(-self.0.origin, self.0.len), self.0.origin + at)
+    }
+
+    /// For the same: `count` runs of `len` bytes, `pitch` apart, with one check for all. It gives each by its number,
+    /// and the last for any greater one. If they leave the extent, they are copied to `spare`.
+    #[inline(always)]
+    pub fn runs(
+        self,
+        [at, pitch]: [isize; 2],
+        [count, len]: [usize; 2],
+        spare: &'a mut Vec<u8>,
+    ) -> impl Fn(usize) -> &'a [u8] {
+        let (span, mut first, mut step) = ((count - 1) as isize * pitch, self.hint(at), pitch);
+        if !self.holds(at + span.min(0), span.unsigned_abs() + len) {
+            *spare = read_edges(self, [at, pitch], [count, len]);
+            (first, step) = (spare.as_ptr(), len.next_multiple_of(LINE) as isize);
         }
+        // SAFETY: each run is inside the extent, or in the spare.
+        let run = inlined!(move |n: isize| unsafe { slice::from_raw_parts(first.offset(n * step), len) });
+        inlined!(move |n: usize| run(n.min(count - 1) as isize))
     }
 
     /// The address of `at`, which may lie anywhere, and so is only for a prefetch.
@@ -121,7 +135,8 @@ pub fn copy_run(from: &[u8], to: &mut [u8]) {
         unrolled!(2, |n| copy_bytes(&from[n * (len - each)..][..each], &mut to[n * (len - each)..][..each]))
     });
     match len {
-        32..=64 => in_two_moves(32),
+        64..=128 => in_two_moves(64),
+        32..64 => in_two_moves(32),
         16..32 => in_two_moves(16),
         8..16 => in_two_moves(8),
         4..8 => in_two_moves(4),
@@ -166,22 +181,18 @@ pub fn stream<S: Simd>(simd: S, from: &[u8], to: &mut [u8]) {
 #[inline(always)]
 pub fn stream_vector<S: Simd>(vector: S::u8s, to: &mut [u8]) {
     #[cfg(target_arch = "x86_64")]
-    if to.len() == S::u8s::LEN && to.as_ptr().addr().is_multiple_of(to.len()) {
-        let (from, to) = (vector.as_slice(), to.as_mut_ptr());
+    if to.len() == S::u8s::LEN && to.as_ptr().addr() % S::u8s::LEN == 0 {
+        let (from, to) = (&raw const vector, to.as_mut_ptr());
         // SAFETY: `to` is aligned, the vector shows that the instructions are there, and a fence ends the share.
         return unsafe {
-            match from.len() {
-                64 => {
-                    x86::_mm512_stream_si512(to.cast(), from.as_ptr().cast::<x86::__m512i>().read_unaligned())
-                }
-                32 => {
-                    x86::_mm256_stream_si256(to.cast(), from.as_ptr().cast::<x86::__m256i>().read_unaligned())
-                }
-                _ => x86::_mm_stream_si128(to.cast(), from.as_ptr().cast::<x86::__m128i>().read_unaligned()),
+            match S::u8s::LEN {
+                64 => x86::_mm512_stream_si512(to.cast(), from.cast::<x86::__m512i>().read_unaligned()),
+                32 => x86::_mm256_stream_si256(to.cast(), from.cast::<x86::__m256i>().read_unaligned()),
+                _ => x86::_mm_stream_si128(to.cast(), from.cast::<x86::__m128i>().read_unaligned()),
             }
         };
     }
-    vector.store_slice(to);
+    put::<S>(vector, to, 0);
 }
 
 /// Orders this thread's [`stream`]s before all that it does next.
@@ -195,14 +206,19 @@ pub(crate) fn finish_streaming() {
 
 #[cold]
 #[inline(never)]
-fn read_edge<const N: usize>(bytes: &[u8], start: isize) -> [u8; N] {
-    let mut line = [0; N];
-    let (from, to) = (start.max(0), (start + line.len() as isize).min(bytes.len() as isize));
-    if from < to {
-        line[(from - start) as usize..(to - start) as usize]
-            .copy_from_slice(&bytes[from as usize..to as usize]);
-    }
+fn read_edge(bytes: &[u8], start: isize) -> [u8; LINE] {
+    let (mut line, from) = ([0; LINE], start.clamp(0, bytes.len() as isize));
+    let pairs = line.iter_mut().skip(from.abs_diff(start)).zip(&bytes[from as usize..]);
+    pairs.for_each(|(copy, byte)| *copy = *byte);
     line
+}
+
+#[cold]
+#[inline(never)]
+fn read_edges(source: Source, [at, pitch]: [isize; 2], [count, len]: [usize; 2]) -> Vec<u8> {
+    let lines =
+        |n: isize| (0..len as isize).step_by(LINE).map(move |past| source.edge(at + n * pitch + past));
+    (0..count as isize).flat_map(lines).collect::<Vec<_>>().into_flattened()
 }
 
 /// A tensor or buffer to write. It gives out one run at a time:

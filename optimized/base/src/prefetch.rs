@@ -19,6 +19,11 @@ pub fn prefetch(_address: *const u8) {
     }
 }
 
+#[inline(always)]
+pub fn prefetch_run(start: *const u8, len: usize) {
+    (0..len.div_ceil(LINE)).for_each(|line| prefetch(start.wrapping_add(line * LINE)));
+}
+
 /// Starts loading the cache line at `address` into the level-2 cache, for later use.
 #[inline(always)]
 pub fn prefetch_far(_address: *const u8) {
@@ -72,8 +77,7 @@ impl Prefetcher {
         const PAGE: usize = 4096;
         const PAGES: usize = 4;
         if let Self::Amd = self {
-            return (0..len.div_ceil(LINE))
-                .for_each(|line| prefetch(start.wrapping_add(2 * PAGE + line * LINE)));
+            return prefetch_run(start.wrapping_add(PAGE), len);
         }
         for done in (0..len).step_by(PAGES * LINE) {
             let piece = (len - done).min(PAGES * LINE);

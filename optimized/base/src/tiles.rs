@@ -19,6 +19,14 @@ pub fn byte_strides(spec: &Spec) -> Dims<isize> {
     spec.axes().map(|(len, stride)| if len > 1 && !spec.is_empty() { stride * size } else { 0 }).collect()
 }
 
+/// A stable sort of a few axes, the greatest key first. The standard library's takes long to compile.
+pub fn sort_falling<T>(axes: &mut [T], key: impl Fn(&T) -> usize) {
+    for next in 1..axes.len() {
+        let at = axes[..next].partition_point(|axis| key(axis) >= key(&axes[next]));
+        (at..next).rev().for_each(|at| axes.swap(at, at + 1));
+    }
+}
+
 /// Drops one-long axes, and joins neighbours that every tensor walks as one.
 pub fn merged<const N: usize>(axes: impl IntoIterator<Item = Axis<N>>) -> Dims<Axis<N>> {
     let mut merged = Dims::<Axis<N>>::new();
@@ -100,19 +108,6 @@ impl<'a> Odometer<'a> {
             *at = 0;
         }
         current
-    }
-
-    /// The next `N` offsets.
-    #[inline(always)]
-    pub fn advance_by<const N: usize>(&mut self) -> [isize; N] {
-        match (self.index.last_mut(), self.lens.last(), self.strides.last()) {
-            (Some(at), Some(&len), Some(&stride)) if *at + N < len => {
-                let first = self.offset;
-                (*at, self.offset) = (*at + N, first + N as isize * stride);
-                std::array::from_fn(|n| first + n as isize * stride)
-            }
-            _ => std::array::from_fn(|_| self.advance()),
-        }
     }
 }
 

@@ -8,7 +8,7 @@ use fearless_simd::prelude::*;
 
 use crate::parallel::LINE;
 use crate::prefetch::{AHEAD, prefetch_far};
-use crate::simd::blocks::{joined, zip};
+use crate::simd::blocks::{of_blocks, zip};
 use crate::simd::lanes::{bytes, put};
 use crate::simd::{Level, baseline, inlined, unrolled};
 use crate::tiles::Axis;
@@ -95,13 +95,13 @@ unsafe fn squares<S: Simd, const SIZE: usize>(
         let load = inlined!(|row: usize| unsafe {
             from.offset(row as isize * from_pitch).cast::<[u8; 16]>().read()
         });
-        *line = joined(simd, load(n), load(n + tall - side));
+        *line = of_blocks(simd, load(n), load(n + tall - side));
     }
     // Interleaving the first half of the lines with the second, log2(side) times, transposes a square.
     unrolled!((16 / SIZE).ilog2() as usize, |_round| {
         let before = lines;
         for n in 0..side / 2 {
-            [lines[2 * n], lines[2 * n + 1]] = zip::<S, SIZE>(before[n], before[n + side / 2]);
+            (lines[2 * n], lines[2 * n + 1]) = zip::<S, SIZE>(before[n], before[n + side / 2]);
         }
     });
     for (n, &line) in lines[..side].iter().enumerate() {

@@ -6,15 +6,13 @@
 
 mod table;
 
-use std::cmp::Reverse;
-
 use base::Config;
 use base::copy::copy;
-use base::job::{Job, Share};
+use base::job::{Job, Share, Work};
 use base::memory::{Sink, Source, is_dense};
 use base::parallel::Team;
 use base::simd::Level;
-use base::tiles::{Dims, Tile, Tiles, byte_strides, offset};
+use base::tiles::{Dims, Tile, Tiles, byte_strides, offset, sort_falling};
 use opdiff_contract::ops::ReplicationPad;
 use opdiff_contract::{Call, Spec};
 
@@ -68,18 +66,18 @@ fn lens(axes: &[Axis]) -> Dims<usize> {
 }
 
 /// Plans a valid, non-empty call.
-pub fn plan(call: &Call<ReplicationPad>, config: Config) -> Box<dyn Job> {
+pub fn plan(call: &Call<ReplicationPad>, config: Config) -> Work {
     pad(&call.attrs.padding, &call.inputs[0], &call.outputs[0], config)
 }
 
 /// With no `padding`, this is a plain copy.
-pub fn pad(padding: &[i64], input: &Spec, output: &Spec, config: Config) -> Box<dyn Job> {
+pub fn pad(padding: &[i64], input: &Spec, output: &Spec, config: Config) -> Work {
     let (size, from, to) = (input.dtype.size(), byte_strides(input), byte_strides(output));
     let before = |axis: usize| padding.get(2 * (input.rank() - 1 - axis)).copied().unwrap_or(0);
     let mut sorted: Dims<_> = (0..input.rank())
         .map(|axis| Axis::new(input.shape[axis], output.shape[axis], before(axis), from[axis], to[axis]))
         .collect();
-    sorted.sort_by_key(|axis| Reverse(if axis.len == 1 { usize::MAX } else { axis.to.unsigned_abs() }));
+    sort_falling(&mut sorted, |axis| if axis.len == 1 { usize::MAX } else { axis.to.unsigned_abs() });
     let mut axes = Dims::<Axis>::new();
     for axis in sorted {
         let follows = |outer: &Axis| {
@@ -97,9 +95,9 @@ pub fn pad(padding: &[i64], input: &Spec, output: &Spec, config: Config) -> Box<
 
     let threads = config.threads_for(output.len().saturating_mul(2 * size));
     if is_dense(input)
-        && let Some(table) = Table::new(&axes, size, threads, config)
+        && let Some(table) = Table::plan(&axes, size, threads, config)
     {
-        return Box::new(table);
+        return table;
     }
     // Where the input is contiguous along another axis than the output, a tile takes in enough of that
     // axis to use whole cache lines.
@@ -112,14 +110,8 @@ pub fn pad(padding: &[i64], input: &Spec, output: &Spec, config: Config) -> Box<
         shape[at] = shape[at].max(width);
     }
     let tiles = Tiles::new(&lens, &shape);
-    Box::new(Regions {
-        level: config.level,
-        team: Team::new(threads, tiles.count(), &[]),
-        to: axes.iter().map(|axis| axis.to).collect(),
-        axes,
-        size,
-        tiles,
-    })
+    let (team, to) = (Team::new(threads, tiles.count(), &[]), axes.iter().map(|axis| axis.to).collect());
+    Work(Box::new(Regions { level: config.level, axes, to, size, tiles }), team, "regions")
 }
 
 struct Regions {
@@ -128,7 +120,6 @@ struct Regions {
     to: Dims<isize>,
     size: usize,
     tiles: Tiles,
-    team: Team,
 }
 
 impl Regions {
@@ -162,13 +153,5 @@ unsafe impl Job for Regions {
         for number in tasks {
             self.copy_tile(inputs[0], &mut outputs[0], &mut self.tiles.get(number), &mut Dims::new());
         }
-    }
-
-    fn team(&self) -> Team {
-        self.team
-    }
-
-    fn path(&self) -> &'static str {
-        "regions"
     }
 }

@@ -1,7 +1,7 @@
 //! Padding by a table made at plan time, which builds each output vector with one load and one swizzle.
 
 use base::Config;
-use base::job::{Job, Share};
+use base::job::{Job, Share, Work};
 use base::memory::Source;
 use base::outlet::Outlet;
 use base::parallel::{LINE, Team};
@@ -76,11 +76,10 @@ pub struct Table {
     block_bytes: usize,
     /// 0 unless the output is written past the caches.
     stage_bytes: usize,
-    team: Team,
 }
 
 impl Table {
-    pub fn new(axes: &[Axis], size: usize, threads: usize, config: Config) -> Option<Self> {
+    pub fn plan(axes: &[Axis], size: usize, threads: usize, config: Config) -> Option<Work> {
         let (lens, vector) = (lens(axes), config.level.vector_bytes());
         let to: Dims<_> = axes.iter().map(|axis| axis.to).collect();
         if !is_run(&lens, &to, size) || axes.iter().all(Axis::is_plain) {
@@ -95,24 +94,23 @@ impl Table {
         let block_bytes = bytes_from(split);
         let elements =
             (0..block_bytes / size).map(|flat| source(&axes[split..], &unravel(flat, &lens[split..])));
-        let sources: Vec<_> = elements.flat_map(|start| start..start + size as isize).collect();
+        let mut sources = Vec::with_capacity(block_bytes);
+        elements.for_each(|start| sources.extend(start..start + size as isize));
 
         let single = pieces(&sources, vector);
         let Axis { copied, from, .. } = axes[split - 1];
         let batch = ((bytes_from(0) / 16).min(4096) / block_bytes).clamp(1, copied.1 - copied.0);
         let starts = (0..if batch > 1 { batch as isize } else { 0 }).map(|block| block * from);
-        let batched: Vec<_> = starts.flat_map(|start| sources.iter().map(move |at| start + at)).collect();
+        let mut batched = Vec::with_capacity(starts.len() * block_bytes);
+        starts.for_each(|start| batched.extend(sources.iter().map(|at| start + at)));
         let streams = config.streams(bytes_from(0).saturating_mul(2));
         let stage_bytes = if streams { Outlet::stage_bytes(batch * block_bytes) } else { 0 };
         // Very short pieces mean a scattered input, which strided copies handle better.
-        (single.len() <= 1 + block_bytes / 8).then(|| Self {
-            level: config.level,
-            outer: axes[..split].iter().copied().collect(),
-            pieces: [single, pieces(&batched, vector)],
-            batch,
-            block_bytes,
-            stage_bytes,
-            team: Team::new(threads, bytes_from(0) / block_bytes, &[stage_bytes]),
+        (single.len() <= 1 + block_bytes / 8).then(|| {
+            let (outer, pieces) =
+                (axes[..split].iter().copied().collect(), [single, pieces(&batched, vector)]);
+            let job = Self { level: config.level, outer, pieces, batch, block_bytes, stage_bytes };
+            Work(Box::new(job), Team::new(threads, bytes_from(0) / block_bytes, &[stage_bytes]), "table")
         })
     }
 
@@ -155,13 +153,5 @@ impl Table {
 unsafe impl Job for Table {
     fn run(&self, share: Share) {
         dispatch!(self.level, simd => self.build(simd, share));
-    }
-
-    fn team(&self) -> Team {
-        self.team
-    }
-
-    fn path(&self) -> &'static str {
-        "table"
     }
 }

@@ -72,6 +72,7 @@ pub trait Fold: Copy + Send + Sync + 'static {
 }
 
 /// The elements in a vector of `F`.
+#[inline(always)]
 pub const fn lanes_of<S: Simd, F: Fold>() -> usize {
     bytes::<S>() / F::LANE
 }

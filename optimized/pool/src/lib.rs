@@ -28,9 +28,9 @@ mod worker;
 use std::array;
 
 use base::Config;
-use base::job::Job;
+use base::job::Work;
 use base::memory::is_dense;
-use base::tiles::byte_strides;
+use base::tiles::{byte_strides, sort_falling};
 use opdiff_contract::ops::{AdaptiveMaxPool3d, MaxPool3dWithArgmax, Pool3d, PoolKind};
 use opdiff_contract::{Call, DType, Format, Spec};
 
@@ -75,12 +75,12 @@ struct Pooling {
 }
 
 /// Plans a valid, non-empty call, as the next two do.
-pub fn adaptive(call: &Call<AdaptiveMaxPool3d>, config: Config) -> Box<dyn Job> {
+pub fn adaptive(call: &Call<AdaptiveMaxPool3d>, config: Config) -> Work {
     route::plan(Pooling::new(call, Reduction::Max, |_, input, output| Axis::adaptive(input, output)), config)
 }
 
 /// Plans a maximum with its indices.
-pub fn with_argmax(call: &Call<MaxPool3dWithArgmax>, config: Config) -> Box<dyn Job> {
+pub fn with_argmax(call: &Call<MaxPool3dWithArgmax>, config: Config) -> Work {
     let op = &call.attrs;
     let axis = |axis, input, output| {
         let (kernel, padding) = (nth(&op.kernel, axis, 1), nth(&op.padding, axis, 0));
@@ -91,7 +91,7 @@ pub fn with_argmax(call: &Call<MaxPool3dWithArgmax>, config: Config) -> Box<dyn 
 }
 
 /// Plans a maximum, a mean or a root mean square.
-pub fn pool3d(call: &Call<Pool3d>, config: Config) -> Box<dyn Job> {
+pub fn pool3d(call: &Call<Pool3d>, config: Config) -> Work {
     let (op, dtype) = (&call.attrs, call.inputs[0].dtype);
     let reduction = match (op.kind, dtype.is_float()) {
         (PoolKind::Max, true) => Reduction::Max,
@@ -129,7 +129,7 @@ impl Pooling {
         // Axes of one position go outermost, so that pooling along D or H alone is pooling along rows.
         // That changes neither the scan order nor any index.
         let mut order = [0, 1, 2, 3, 4];
-        order[D..].sort_by_key(|&at| (input[at].0, values[at].0) != (1, 1));
+        sort_falling(&mut order[D..], |&at| usize::from((input[at].0, values[at].0) == (1, 1)));
         let mut lens = order.map(|at| values[at].0);
         let mut strides = [input, values, indices].map(|tensor| order.map(|at| tensor[at].1));
         // The batch is more channels wherever the strides allow.

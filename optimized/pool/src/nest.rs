@@ -39,8 +39,9 @@ impl Place {
 struct Loop {
     last: usize,
     stride: usize,
-    /// How far a step moves, and a whole stride.
-    moves: [Place; 2],
+    /// How far one step moves, and a whole stride.
+    step: Place,
+    leap: Place,
 }
 
 impl Loop {
@@ -50,9 +51,9 @@ impl Loop {
         loop {
             visit(place);
             (place, left) = match left.checked_sub(self.stride) {
-                Some(left) => (place.moved(1, self.moves[1]), left),
+                Some(left) => (place.moved(1, self.leap), left),
                 None if left == 0 => return,
-                None => (place.moved(left, self.moves[0]), 0),
+                None => (place.moved(left, self.step), 0),
             };
         }
     }
@@ -83,7 +84,7 @@ impl Nest {
     pub fn new(first: Place, axes: [(usize, Place); 4], lanes: usize) -> Self {
         let (len, strides) = (axes[3].0, [1, 1, 1, lanes]);
         let along = fewest_blocks([axes[0].0, axes[1].0, axes[2].0, (len + lanes - 1) >> lanes.ilog2()]).1;
-        let loops = [Loop { last: 0, stride: 1, moves: [first; 2] }; 4];
+        let loops = [Loop { last: 0, stride: 1, step: first, leap: first }; 4];
         let mut nest = Self { first, loops, cells: [first; BLOCK], width: len.min(lanes) };
         // Loops of one turn cost least on the outside.
         let mut free = nest.loops.iter_mut().rev();
@@ -94,8 +95,8 @@ impl Nest {
                 (last, stride) = (last.saturating_sub((BLOCK - 1) * stride), BLOCK * stride);
             }
             if last > 0 {
-                let moves = [step, Place::default().moved(stride, step)];
-                *free.next().expect("there is a loop for each axis") = Loop { last, stride, moves };
+                let leap = Place::default().moved(stride, step);
+                *free.next().expect("there is a loop for each axis") = Loop { last, stride, step, leap };
             }
         }
         nest
@@ -112,7 +113,7 @@ impl Nest {
         let (mut least, mut span) = (field(&self.first), 0);
         let mut travel =
             |distance: isize| (least, span) = (least + distance.min(0), span + distance.unsigned_abs());
-        self.loops.iter().for_each(|own| travel(own.last as isize * field(&own.moves[0])));
+        self.loops.iter().for_each(|own| travel(own.last as isize * field(&own.step)));
         travel(field(&self.cells[BLOCK - 1]));
         (least, span)
     }

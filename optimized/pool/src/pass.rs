@@ -115,10 +115,12 @@ impl Sweeper<'_> {
     }
 
     /// The bytes from a tap to what it prefetches: along a long row, or else some lines on.
-    fn lead(planes: &Planes, [_, height, width]: [&Run; 3]) -> Option<isize> {
+    fn lead(planes: &Planes, [_, height, width]: [&Run; 3], unread_taps: usize) -> Option<isize> {
         const LEAD: isize = 512;
         match planes.ahead {
             Ahead::Nothing => None,
+            // A longer burst of prefetches would wait for memory just as the loads do.
+            _ if unread_taps > 16 => None,
             Ahead::At(bytes) => Some(bytes),
             Ahead::Near => Some(match (width.count * width.advance) as isize * planes.strides[2] {
                 row if (1..32 * LEAD).contains(&row) => {
@@ -130,7 +132,7 @@ impl Sweeper<'_> {
     }
 
     fn fold_runs(&mut self, pass: &Pass, runs: [&Run; 3], sinks: &mut [Sink; 2]) {
-        let (nest, lead) = (&self.nest(pass, runs), Self::lead(&pass.planes, runs));
+        let nest = &self.nest(pass, runs);
         let Planes { source, strides, labels_apart, ring, phases, .. } = pass.planes;
         let Self { level, kernel, steps, index_strides, label_unit, .. } = *self;
         let mut results = Results { sinks, form: pass.form, table: self.table.numbers, spill: self.spill };
@@ -143,9 +145,8 @@ impl Sweeper<'_> {
 
         let labels = [0, 1, 2].map(|axis| steps[axis] * index_strides[axis] * label_unit);
         let shared = [0, 1, 2].map(|axis| self.overlaps[axis].min(runs[axis].taps - 1));
-        // A longer burst of prefetches would wait for memory just as the loads do.
         let lead =
-            lead.filter(|_| (0..3).map(|axis| runs[axis].taps - shared[axis]).product::<usize>() <= 16);
+            Self::lead(&pass.planes, runs, (0..3).map(|axis| runs[axis].taps - shared[axis]).product());
         let (phases, phase_bytes) = phases.map_or((1, 0), |own| (own.stride, own.len as isize * strides[2]));
         let [row_step, step] = [1, 2].map(|axis| steps[axis] as isize * strides[axis]);
         let along_row = |w: usize| match phases {

@@ -60,13 +60,24 @@ pub struct Writer<'a> {
 impl<'a> Writer<'a> {
     #[inline(always)]
     pub fn new<S: Simd, F: Fold>(results: &'a mut Results, nest: &'a Nest) -> Self {
+        let sizes = sizes(results.form, F::SIZE, F::LANE);
+        Self::of(results, nest, lanes_of::<S, F>(), sizes, [F::INDEXED, F::HAS_TABLE])
+    }
+
+    #[inline(never)]
+    fn of(
+        results: &'a mut Results,
+        nest: &'a Nest,
+        lanes: usize,
+        sizes: [usize; 2],
+        [is_indexed, has_table]: [bool; 2],
+    ) -> Self {
         let Results { sinks: [values, labels], form, table, spill } = results;
-        let (lanes, sizes) = (lanes_of::<S, F>(), sizes(*form, F::SIZE, F::LANE));
         let own = inlined!(|sink, size| Rooms::new(sink, nest, |place| place.to, nest.width, size));
         let none = || Rooms::in_quarters(&mut []);
         let own =
-            [own(values.lend(), sizes[0]), if F::INDEXED { own(labels.lend(), sizes[1]) } else { none() }];
-        let table = match F::HAS_TABLE && *form != Form::States {
+            [own(values.lend(), sizes[0]), if is_indexed { own(labels.lend(), sizes[1]) } else { none() }];
+        let table = match has_table && *form != Form::States {
             true => Rooms::new(Sink::buffer(table), nest, |place| place.lane, lanes, 4),
             false => none(),
         };
@@ -99,15 +110,6 @@ impl<'a> Writer<'a> {
                 unsafe { $rooms.of_vector($at, $n, $lanes, $size) }
             };
         }
-        macro_rules! write_indices {
-            ($size:literal, $streams:literal) => {
-                unrolled!(BLOCK, |n| {
-                    let row = S::i32s::splat(simd, place.index as i32) + S::i32s::splat(simd, rows[n]);
-                    let (columns, room) = (room!(table, n, 4, place.lane, lanes), room!(labels, n, $size));
-                    write_indices::<S, F, $size, $streams>(states[n].label, columns, row, room)
-                })
-            };
-        }
         if *form == Form::States {
             unrolled!(BLOCK, |n| put::<S>(states[n].value, room!(values, n, F::LANE), 0));
         } else {
@@ -116,14 +118,28 @@ impl<'a> Writer<'a> {
                 put_front::<S>(fold.finish(simd, states[n].value, scales), room!(values, n, F::SIZE))
             });
         }
-        if const { F::INDEXED } {
+        if const { F::INDEXED } && *form == Form::States {
+            unrolled!(BLOCK, |n| put::<S>(states[n].label.to_bytes(), room!(labels, n, F::LANE), 0));
+        } else if const { F::INDEXED } {
+            let (row, mut own) =
+                (S::i32s::splat(simd, place.index as i32), [[S::u32s::splat(simd, 0); 2]; BLOCK]);
+            unrolled!(BLOCK, |n| own[n] =
+                indices::<S, F>(states[n].label, room!(table, n, 4, place.lane, lanes), row + rows[n]));
+            macro_rules! write {
+                ($size:literal, |$indices:ident, $room:ident| $store:expr) => {
+                    unrolled!(BLOCK, |n| unrolled!(4 / F::LANE, |half| {
+                        let ($indices, $room) =
+                            (own[n][half], &mut room!(labels, n, $size)[half * $size / 4 * bytes::<S>()..]);
+                        $store
+                    }))
+                };
+            }
             match form {
-                Form::States => {
-                    unrolled!(BLOCK, |n| put::<S>(states[n].label.to_bytes(), room!(labels, n, F::LANE), 0))
-                }
-                Form::Outputs => write_indices!(4, false),
-                Form::LongIndices => write_indices!(8, false),
-                Form::StreamedIndices => write_indices!(8, true),
+                Form::Outputs => write!(4, |indices, room| put::<S>(indices.to_bytes(), room, 0)),
+                _ => write!(8, |indices, room| {
+                    let (low, high) = indices.widen();
+                    put_two::<S>([low.to_bytes(), high.to_bytes()], room, *form == Form::StreamedIndices)
+                }),
             }
         }
         if let Some(behind) = behind {
@@ -149,35 +165,27 @@ unsafe fn pass_on(spill: &mut Rooms, rooms: &mut Rooms, at: isize, width: usize,
     });
 }
 
-/// Writes a vector's indices, of `SIZE` bytes each.
+/// A vector's indices. In 16-bit lanes they fill two.
 #[inline(always)]
-fn write_indices<S: Simd, F: Fold, const SIZE: usize, const STREAMS: bool>(
-    labels: S::u32s,
-    columns: &[u8],
-    row: S::i32s,
-    room: &mut [u8],
-) {
-    let (simd, bytes) = (row.token(), bytes::<S>());
-    let mut store = inlined!(|vector: S::u8s, number: usize| match STREAMS {
-        true => stream_vector::<S>(vector, &mut room[number * bytes..][..bytes]),
-        false => put::<S>(vector, room, number * bytes),
+fn indices<S: Simd, F: Fold>(labels: S::u32s, columns: &[u8], row: S::i32s) -> [S::u32s; 2] {
+    // Padding wins only a window of -inf, which belongs to the row's first element.
+    let of = inlined!(|labels: S::u32s, half: usize| {
+        let columns = get(row.token(), columns, half * bytes::<S>()).bitcast::<S::i32s>();
+        ((labels.cast_signed() + columns).max(0) + row).cast_unsigned()
     });
-    let mut write = inlined!(|labels: S::u32s, half: usize| {
-        // Padding wins only a window of -inf, which belongs to the row's first element.
-        let indices =
-            (labels.cast_signed() + get(simd, columns, half * bytes).bitcast::<S::i32s>()).max(0) + row;
-        if SIZE == 4 {
-            return store(indices.to_bytes(), half);
+    if const { F::LANE == 4 } {
+        return [of(labels, 0); 2];
+    }
+    let (low, high) = labels.bitcast::<S::u16s>().widen();
+    [of(low, 0), of(high, 1)]
+}
+
+#[inline(always)]
+fn put_two<S: Simd>(vectors: [S::u8s; 2], room: &mut [u8], streams: bool) {
+    match streams {
+        true => {
+            unrolled!(2, |n| stream_vector::<S>(vectors[n], &mut room[n * bytes::<S>()..][..bytes::<S>()]))
         }
-        let (low, high) = indices.cast_unsigned().widen();
-        store(low.to_bytes(), 2 * half);
-        store(high.to_bytes(), 2 * half + 1);
-    });
-    if F::LANE == 2 {
-        let (low, high) = labels.bitcast::<S::u16s>().widen();
-        write(low, 0);
-        write(high, 1);
-    } else {
-        write(labels, 0);
+        false => unrolled!(2, |n| put::<S>(vectors[n], room, n * bytes::<S>())),
     }
 }

@@ -1,7 +1,7 @@
 //! Picks the layout and the tiles.
 
 use base::Config;
-use base::job::Job;
+use base::job::Work;
 use base::parallel::LINE;
 
 use crate::nest::BLOCK;
@@ -11,13 +11,13 @@ use crate::tiling::{Intake, Stage, Tiling};
 use crate::volumes::Volumes;
 use crate::{C, D, H, N, Pooling, Reduction, W, cost};
 
-pub fn plan(pooling: Pooling, config: Config) -> Box<dyn Job> {
+pub fn plan(pooling: Pooling, config: Config) -> Work {
     let outputs: usize = pooling.lens.iter().product();
     let taps: f64 = pooling.axes.iter().map(|axis| axis.usual_taps()).product();
     let bytes = outputs as f64 * (taps * pooling.size() as f64 + pooling.index_size as f64);
     let threads = config.threads_for(bytes as usize);
-    if let Some(volumes) = Volumes::new(&pooling, config, threads) {
-        return Box::new(volumes);
+    if let Some(volumes) = Volumes::plan(&pooling, config, threads) {
+        return volumes;
     }
     // Lanes hold indices, and sums of codes, in 31 bits.
     let volume: usize = pooling.axes.iter().map(|axis| axis.input).product();
@@ -35,10 +35,10 @@ pub fn plan(pooling: Pooling, config: Config) -> Box<dyn Job> {
             }
         }
     }
-    let Some((pooling, tiling)) = best else { return Box::new(Scan::new(pooling, config, threads)) };
+    let Some((pooling, tiling)) = best else { return Scan::plan(pooling, config, threads) };
     // A cycle of arithmetic takes as long as streaming about four bytes.
     let threads = threads.max(config.threads_for((4.0 * least * outputs as f64) as usize));
-    Box::new(Tiled::new(pooling.clone(), shared(pooling, tiling, threads), config, threads))
+    Tiled::plan(pooling.clone(), shared(pooling, tiling, threads), config, threads)
 }
 
 /// Gives each thread several tiles, or at least one.

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use base::Config;
 use base::copy::pack;
-use base::job::{Job, Share};
+use base::job::{Job, Share, Work};
 use base::memory::{Sink, Source};
 use base::parallel::Team;
 use base::simd::Level;
@@ -83,19 +83,19 @@ pub struct Scan {
     parts: usize,
     /// The most taps in a piece.
     piece: usize,
-    team: Team,
 }
 
 impl Scan {
-    pub fn new(pooling: Pooling, config: Config, threads: usize) -> Self {
+    pub fn plan(pooling: Pooling, config: Config, threads: usize) -> Work {
         let channels = channels(&pooling, config.level.vector_bytes() / 4);
         let mut lens = pooling.lens;
         lens[C] = lens[C].div_ceil(channels);
         let windows: usize = lens.iter().product();
         let parts = if threads == 1 || pooling.keeps_order() { 1 } else { (8 * threads).div_ceil(windows) };
         let piece = config.tile_bytes / (channels * pooling.size());
-        let team = Team::new(threads, windows * parts, &[config.tile_bytes]);
-        Self { scanner: scanner(&pooling), pooling, level: config.level, channels, lens, parts, piece, team }
+        let job =
+            Self { scanner: scanner(&pooling), pooling, level: config.level, channels, lens, parts, piece };
+        Work(Box::new(job), Team::new(threads, windows * parts, &[config.tile_bytes]), "scan")
     }
 
     fn for_each_spot(&self, numbers: Range<usize>, mut visit: impl FnMut(&Spot)) {
@@ -208,13 +208,5 @@ unsafe impl Job for Scan {
             parts[1..].iter().for_each(|later| self.scanner.merge(&mut whole, later));
             self.write(outputs, spot, whole);
         });
-    }
-
-    fn team(&self) -> Team {
-        self.team
-    }
-
-    fn path(&self) -> &'static str {
-        "scan"
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use base::Config;
-use base::job::{Job, Share};
+use base::job::{Job, Share, Work};
 use base::parallel::{LINE, Team};
 use base::tiles::Tiles;
 
@@ -31,7 +31,6 @@ pub struct Tiled {
     pub buffers: [usize; 5],
     pub tables: [usize; 7],
     tiles: Tiles,
-    team: Team,
 }
 
 /// A tile's outputs and inputs, as N, C, D, H, W.
@@ -56,7 +55,7 @@ impl Tile {
 }
 
 impl Tiled {
-    pub fn new(pooling: Pooling, tiling: Tiling, config: Config, threads: usize) -> Self {
+    pub fn plan(pooling: Pooling, tiling: Tiling, config: Config, threads: usize) -> Work {
         let mut lens = pooling.lens;
         lens[C] -= tiling.most_channels(&pooling) - tiling.shape[C];
         let tiles = Tiles::new(&ORDER.map(|axis| lens[axis]), &ORDER.map(|axis| tiling.shape[axis]));
@@ -73,7 +72,8 @@ impl Tiled {
             [pooling.lens[C], tiling.shape[C]].iter().all(|len| len.is_multiple_of(tiling.lanes.max(8)));
         let streams =
             outputs >= config.tile_bytes * config.tile_bytes / 1024 && writes_in_place && fills_lines;
-        Self {
+        let team = Team::new(threads, tiles.count(), &[&buffers[..], &tables].concat());
+        let job = Self {
             kernel: kernel(&pooling),
             form: match pooling.index_size {
                 8 if streams => Form::StreamedIndices,
@@ -82,7 +82,6 @@ impl Tiled {
             },
             prefetches: inputs > config.level.prefetcher.unaided_tiles() * config.tile_bytes / pooling.size(),
             planes_at_once: tiling.planes_at_once(&pooling, config),
-            team: Team::new(threads, tiles.count(), &[&buffers[..], &tables].concat()),
             buffers,
             tables,
             pooling,
@@ -90,7 +89,12 @@ impl Tiled {
             config,
             tiles,
             writes_in_place,
-        }
+        };
+        Work(
+            Box::new(job),
+            team,
+            PATHS[2 * tiling.intake as usize + usize::from(tiling.stage != Stage::None)],
+        )
     }
 
     fn tile(&self, number: usize) -> Tile {
@@ -120,13 +124,5 @@ unsafe impl Job for Tiled {
             worker.pool(&tile, before.as_ref(), outputs);
             before = Some(tile);
         }
-    }
-
-    fn team(&self) -> Team {
-        self.team
-    }
-
-    fn path(&self) -> &'static str {
-        PATHS[2 * self.tiling.intake as usize + usize::from(self.tiling.stage != Stage::None)]
     }
 }

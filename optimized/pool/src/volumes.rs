@@ -4,7 +4,7 @@
 //! is only folded to a vector, and a vector's worth of those are merged together, neighbouring lanes first.
 
 use base::Config;
-use base::job::{Job, Share};
+use base::job::{Job, Share, Work};
 use base::memory::Source;
 use base::parallel::{LINE, Team};
 use base::prefetch::{AHEAD, prefetch};
@@ -24,11 +24,10 @@ pub struct Volumes {
     level: Level,
     /// The elements of a volume: at least a vector's.
     len: usize,
-    team: Team,
 }
 
 impl Volumes {
-    pub fn new(pooling: &Pooling, config: Config, threads: usize) -> Option<Self> {
+    pub fn plan(pooling: &Pooling, config: Config, threads: usize) -> Option<Work> {
         let (lens, lanes) = (pooling.axes.map(|axis| axis.input), config.level.vector_bytes() / 4);
         let (len, [from, values, indices]) = (lens.iter().product(), pooling.strides);
         let suits = matches!(pooling.reduction, Reduction::Max)
@@ -37,12 +36,8 @@ impl Volumes {
             && is_run(&lens, &from[D..], pooling.size())
             && pooling.lens[N] == 1
             && [values[C], indices[C]] == [pooling.size(), pooling.index_size].map(|size| size as isize);
-        suits.then(|| Self {
-            pooling: pooling.clone(),
-            level: config.level,
-            len,
-            team: Team::new(threads, pooling.lens[C].div_ceil(lanes), &[]),
-        })
+        let job = suits.then(|| Self { pooling: pooling.clone(), level: config.level, len })?;
+        Some(Work(Box::new(job), Team::new(threads, pooling.lens[C].div_ceil(lanes), &[]), "volumes"))
     }
 
     #[inline(always)]
@@ -110,13 +105,5 @@ unsafe impl Job for Volumes {
             DType::BF16 => dispatch!(self.level, simd => self.pool::<_, BF16>(simd, share)),
             _ => dispatch!(self.level, simd => self.pool::<_, F32>(simd, share)),
         }
-    }
-
-    fn team(&self) -> Team {
-        self.team
-    }
-
-    fn path(&self) -> &'static str {
-        "volumes"
     }
 }

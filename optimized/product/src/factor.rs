@@ -4,8 +4,8 @@ use std::marker::PhantomData;
 
 use base::memory::Source;
 use base::simd::float::Float;
-use base::simd::inlined;
-use base::simd::lanes::{bytes, load};
+use base::simd::lanes::{bytes, front, get};
+use base::simd::{inlined, tabled};
 use fearless_simd::prelude::*;
 
 pub trait Factor: 'static {
@@ -15,9 +15,6 @@ pub trait Factor: 'static {
     const WIDE: usize = Self::SIZE;
     /// Whether a product is the same in any order.
     const IS_EXACT: bool = false;
-    /// Only real rows are multiplied along their length: that fills them up with ones, and `(inf, 0) * (1, 0)`
-    /// has a NaN.
-    const IS_REAL: bool = true;
 
     fn one<S: Simd>(simd: S) -> S::u8s;
     fn times<S: Simd>(a: S::u8s, b: S::u8s) -> S::u8s;
@@ -36,7 +33,7 @@ pub trait Factor: 'static {
 }
 
 macro_rules! real {
-    ($vector:ident, $one:literal) => {
+    ($vector:ident, $one:literal, $times:tt) => {
         #[inline(always)]
         fn one<S: Simd>(simd: S) -> S::u8s {
             S::$vector::splat(simd, $one).to_bytes()
@@ -44,7 +41,7 @@ macro_rules! real {
 
         #[inline(always)]
         fn times<S: Simd>(a: S::u8s, b: S::u8s) -> S::u8s {
-            (S::$vector::from_bytes(a) * S::$vector::from_bytes(b)).to_bytes()
+            (S::$vector::from_bytes(a) $times S::$vector::from_bytes(b)).to_bytes()
         }
     };
 }
@@ -55,7 +52,7 @@ macro_rules! wrapping {
         impl Factor for $type {
             const SIZE: usize = size_of::<$type>();
             const IS_EXACT: bool = true;
-            real!($vector, 1);
+            real!($vector, 1, *);
         }
     )*};
 }
@@ -64,21 +61,12 @@ wrapping!(u8 => u8s, u16 => u16s, u32 => u32s, u64 => u64s);
 impl Factor for bool {
     const SIZE: usize = 1;
     const IS_EXACT: bool = true;
-
-    #[inline(always)]
-    fn one<S: Simd>(simd: S) -> S::u8s {
-        S::u8s::splat(simd, 1)
-    }
-
-    #[inline(always)]
-    fn times<S: Simd>(a: S::u8s, b: S::u8s) -> S::u8s {
-        a & b
-    }
+    real!(u8s, 1, &);
 }
 
 impl Factor for f64 {
     const SIZE: usize = 8;
-    real!(f64s, 1.0);
+    real!(f64s, 1.0, *);
 
     #[inline(always)]
     fn round<S: Simd>(simd: S, lanes: S::u8s) -> S::u8s {
@@ -93,7 +81,7 @@ pub struct InF32<F>(PhantomData<F>);
 impl<F: Float> Factor for InF32<F> {
     const SIZE: usize = F::SIZE;
     const WIDE: usize = 4;
-    real!(f32s, 1.0);
+    real!(f32s, 1.0, *);
 
     #[inline(always)]
     fn widen<S: Simd>(simd: S, raw: S::u8s) -> S::u8s {
@@ -113,7 +101,6 @@ macro_rules! complex {
     ($part:ty, $vector:ident) => {
         impl Factor for Complex<$part> {
             const SIZE: usize = 2 * <$part>::SIZE;
-            const IS_REAL: bool = false;
 
             #[inline(always)]
             fn one<S: Simd>(simd: S) -> S::u8s {
@@ -122,15 +109,15 @@ macro_rules! complex {
 
             #[inline(always)]
             fn times<S: Simd>(x: S::u8s, y: S::u8s) -> S::u8s {
-                // In each number, the parts that `keep` and `flip` make of a part's offset.
-                let picked = inlined!(|numbers: S::u8s, keep: usize, flip: usize| {
-                    let picks = S::u8s::from_fn(x.token(), inlined!(|byte| (byte % 16 & keep ^ flip) as u8));
-                    S::$vector::from_bytes(numbers.swizzle_dyn_within_blocks(picks))
+                const PART: usize = <$part>::SIZE;
+                // In each number: the real part twice, the other twice, and the two swapped.
+                let picks = tabled!(3, |row, at| (at % 16) & [!PART, !PART, !0][row] ^ [0, PART, PART][row]);
+                let picked = inlined!(|numbers: S::u8s, row: usize| {
+                    S::$vector::from_bytes(numbers.swizzle_dyn_within_blocks(get(x.token(), &picks[row], 0)))
                 });
-                let (part, signs) =
-                    (<$part>::SIZE, S::$vector::splat(x.token(), -0.0).zip_low(0.0).to_bytes());
-                let crossed = (picked(x, !part, part) * picked(y, !0, part)).to_bytes() ^ signs;
-                (picked(x, !part, 0) * S::$vector::from_bytes(y) + S::$vector::from_bytes(crossed)).to_bytes()
+                let signs = S::$vector::splat(x.token(), -0.0).zip_low(0.0).to_bytes();
+                let crossed = (picked(x, 1) * picked(y, 2)).to_bytes() ^ signs;
+                (picked(x, 0) * S::$vector::from_bytes(y) + S::$vector::from_bytes(crossed)).to_bytes()
             }
 
             #[inline(always)]
@@ -143,12 +130,20 @@ macro_rules! complex {
 complex!(InF32<base::simd::float::F32>, f32s);
 complex!(f64, f64s);
 
-/// The bytes of input that fill a vector's lanes.
-pub const fn input_bytes<S: Simd, F: Factor>() -> usize {
-    bytes::<S>() / F::WIDE * F::SIZE
+#[inline(always)]
+pub const fn lanes_of<S: Simd, F: Factor>() -> usize {
+    bytes::<S>() / F::WIDE
 }
 
+/// The bytes of input that fill a vector's lanes.
 #[inline(always)]
-pub fn factors_at<S: Simd, F: Factor>(simd: S, source: Source, at: isize) -> S::u8s {
-    F::widen(simd, load(simd, source, at, input_bytes::<S, F>()))
+pub const fn input_bytes<S: Simd, F: Factor>() -> usize {
+    lanes_of::<S, F>() * F::SIZE
+}
+
+/// Vector number `n` of a run of elements.
+#[inline(always)]
+pub fn factors<S: Simd, F: Factor>(simd: S, run: &[u8], n: usize) -> S::u8s {
+    let step = input_bytes::<S, F>();
+    F::widen(simd, front(simd, Source::buffer(run).run((n * step) as isize, step)))
 }

@@ -1,186 +1,221 @@
-//! Products with one output's factors in the lanes. They go in passes: the first takes blocks of vectors from the
-//! input to the scratch, and each later one thins what is there. The steps of a pass do not wait for each other.
+//! Products whose factors lie along the lanes. Reducing one vector to a number is slow, so a vector's worth of
+//! rows is always reduced together.
 
 use base::memory::Source;
 use base::parallel::LINE;
-use base::prefetch::Prefetcher;
+use base::prefetch::{AHEAD, Prefetcher, prefetch_run};
 use base::simd::blocks::{has_two_blocks, in_order, unzip, zip};
-use base::simd::lanes::{bytes, front, get, put};
-use base::simd::{inlined, unrolled};
-use base::tiles::Odometer;
+use base::simd::lanes::{bytes, get, load, put};
+use base::simd::{inlined, joined, unrolled};
 use fearless_simd::prelude::*;
 
-use crate::factor::{Factor, input_bytes};
-use crate::stack::{BLOCK, Stack};
+use crate::factor::{Factor, factors, input_bytes, lanes_of};
 
-/// The products of neighbouring lanes, in each block of `a` followed by that of `b`.
+/// The vectors that [`thin`] makes into one.
+pub const THIN: usize = 16;
+/// The longest row for [`short`], if the product is exact. Otherwise that is 4.
+pub const SHORT: usize = 32;
+
+/// `count` rows of `len` elements. The source is dense, so a row may be read past its end.
+#[derive(Clone, Copy)]
+pub struct Rows<'a> {
+    pub source: Source<'a>,
+    pub first: isize,
+    pub pitch: isize,
+    pub count: usize,
+    pub len: usize,
+}
+
+impl Rows<'_> {
+    #[inline(always)]
+    pub fn start(&self, row: usize) -> isize {
+        self.first + row as isize * self.pitch
+    }
+}
+
+/// A round of [`pairs`] that is not part of a tree.
+const ALONE: usize = 4;
+
+/// What `times` makes of the even and the odd lanes of `a` followed by `b`. Once each block of a vector has come
+/// down to one lane, joining the blocks puts the lanes in order, so the rounds before need not.
 #[inline(always)]
-fn pairs_in_blocks<S: Simd, F: Factor>(a: S::u8s, b: S::u8s) -> S::u8s {
-    let [even, odd] = match F::WIDE {
+fn pairs<S: Simd, F: Factor, const ROUND: usize>(
+    own: [S::u8s; 2],
+    times: impl Fn(S::u8s, S::u8s) -> S::u8s,
+) -> S::u8s {
+    let [a, b] = own;
+    let (even, odd) = match F::WIDE {
+        _ if const { joins_blocks::<S, F>(ROUND) } => zip::<S, 16>(a, b),
         1 => unzip::<S, 1>(a, b),
         2 => unzip::<S, 2>(a, b),
         4 => unzip::<S, 4>(a, b),
-        _ => unzip::<S, 8>(a, b),
-    };
-    F::times::<S>(even, odd)
-}
-
-/// The products of neighbouring lanes of `a` followed by `b`, in order.
-#[inline(always)]
-fn pairs<S: Simd, F: Factor>(a: S::u8s, b: S::u8s) -> S::u8s {
-    in_order::<S>(pairs_in_blocks::<S, F>(a, b))
-}
-
-/// Joins [`BLOCK`] vectors into one, pairwise. `join` is also told the round.
-#[inline(always)]
-fn joined<V>(join: impl Fn(usize, V, V) -> V, vector: impl Fn(usize) -> V) -> V {
-    let four =
-        inlined!(|n| join(1, join(0, vector(n), vector(n + 1)), join(0, vector(n + 2), vector(n + 3))));
-    join(2, four(0), four(4))
-}
-
-/// Three rounds of [`pairs`]. Once each block of a vector has come down to one lane, joining the blocks puts
-/// the lanes in order, so the rounds before need not.
-#[inline(always)]
-fn block<S: Simd, F: Factor>(vector: impl Fn(usize) -> S::u8s) -> S::u8s {
-    let in_blocks = if has_two_blocks::<S>() && F::WIDE >= 4 { 8 / F::WIDE } else { 0 };
-    let join = inlined!(|round: usize, a, b| match round {
-        _ if round < in_blocks => pairs_in_blocks::<S, F>(a, b),
-        _ if round == in_blocks && round > 0 => {
-            let [first, second] = zip::<S, 16>(a, b);
-            F::times::<S>(first, second)
+        8 => unzip::<S, 8>(a, b),
+        _ if const { bytes::<S>() == 16 } => (a, b),
+        _ => {
+            let mut both = [[0; LINE]; 2];
+            unrolled!(8, |n| both[n % 2].as_chunks_mut::<16>().0[n / 2] =
+                own[n / 4].as_slice().as_chunks().0[n % 4]);
+            (get(a.token(), &both[0], 0), get(a.token(), &both[1], 0))
         }
-        _ => pairs::<S, F>(a, b),
-    });
-    joined(join, vector)
+    };
+    if const { ROUND == ALONE && F::WIDE < 16 } { in_order::<S>(times(even, odd)) } else { times(even, odd) }
 }
 
-/// As [`block`], for vectors of one row. An exact product can do without the shuffles.
+const fn joins_blocks<S: Simd, F: Factor>(round: usize) -> bool {
+    has_two_blocks::<S>() && (F::WIDE == 16 || F::WIDE << round == 16 && round != ALONE)
+}
+
 #[inline(always)]
-fn along_row<S: Simd, F: Factor>(vector: impl Fn(usize) -> S::u8s) -> S::u8s {
-    if F::IS_EXACT { joined(inlined!(|_, a, b| F::times::<S>(a, b)), vector) } else { block::<S, F>(vector) }
+fn multiplied<S: Simd, F: Factor, const ROUND: usize>(a: S::u8s, b: S::u8s) -> S::u8s {
+    pairs::<S, F, ROUND>([a, b], inlined!(|even: S::u8s, odd: S::u8s| F::times::<S>(even, odd)))
 }
 
-/// A pass of [`block`] or [`along_row`] over so many blocks of `vectors`.
+/// From a vector for each lane, the vector of their products.
 #[inline(always)]
-fn thin<S: Simd>(vectors: &mut [u8], blocks: usize, join: impl Fn(&[u8]) -> S::u8s) {
-    for n in 0..blocks {
-        put::<S>(
-            join(&vectors[n * BLOCK * bytes::<S>()..][..BLOCK * bytes::<S>()]),
-            vectors,
-            n * bytes::<S>(),
-        );
-    }
+fn across<S: Simd, F: Factor>(vector: impl Fn(usize) -> S::u8s) -> S::u8s {
+    joined!(lanes_of::<S, F>(), vector, |ROUND, a, b| multiplied::<S, F, ROUND>(a, b))
 }
 
-/// Rounds of [`pairs`] over `count` vectors, a power of two, until one is left.
+/// Multiplies neighbouring lanes of `count` vectors, a power of two, until one vector is left.
 #[inline(always)]
 fn halved<S: Simd, F: Factor>(simd: S, vectors: &mut [u8], mut count: usize) -> S::u8s {
-    let nth = inlined!(|vectors: &[u8], n: usize| get(simd, vectors, n * bytes::<S>()));
-    while count >= BLOCK {
-        count /= BLOCK;
-        thin::<S>(vectors, count, inlined!(|own: &[u8]| block::<S, F>(inlined!(|n| nth(own, n)))));
-    }
-    if count == 1 { nth(vectors, 0) } else { few::<S, F>(count, inlined!(|n| nth(vectors, n))) }
-}
-
-/// Rounds of [`pairs`] over two or four vectors.
-#[inline(always)]
-fn few<S: Simd, F: Factor>(count: usize, vector: impl Fn(usize) -> S::u8s) -> S::u8s {
-    let first = pairs::<S, F>(vector(0), vector(1));
-    if count == 2 { first } else { pairs::<S, F>(first, pairs::<S, F>(vector(2), vector(3))) }
-}
-
-/// Rows of `count` factors, a power of two, that follow each other in `all`. Each round halves every row at once.
-/// It does only whole vectors of outputs, and says how many outputs that is.
-#[inline(always)]
-pub fn short_rows<S: Simd, F: Factor>(
-    simd: S,
-    prefetcher: Prefetcher,
-    all: &[u8],
-    count: usize,
-    stack: &mut Stack,
-) -> usize {
-    // An exact product first takes all of a row's vectors together.
-    let together = if F::IS_EXACT { (count * F::SIZE / bytes::<S>()).max(1) } else { 1 };
-    let (count, step) = (count / together, input_bytes::<S, F>());
-    let vector = inlined!(|run: &[u8], n: usize| {
-        let part =
-            inlined!(|part: usize| F::widen(simd, front(simd, &run[(n * together + part) * step..][..step])));
-        let mut product = part(0);
-        for n in 1..together {
-            product = F::times::<S>(product, part(n));
+    while count > 1 {
+        count /= 2;
+        for at in (0..count).map(|n| n * bytes::<S>()) {
+            let (a, b) = (get(simd, vectors, 2 * at), get(simd, vectors, 2 * at + bytes::<S>()));
+            put::<S>(multiplied::<S, F, ALONE>(a, b), vectors, at);
         }
-        product
-    });
-    let groups = all.chunks_exact(count * together * step);
-    for (done, group) in groups.clone().enumerate() {
-        let products = if count < BLOCK {
-            prefetcher.onward(group.as_ptr(), group.len());
-            few::<S, F>(count, inlined!(|n| vector(group, n)))
+    }
+    get(simd, vectors, 0)
+}
+
+/// Which lanes of a row's last vector are the row's, if it does not fill it.
+#[inline(always)]
+fn inside<S: Simd, F: Factor>(simd: S, len: usize) -> S::u8s {
+    get(
+        simd,
+        const { &[[u8::MAX; LINE], [0; LINE]] }.as_flattened(),
+        LINE - len % lanes_of::<S, F>() * F::WIDE,
+    )
+}
+
+/// Rows of a power of two that follow each other. It does only whole vectors of them, and says how many rows that is.
+#[inline(always)]
+pub fn short<S: Simd, F: Factor>(simd: S, prefetcher: Prefetcher, rows: Rows, out: &mut [u8]) -> usize {
+    let (step, mut scratch) = (input_bytes::<S, F>(), [0; SHORT / 4 * LINE]);
+    let groups = rows.source.run(rows.first, rows.count * rows.len * F::SIZE).chunks_exact(rows.len * step);
+    for (group, room) in groups.clone().zip(out.chunks_exact_mut(bytes::<S>())) {
+        prefetcher.onward(group.as_ptr(), group.len());
+        let vector = inlined!(|n: usize| factors::<S, F>(simd, group, n));
+        let two = inlined!(|n: usize| multiplied::<S, F, ALONE>(vector(n), vector(n + 1)));
+        let four = inlined!(|n: usize| multiplied::<S, F, ALONE>(two(n), two(n + 2)));
+        if const { F::IS_EXACT } && rows.len > 4 {
+            for n in 0..rows.len / 4 {
+                put::<S>(four(4 * n), &mut scratch, n * bytes::<S>());
+            }
+            put::<S>(halved::<S, F>(simd, &mut scratch, rows.len / 4), room, 0);
         } else {
-            for (number, run) in group.chunks_exact(BLOCK * together * step).enumerate() {
-                prefetcher.onward(run.as_ptr(), run.len());
-                put::<S>(block::<S, F>(inlined!(|n| vector(run, n))), stack.scratch, number * bytes::<S>());
-            }
-            halved::<S, F>(simd, stack.scratch, count / BLOCK)
-        };
-        put::<S>(products, stack.next_row(), done * bytes::<S>());
+            put::<S>(if rows.len == 2 { two(0) } else { four(0) }, room, 0);
+        }
     }
-    groups.len() * bytes::<S>() / F::WIDE
+    groups.len() * lanes_of::<S, F>()
 }
 
-/// The outputs from `first` on. Each row is filled up with ones to a power of two.
+/// Products that may be taken in any order: first of each row's vectors, and then of their lanes.
 #[inline(always)]
-pub fn rows<S: Simd, F: Factor>(
-    simd: S,
-    prefetcher: Prefetcher,
-    source: Source,
-    (first, mut starts): (usize, Odometer),
-    count: usize,
-    stack: &mut Stack,
-) {
-    let (lanes, step, one) = (bytes::<S>() / F::WIDE, input_bytes::<S, F>(), F::one(simd));
-    let (whole, rest) = (count / (BLOCK * lanes), count % (BLOCK * lanes));
-    let factors = inlined!(|run: &[u8], n: usize| F::widen(simd, front(simd, &run[n * step..][..step])));
-    let mut is_inside = [0; BLOCK * LINE];
-    is_inside[..rest * F::WIDE].fill(u8::MAX);
-    // Reducing one vector to a number is slow, so a vector's worth of rows is finished together.
-    for first in (first..stack.outputs).step_by(lanes) {
-        let (products, scratch) = stack.scratch.split_at_mut(LINE * LINE);
-        for (row, product) in products.chunks_exact_mut(bytes::<S>()).take(lanes).enumerate() {
-            if first + row >= stack.outputs {
-                put::<S>(one, product, 0);
-                continue;
+pub fn exact<S: Simd, F: Factor>(simd: S, prefetcher: Prefetcher, rows: Rows, out: &mut [u8]) {
+    let (lanes, vector, one, mut scratch) =
+        (lanes_of::<S, F>(), bytes::<S>(), F::one(simd), [0; LINE * LINE]);
+    let (whole, inside) = (rows.len / lanes * vector, inside::<S, F>(simd, rows.len));
+    for first in (0..rows.count).step_by(lanes) {
+        for (row, room) in (first..rows.count.min(first + lanes)).zip(scratch.chunks_exact_mut(vector)) {
+            // Four products do not wait for each other.
+            let (start, mut products) = (rows.start(row), [one; 4]);
+            let mut fours = rows.source.run(start, whole).chunks_exact(4 * vector);
+            for run in &mut fours {
+                prefetcher.onward(run.as_ptr(), run.len());
+                unrolled!(4, |n| products[n] = F::times::<S>(products[n], get(simd, run, n * vector)));
             }
-            let (at, mut vectors) = (starts.advance(), whole + usize::from(rest > 0));
-            let blocks = source.run(at, whole * BLOCK * step).chunks_exact(BLOCK * step);
-            for (run, room) in blocks.zip(scratch.chunks_exact_mut(bytes::<S>())) {
-                prefetcher.onward(run.as_ptr(), BLOCK * step);
-                put::<S>(along_row::<S, F>(inlined!(|n| factors(run, n))), room, 0);
+            let all = inlined!(|| joined!(4, inlined!(|n: usize| products[n]), F::times::<S>));
+            let mut product = if whole >= 4 * vector { all() } else { one };
+            prefetcher.onward(fours.remainder().as_ptr(), rows.len * F::SIZE % (4 * vector));
+            for run in fours.remainder().chunks_exact(vector) {
+                product = F::times::<S>(product, get(simd, run, 0));
             }
-            if rest > 0 {
-                let (at, mut spare) = (at + (whole * BLOCK * step) as isize, None);
-                let run = source.run_on::<{ BLOCK * LINE }>(at, BLOCK * step, &mut spare);
-                prefetcher.onward(source.hint(at), rest * F::SIZE);
-                let own =
-                    inlined!(|n| one ^ (factors(run, n) ^ one) & get(simd, &is_inside, n * bytes::<S>()));
-                let mut last = if F::IS_EXACT { own(0) } else { block::<S, F>(own) };
-                for n in 1..if F::IS_EXACT { rest.div_ceil(lanes) } else { 0 } {
-                    last = F::times::<S>(last, own(n));
-                }
-                put::<S>(last, scratch, whole * bytes::<S>());
+            if !rows.len.is_multiple_of(lanes) {
+                let last = load(simd, rows.source, start + whole as isize, vector);
+                product = F::times::<S>(product, one ^ (last ^ one) & inside);
             }
-            while vectors > 1 {
-                let after = &mut scratch[vectors * bytes::<S>()..][..BLOCK * bytes::<S>()];
-                unrolled!(BLOCK - 1, |n| put::<S>(one, after, n * bytes::<S>()));
-                vectors = vectors.div_ceil(BLOCK);
-                let join =
-                    inlined!(|own: &[u8]| along_row::<S, F>(inlined!(|n| get(simd, own, n * bytes::<S>()))));
-                thin::<S>(scratch, vectors, join);
-            }
-            put::<S>(get(simd, scratch, 0), product, 0);
+            put::<S>(product, room, 0);
         }
-        put::<S>(halved::<S, F>(simd, products, lanes), stack.next_row(), first * F::WIDE);
+        put::<S>(halved::<S, F>(simd, &mut scratch, lanes), out, first * F::WIDE);
+    }
+}
+
+/// Makes each whole run of [`THIN`] vectors into one, of the products of as many neighbours. That fills `out`.
+#[inline(always)]
+pub fn thin<S: Simd, F: Factor>(simd: S, prefetcher: Prefetcher, rows: Rows, out: &mut [u8]) {
+    let (len, pitch, each) =
+        (THIN * input_bytes::<S, F>(), out.len() / rows.count, THIN / lanes_of::<S, F>());
+    for (row, thinned) in out.chunks_exact_mut(pitch).enumerate() {
+        let runs = rows.source.run(rows.start(row), rows.len * F::SIZE).chunks_exact(len);
+        for (run, room) in runs.clone().zip(thinned.chunks_exact_mut(bytes::<S>())) {
+            prefetcher.onward(run.as_ptr(), len);
+            // Each lane has a part of the run, as if that were a row.
+            let vector = inlined!(|lane: usize, n: usize| factors::<S, F>(simd, run, lane * each + n));
+            let leaf = inlined!(|n: usize| across::<S, F>(inlined!(|lane: usize| vector(lane, n))));
+            put::<S>(joined!(THIN / lanes_of::<S, F>(), leaf, F::times::<S>), room, 0);
+        }
+        prefetcher.onward(runs.remainder().as_ptr(), runs.remainder().len());
+    }
+}
+
+/// The pairwise products of rows that are too short to [`thin`]. If `goes_on`, they are of whole vectors, and `out`
+/// starts as the product of the few factors that follow.
+#[inline(always)]
+pub fn pairwise<S: Simd, F: Factor>(simd: S, rows: Rows, goes_on: bool, out: &mut [u8]) {
+    let (lanes, step, one) = (lanes_of::<S, F>(), input_bytes::<S, F>(), F::one(simd));
+    let (whole, vectors, mut leaves) = (rows.len / lanes, rows.len.div_ceil(lanes), [one; THIN]);
+    // A short vector cannot be filled up with ones, since `(inf, 0) * (1, 0)` has a NaN. So a lane whose
+    // partner lies past the row's end sits that round out.
+    let (mut has_partner, mut spare) = ([one; 4], Vec::new());
+    let mut _inside = [inside::<S, F>(simd, rows.len); 2];
+    macro_rules! find_partners {
+        ($($round:literal)*) => {$(if const { 1 << $round < lanes_of::<S, F>() } {
+            has_partner[$round] = pairs::<S, F, $round>(_inside, inlined!(|_: S::u8s, odd: S::u8s| odd));
+            _inside = [pairs::<S, F, $round>(_inside, inlined!(|even: S::u8s, _: S::u8s| even)); 2];
+        })*};
+    }
+    find_partners!(0 1 2 3);
+    for first in (0..rows.count).step_by(lanes) {
+        let (start, count) = (rows.start(first), lanes.min(rows.count - first));
+        let row = rows.source.runs([start, rows.pitch], [count, vectors * step], &mut spare);
+        let later = inlined!(|n: usize| rows.source.hint(start + AHEAD + (n * lanes * step) as isize));
+        for (n, leaf) in leaves[..whole].iter_mut().enumerate() {
+            prefetch_run(later(n), lanes * step);
+            *leaf = across::<S, F>(inlined!(|lane: usize| factors::<S, F>(simd, row(lane), n)));
+        }
+        if whole < vectors {
+            prefetch_run(later(whole), lanes * step);
+            let last = inlined!(|lane: usize| factors::<S, F>(simd, row(lane), whole));
+            leaves[whole] = joined!(lanes_of::<S, F>(), last, |ROUND, a, b| {
+                let times =
+                    inlined!(|x: S::u8s, y: S::u8s| x ^ (F::times::<S>(x, y) ^ x) & has_partner[ROUND]);
+                pairs::<S, F, ROUND>([a, b], times)
+            });
+        } else if goes_on {
+            leaves[whole] = get(simd, out, first * F::WIDE);
+        }
+        // The last leaf is multiplied by each tree before it, the smallest first.
+        let before = vectors + usize::from(goes_on) - 1;
+        let mut product = leaves[before];
+        macro_rules! trees {
+            ($($len:literal)*) => {$(if before & $len != 0 {
+                let leaf = inlined!(|n: usize| leaves[(before & (THIN - 2 * $len)) + n]);
+                product = F::times::<S>(joined!($len, leaf, F::times::<S>), product);
+            })*};
+        }
+        trees!(1 2 4 8);
+        put::<S>(product, out, first * F::WIDE);
     }
 }

@@ -1,72 +1,87 @@
 //! The pairwise order, in vectors.
 //!
 //! Multiplying neighbours, then neighbouring pairs and so on is the same as counting in binary: keep one
-//! partial product for each set bit of the number of blocks seen, and multiply on each carry. Blocks are
-//! a power of two long, but for the last.
+//! partial product for each set bit of the number of factors seen, and multiply on each carry.
 
-use base::simd::lanes::{bytes, get, put, put_front, store};
+use base::memory::Source;
+use base::simd::lanes::{bytes, get, put, store_ahead};
+use base::simd::unrolled;
 use fearless_simd::prelude::*;
 
-use crate::factor::{Factor, input_bytes};
+use crate::factor::{Factor, input_bytes, lanes_of};
 
-/// The vectors that are multiplied in registers.
-pub const BLOCK: usize = 8;
-
-/// The partial products of a tile of outputs: row `n` stands for 2^n blocks.
+/// The partial products of a tile of outputs: row `n` stands for 2^n factors.
 pub struct Stack<'a> {
     pub rows: &'a mut [u8],
-    /// The bytes of a row: a whole number of vectors.
+    /// The bytes of a row, with a cache line to spare.
     pub pitch: usize,
     pub outputs: usize,
-    pub blocks: usize,
-    /// For rows: a vector for each lane, one for each block of a row, and a block of ones after those.
-    pub scratch: &'a mut [u8],
+    /// The factors that are in, and that there are in all.
+    pub done: usize,
+    pub total: usize,
+    /// Where the product of them all goes: as elements if `rounds`, and else as one more partial product.
+    pub out: &'a mut [u8],
+    pub rounds: bool,
 }
 
 impl Stack<'_> {
-    /// Where the next block's products go, before [`carry`].
+    /// For the product of the next `count` factors. Unless they are the last, `count` is a power of two that
+    /// divides the number before them.
     #[inline(always)]
-    pub fn next_row(&mut self) -> &mut [u8] {
-        &mut self.rows[self.blocks.trailing_ones() as usize * self.pitch..][..self.pitch]
+    pub fn push(&mut self, count: usize) -> Carry<'_> {
+        let (before, pitch) = (self.done, self.pitch);
+        self.done += count;
+        if self.done >= self.total {
+            return Carry { earlier: self.rows, bits: before, pitch, to: self.out, rounds: self.rounds };
+        }
+        let (earlier, to) = self.rows.split_at_mut(self.done.trailing_zeros() as usize * pitch);
+        Carry { earlier, bits: before & !self.done, pitch, to, rounds: false }
     }
 }
 
-#[inline(always)]
-pub fn carry<S: Simd, F: Factor>(simd: S, stack: &mut Stack) {
-    let top = stack.blocks.trailing_ones() as usize;
-    let (earlier, latest) = stack.rows.split_at_mut(top * stack.pitch);
-    for row in 0..top {
-        for at in (0..stack.outputs * F::WIDE).step_by(bytes::<S>()) {
-            let product = F::times::<S>(get(simd, earlier, row * stack.pitch + at), get(simd, latest, at));
-            put::<S>(product, latest, at);
-        }
-    }
-    stack.blocks += 1;
+/// The rows that a product is multiplied by, and where it then goes.
+pub struct Carry<'a> {
+    earlier: &'a [u8],
+    bits: usize,
+    pitch: usize,
+    to: &'a mut [u8],
+    rounds: bool,
 }
 
-#[inline(always)]
-pub fn finish<S: Simd, F: Factor>(simd: S, stack: &Stack, round: bool, out: &mut [u8]) {
-    let (step, mut done) = (input_bytes::<S, F>(), 0);
-    if round && stack.blocks.is_power_of_two() {
-        // There is only one row, which is the usual case.
-        let row = stack.rows[stack.blocks.ilog2() as usize * stack.pitch..].chunks_exact(bytes::<S>());
-        done = stack.outputs * F::SIZE / step;
-        for (own, room) in row.zip(out[..done * step].chunks_exact_mut(step)) {
-            put_front::<S>(F::round(simd, get(simd, own, 0)), room);
-        }
+impl Carry<'_> {
+    pub fn lend(&mut self) -> Carry<'_> {
+        Carry { to: self.to, ..*self }
     }
-    for vector in done..(stack.outputs * F::WIDE).div_ceil(bytes::<S>()) {
-        let (mut product, mut left) = (F::one(simd), stack.blocks);
+
+    /// Takes the vectors that start at output `first`. They must come in order, since each is written whole.
+    #[inline(always)]
+    pub fn take<S: Simd, F: Factor, const V: usize>(&mut self, simd: S, mut own: [S::u8s; V], first: usize) {
+        let (mut left, at, vector, step) = (self.bits, first * F::WIDE, bytes::<S>(), input_bytes::<S, F>());
         while left != 0 {
-            let earlier =
-                get(simd, stack.rows, left.trailing_zeros() as usize * stack.pitch + vector * bytes::<S>());
-            product = if left == stack.blocks { earlier } else { F::times::<S>(earlier, product) };
+            let row = left.trailing_zeros() as usize * self.pitch;
+            let earlier = Source::buffer(self.earlier).run((row + at) as isize, V * vector);
+            unrolled!(V, |v| own[v] = F::times::<S>(get(simd, earlier, v * vector), own[v]));
             left &= left - 1;
         }
-        if round {
-            store::<S>(F::round(simd, product), step, out, vector * step);
+        if self.rounds {
+            unrolled!(V, |v| store_ahead::<S>(
+                F::round(simd, own[v]),
+                step,
+                self.to,
+                first * F::SIZE + v * step
+            ));
         } else {
-            store::<S>(product, bytes::<S>(), out, vector * bytes::<S>());
+            unrolled!(V, |v| put::<S>(own[v], self.to, at + v * vector));
         }
+    }
+}
+
+/// Pushes a row of partial products as one factor. An empty row is of ones.
+#[inline(always)]
+pub fn push_partials<S: Simd, F: Factor>(simd: S, row: &[u8], stack: &mut Stack) {
+    let (outputs, mut carry) = (stack.outputs, stack.push(1));
+    for output in (0..outputs).step_by(lanes_of::<S, F>()) {
+        let product = if row.is_empty() { F::one(simd) } else { get(simd, row, output * F::WIDE) };
+        carry.take::<S, F, 1>(simd, [product], output);
     }
 }

@@ -4,28 +4,36 @@
 use fearless_simd::prelude::*;
 use fearless_simd::u8x16;
 
-use crate::simd::lanes::bytes;
+use crate::simd::lanes::{bytes, get};
 
 /// Whether `S` has two blocks. The functions here take a vector of any other width as one.
 pub const fn has_two_blocks<S: Simd>() -> bool {
     cfg!(target_arch = "x86_64") && bytes::<S>() == 32
 }
 
+/// At AVX2, returns what a function of [`avx2`] makes of these vectors.
+macro_rules! if_two_blocks {
+    ($simd:expr, $name:ident$([$size:ident])?($($vector:ident),*) $($nth:tt)*) => {
+        #[cfg(target_arch = "x86_64")]
+        if const { has_two_blocks::<S>() } {
+            let (simd, token) = ($simd, $simd.level().as_avx2().expect("only AVX2 has two blocks"));
+            let made = avx2::$name(token, $($size,)? $(get(token, $vector.as_slice(), 0)),*);
+            return ($(get(simd, made.$nth.as_slice(), 0)),*);
+        }
+    };
+}
+
 macro_rules! shuffles {
     ($(#[$doc:meta] $name:ident, $whole:ident;)*) => {$(
         #[$doc]
         #[inline(always)]
-        pub fn $name<S: Simd, const SIZE: usize>(a: S::u8s, b: S::u8s) -> [S::u8s; 2] {
+        pub fn $name<S: Simd, const SIZE: usize>(a: S::u8s, b: S::u8s) -> (S::u8s, S::u8s) {
             #[inline(always)]
-            fn whole<S: Simd, V: SimdBase<S, ByteVector = S::u8s>>(a: S::u8s, b: S::u8s) -> [S::u8s; 2] {
+            fn whole<S: Simd, V: SimdBase<S, ByteVector = S::u8s>>(a: S::u8s, b: S::u8s) -> (S::u8s, S::u8s) {
                 let (first, second) = V::from_bytes(a).$whole(V::from_bytes(b));
-                [first.to_bytes(), second.to_bytes()]
+                (first.to_bytes(), second.to_bytes())
             }
-            #[cfg(target_arch = "x86_64")]
-            if let fearless_simd::Level::Avx2(token) = a.token().level() {
-                let (first, second) = avx2::$name(token, SIZE, avx2::own(token, a.as_slice()), avx2::own(token, b.as_slice()));
-                return [S::u8s::from_slice(a.token(), first.as_slice()), S::u8s::from_slice(a.token(), second.as_slice())];
-            }
+            if_two_blocks!(a.token(), $name[SIZE](a, b) 0 1);
             match SIZE {
                 1 => whole::<S, S::u8s>(a, b),
                 2 => whole::<S, S::u16s>(a, b),
@@ -43,9 +51,16 @@ shuffles! {
     unzip, deinterleave;
 }
 
+/// The 16-bit lanes of each block of `a` followed by that of `b`, saturated to signed bytes.
+#[inline(always)]
+pub fn narrow<S: Simd>(a: S::u8s, b: S::u8s) -> S::u8s {
+    if_two_blocks!(a.token(), narrow(a, b) 0);
+    S::i16s::from_bytes(a).saturating_narrow(S::i16s::from_bytes(b)).to_bytes()
+}
+
 /// A vector of these two blocks, or of the first if it has only one.
 #[inline(always)]
-pub fn joined<S: Simd>(simd: S, first: [u8; 16], second: [u8; 16]) -> S::u8s {
+pub fn of_blocks<S: Simd>(simd: S, first: [u8; 16], second: [u8; 16]) -> S::u8s {
     let both = u8x16::load_array(simd, first).combine(u8x16::load_array(simd, second));
     S::u8s::from_slice(simd, &both.as_slice()[..bytes::<S>()])
 }
@@ -53,13 +68,7 @@ pub fn joined<S: Simd>(simd: S, first: [u8; 16], second: [u8; 16]) -> S::u8s {
 /// Undoes what [`unzip`] does to the order of two blocks.
 #[inline(always)]
 pub fn in_order<S: Simd>(vector: S::u8s) -> S::u8s {
-    #[cfg(target_arch = "x86_64")]
-    if let fearless_simd::Level::Avx2(token) = vector.token().level() {
-        return S::u8s::from_slice(
-            vector.token(),
-            avx2::in_order(token, avx2::own(token, vector.as_slice())).as_slice(),
-        );
-    }
+    if_two_blocks!(vector.token(), in_order(vector) 0);
     vector
 }
 
@@ -72,14 +81,14 @@ mod avx2 {
 
     type Vector = u8x32<Avx2>;
 
-    #[inline(always)]
-    pub fn own(token: Avx2, bytes: &[u8]) -> Vector {
-        u8x32::from_slice(token, bytes)
+    macro_rules! kernels {
+        ($($name:ident $arguments:tt -> $made:ty $body:block)*) => {
+            $(kernel!(#[inline(always)] pub fn $name $arguments -> $made { $body });)*
+        };
     }
 
-    kernel!(
-        #[inline(always)]
-        pub fn zip(token: Avx2, size: usize, a: Vector, b: Vector) -> (Vector, Vector) {
+    kernels! {
+        zip(token: Avx2, size: usize, a: Vector, b: Vector) -> (Vector, Vector) {
             let (a, b) = (a.into(), b.into());
             let (first, second) = match size {
                 1 => (_mm256_unpacklo_epi8(a, b), _mm256_unpackhi_epi8(a, b)),
@@ -90,26 +99,21 @@ mod avx2 {
             };
             (first.simd_into(token), second.simd_into(token))
         }
-    );
 
-    kernel!(
-        #[inline(always)]
-        pub fn unzip(token: Avx2, size: usize, a: Vector, b: Vector) -> (Vector, Vector) {
+        unzip(token: Avx2, size: usize, a: Vector, b: Vector) -> (Vector, Vector) {
             // Each block's even lanes go to its first half.
-            let picks = u8x32::from_fn(
-                token,
-                crate::inlined!(|at| (at % 8 / size * 2 * size + at % 16 / 8 * size + at % size) as u8),
-            );
-            let (a, b) =
-                (_mm256_shuffle_epi8(a.into(), picks.into()), _mm256_shuffle_epi8(b.into(), picks.into()));
+            let picks = crate::tabled!(4, |log, at| ((at % 8) >> log << 1 | at % 16 / 8) << log | at % (1 << log));
+            let picks = super::get(token, &picks[size.ilog2() as usize], 0).into();
+            let (a, b) = (_mm256_shuffle_epi8(a.into(), picks), _mm256_shuffle_epi8(b.into(), picks));
             (_mm256_unpacklo_epi64(a, b).simd_into(token), _mm256_unpackhi_epi64(a, b).simd_into(token))
         }
-    );
 
-    kernel!(
-        #[inline(always)]
-        pub fn in_order(token: Avx2, vector: Vector) -> Vector {
-            _mm256_permute4x64_epi64::<0b11_01_10_00>(vector.into()).simd_into(token)
+        narrow(token: Avx2, a: Vector, b: Vector) -> (Vector,) {
+            (_mm256_packs_epi16(a.into(), b.into()).simd_into(token),)
         }
-    );
+
+        in_order(token: Avx2, vector: Vector) -> (Vector,) {
+            (_mm256_permute4x64_epi64::<0b11_01_10_00>(vector.into()).simd_into(token),)
+        }
+    }
 }

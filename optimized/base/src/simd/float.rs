@@ -90,8 +90,8 @@ impl Float for F16 {
     #[inline(always)]
     fn widen<S: Simd>(_simd: S, raw: S::u8s) -> S::f32s {
         #[cfg(target_arch = "x86_64")]
-        if let Some(wide) = f16c::widen(_simd, raw) {
-            return wide;
+        if const { S::u8s::LEN > 16 } {
+            return f16c::widen(_simd, raw);
         }
         let halves = spread::<S>(raw);
         let magnitude = halves & 0x7fff;
@@ -107,8 +107,8 @@ impl Float for F16 {
     fn round<S: Simd>(simd: S, x: S::f32s) -> S::u8s {
         let x = canonical(simd, x);
         #[cfg(target_arch = "x86_64")]
-        if let Some(raw) = f16c::round(simd, x) {
-            return raw;
+        if const { S::u8s::LEN > 16 } {
+            return f16c::round(simd, x);
         }
         let magnitude = x.abs();
         let bits = magnitude.to_bits();
@@ -136,63 +136,42 @@ impl Float for F16 {
     }
 }
 
-/// The conversion instructions of AVX2 and AVX-512; `None` at the other levels.
+/// The conversion instructions of AVX2 and AVX-512.
 #[cfg(target_arch = "x86_64")]
 mod f16c {
     use std::arch::x86_64::*;
 
     use fearless_simd::prelude::*;
-    use fearless_simd::{Avx2, Avx512, Level, f32x8, f32x16, kernel, u8x16, u8x32, u8x64};
+    use fearless_simd::{Avx2, Avx512, kernel, u8x32, u8x64};
 
-    #[inline(always)]
-    pub fn widen<S: Simd>(simd: S, raw: S::u8s) -> Option<S::f32s> {
-        match simd.level() {
-            Level::Avx512(token) => {
-                Some(S::f32s::from_slice(simd, widen_512(token, raw.as_slice()).as_slice()))
+    use crate::simd::lanes::get;
+
+    macro_rules! conversions {
+        ($($name:ident: $from:ident => $to:ident, |$x:ident| $narrow:ident $with_avx2:block $wide:ident $with_avx512:block)*) => {$(
+            kernel!(#[inline(always)] fn $narrow(token: Avx2, $x: u8x32<Avx2>) -> u8x32<Avx2> { $with_avx2.simd_into(token) });
+            kernel!(#[inline(always)] fn $wide(token: Avx512, $x: u8x64<Avx512>) -> u8x64<Avx512> { $with_avx512.simd_into(token) });
+
+            #[inline(always)]
+            pub fn $name<S: Simd>(simd: S, x: S::$from) -> S::$to {
+                let x = x.to_bytes();
+                S::$to::from_bytes(if const { S::u8s::LEN == 64 } {
+                    let token = simd.level().as_avx512().expect("only AVX-512 has 64 bytes");
+                    get(simd, $wide(token, get(token, x.as_slice(), 0)).as_slice(), 0)
+                } else {
+                    let token = simd.level().as_avx2().expect("only AVX2 has 32 bytes");
+                    get(simd, $narrow(token, get(token, x.as_slice(), 0)).as_slice(), 0)
+                })
             }
-            Level::Avx2(token) => {
-                Some(S::f32s::from_slice(simd, widen_256(token, raw.as_slice()).as_slice()))
-            }
-            _ => None,
-        }
+        )*};
     }
 
-    #[inline(always)]
-    pub fn round<S: Simd>(simd: S, x: S::f32s) -> Option<S::u8s> {
-        match simd.level() {
-            Level::Avx512(token) => Some(S::u8s::from_slice(simd, round_512(token, x.as_slice()).as_slice())),
-            Level::Avx2(token) => Some(S::u8s::from_slice(simd, round_256(token, x.as_slice()).as_slice())),
-            _ => None,
-        }
+    conversions! {
+        widen: u8s => f32s, |raw|
+        widen_256 { _mm256_castps_si256(_mm256_cvtph_ps(_mm256_castsi256_si128(raw.into()))) }
+        widen_512 { _mm512_castps_si512(_mm512_cvtph_ps(_mm512_castsi512_si256(raw.into()))) }
+
+        round: f32s => u8s, |x|
+        round_256 { _mm256_zextsi128_si256(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(_mm256_castsi256_ps(x.into()))) }
+        round_512 { _mm512_zextsi256_si512(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(_mm512_castsi512_ps(x.into()))) }
     }
-
-    kernel!(
-        #[inline(always)]
-        fn widen_512(token: Avx512, raw: &[u8]) -> f32x16<Avx512> {
-            _mm512_cvtph_ps(u8x32::from_slice(token, &raw[..32]).into()).simd_into(token)
-        }
-    );
-
-    kernel!(
-        #[inline(always)]
-        fn widen_256(token: Avx2, raw: &[u8]) -> f32x8<Avx2> {
-            _mm256_cvtph_ps(u8x16::from_slice(token, &raw[..16]).into()).simd_into(token)
-        }
-    );
-
-    kernel!(
-        #[inline(always)]
-        fn round_512(token: Avx512, x: &[f32]) -> u8x64<Avx512> {
-            let halves = _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(f32x16::from_slice(token, x).into());
-            _mm512_zextsi256_si512(halves).simd_into(token)
-        }
-    );
-
-    kernel!(
-        #[inline(always)]
-        fn round_256(token: Avx2, x: &[f32]) -> u8x32<Avx2> {
-            let halves = _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(f32x8::from_slice(token, x).into());
-            _mm256_zextsi128_si256(halves).simd_into(token)
-        }
-    );
 }

@@ -2,6 +2,7 @@
 //!
 //! Kernels have no tail loops. They load whole vectors, past the end of a row if need be, and store whole
 //! vectors that overlap. Only at the very end of a tensor or tile is a load or store cut short.
+#![allow(unsafe_code)]
 
 use fearless_simd::prelude::*;
 
@@ -9,11 +10,13 @@ use crate::memory::{Source, copy_bytes};
 use crate::prefetch::{AHEAD, prefetch};
 
 /// The bytes of a vector.
+#[inline(always)]
 pub const fn bytes<S: Simd>() -> usize {
     S::u8s::LEN
 }
 
 /// The 32-bit lanes of a vector.
+#[inline(always)]
 pub const fn lanes<S: Simd>() -> usize {
     S::u32s::LEN
 }
@@ -21,7 +24,11 @@ pub const fn lanes<S: Simd>() -> usize {
 /// A vector that starts with the `len` bytes at `at`, and is zero after them.
 #[inline(always)]
 pub fn load<S: Simd>(simd: S, source: Source, at: isize, len: usize) -> S::u8s {
-    front(simd, source.run_on::<64>(at, len, &mut None))
+    if source.holds(at, len) {
+        front(simd, source.run(at, len))
+    } else {
+        front(simd, &source.edge(at)[..len])
+    }
 }
 
 /// A vector that starts with `bytes`, and is zero after them.
@@ -32,16 +39,21 @@ pub fn front<S: Simd>(simd: S, bytes: &[u8]) -> S::u8s {
     get(simd, &line, 0)
 }
 
-/// The vector at byte `at` of a buffer that is known to hold it.
+/// The vector at byte `at` of a buffer that is known to hold it. This and [`put`] are inlined thousands of times,
+/// and `from_slice` and `store_slice` would each bring four times the code.
 #[inline(always)]
-pub fn get<S: Simd>(simd: S, buffer: &[u8], at: usize) -> S::u8s {
-    S::u8s::from_slice(simd, &buffer[at..at + bytes::<S>()])
+pub fn get<S: Simd>(_: S, buffer: &[u8], at: usize) -> S::u8s {
+    assert!(at < buffer.len().saturating_sub(size_of::<S::u8s>() - 1));
+    // SAFETY: any bytes are a vector, these are in the buffer, and the token shows that the processor has it.
+    unsafe { buffer.as_ptr().add(at).cast::<S::u8s>().read_unaligned() }
 }
 
 /// Stores a vector at byte `at` of a buffer that is known to have room.
 #[inline(always)]
 pub fn put<S: Simd>(vector: S::u8s, buffer: &mut [u8], at: usize) {
-    vector.store_slice(&mut buffer[at..at + bytes::<S>()]);
+    assert!(at < buffer.len().saturating_sub(size_of::<S::u8s>() - 1));
+    // SAFETY: a vector is just its lanes, and the buffer has room for them.
+    unsafe { buffer.as_mut_ptr().add(at).cast::<S::u8s>().write_unaligned(vector) }
 }
 
 /// Fills `room` from the front of a vector.
@@ -55,15 +67,18 @@ pub fn put_front<S: Simd>(vector: S::u8s, room: &mut [u8]) {
 pub fn store<S: Simd>(vector: S::u8s, len: usize, out: &mut [u8], at: usize) {
     #[cold]
     #[inline(never)]
-    fn store_edge(bytes: impl AsRef<[u8]>, out: &mut [u8], at: usize) {
+    fn store_edge(line: &[u8], out: &mut [u8], at: usize) {
         if let Some(room) = out.get_mut(at..) {
-            room.copy_from_slice(&bytes.as_ref()[..room.len()]);
+            room.copy_from_slice(&line[..room.len()]);
         }
     }
-    match out.get_mut(at..at + len) {
-        Some(room) => put_front::<S>(vector, room),
-        None => store_edge(vector.to_array(), out, at),
+    if at < out.len().saturating_sub(len - 1) {
+        return put_front::<S>(vector, &mut out[at..][..len]);
     }
+    // Lending the vector itself would keep it in memory on the usual path too.
+    let mut line = [0; 64];
+    put::<S>(vector, &mut line, 0);
+    store_edge(&line, out, at);
 }
 
 /// As [`store`], for an output that is written from front to back.

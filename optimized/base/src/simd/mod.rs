@@ -133,6 +133,53 @@ macro_rules! unrolled {
 }
 pub use unrolled;
 
+/// A constant table of so many lines. A `from_fn` would be worked out again wherever it is inlined.
+#[macro_export]
+macro_rules! tabled {
+    ($rows:literal, |$row:ident, $at:ident| $byte:expr) => {
+        &const {
+            let (mut table, mut $row, mut $at) = ([[0; 64]; $rows], 0usize, 0usize);
+            while $row < $rows {
+                (table[$row][$at], $row, $at) = (($byte) as u8, $row + $at / 63, ($at + 1) % 64);
+            }
+            table
+        }
+    };
+}
+pub use tabled;
+
+/// Joins a constant number of vectors pairwise: 3, or a power of two up to 16. `$round` is a constant, from 0.
+#[macro_export]
+macro_rules! joined {
+    ($count:expr, $vector:expr, $join:path) => {
+        $crate::joined!($count, $vector, |_ROUND, a, b| $join(a, b))
+    };
+    ($count:expr, $vector:expr, |$round:ident, $a:ident, $b:ident| $join:expr) => {{
+        macro_rules! of {
+            ($first:ident, $second:ident, $number:literal) => {
+                $crate::inlined!(|n: usize| {
+                    const $round: usize = $number;
+                    let ($a, $b) = ($first(n), $second(n + (1 << $round)));
+                    $join
+                })
+            };
+        }
+        let one = $vector;
+        let two = of!(one, one, 0);
+        let four = of!(two, two, 1);
+        let eight = of!(four, four, 2);
+        match const { $count } {
+            1 => one(0),
+            2 => two(0),
+            3 => of!(two, one, 1)(0),
+            4 => four(0),
+            8 => eight(0),
+            _ => of!(eight, eight, 3)(0),
+        }
+    }};
+}
+pub use joined;
+
 /// Evaluates `$body` with the instructions of `$level`. fearless_simd's own `dispatch!` would run
 /// every level as the highest under `target-cpu=native`, and the per-level checks would be empty.
 #[macro_export]
