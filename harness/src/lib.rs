@@ -33,6 +33,7 @@ mod names;
 mod noise;
 mod panics;
 mod scalar;
+mod sorting;
 mod sparse;
 #[cfg(feature = "cli")]
 mod statistics;

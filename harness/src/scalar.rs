@@ -23,7 +23,7 @@ macro_rules! by_size {
 }
 pub(crate) use by_size;
 
-#[inline]
+#[inline(always)]
 pub fn get(bytes: &[u8], dtype: DType, flat: usize) -> Bits {
     by_size!(dtype.size(), |SIZE| bits_of(&bytes.as_chunks::<SIZE>().0[flat]))
 }

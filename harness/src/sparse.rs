@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use opdiff_contract::Spec;
 
+use crate::sorting;
+
 /// A tensor that spans fewer elements than this is one piece.
 const FAR: usize = 1 << 30;
 /// The narrowest gap between two pieces, in elements.
@@ -15,7 +17,7 @@ fn far_axes(spec: &Spec) -> (Vec<usize>, usize) {
     let (mut far, mut span, mut pieces) = (Vec::new(), spec.extent().len(), 1);
     if span >= FAR {
         let mut axes: Vec<_> = (0..spec.rank()).filter(|&axis| spec.shape[axis] > 1).collect();
-        axes.sort_by_key(|&axis| spec.strides[axis].unsigned_abs());
+        sorting::sort_by_key(&mut axes, |&axis| spec.strides[axis].unsigned_abs());
         for axis in axes.into_iter().rev() {
             let (len, stride) = (spec.shape[axis], spec.strides[axis].unsigned_abs());
             let inner = span - (len - 1) * stride;

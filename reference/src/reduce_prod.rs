@@ -70,7 +70,7 @@ where
     };
     let (reduced, kept): (Vec<_>, Vec<_>) = (0..rank).partition(is_reduced);
     if reduced.is_empty() {
-        output.assign(&input);
+        output.iter_mut().zip(&input).for_each(|(copy, &x)| *copy = x);
         return Ok(());
     }
 

@@ -69,7 +69,7 @@ impl Buffer {
     pub fn zeroed(places: Places) -> Result<Self> {
         let len = places.pieces.last().map_or(0, |last| last.end);
         if len < MAPPED {
-            return Ok(Self { bytes: Bytes::Heap(vec![Line::zeroed(); len / LINE]), places });
+            return Ok(Self { bytes: Bytes::Heap(bytemuck::zeroed_vec(len / LINE)), places });
         }
         let map = MmapOptions::new().len(len).no_reserve_swap().map_anon();
         let map =

@@ -30,19 +30,21 @@ impl Plan for Nearest {
 }
 
 fn read(view: &View) -> Result<Tensor, Error> {
-    let bytes = by_size!(view.spec().dtype.size(), |SIZE| view
+    let mut bytes = Vec::new();
+    by_size!(view.spec().dtype.size(), |SIZE| view
         .bits::<[u8; SIZE]>()?
         .iter()
-        .flatten()
-        .copied()
-        .collect());
+        .for_each(|element| bytes.extend_from_slice(element)));
     Ok(Tensor::new(view.spec().packed(), bytes))
 }
 
 fn write(values: &Tensor, view: &mut ViewMut) -> Result<(), Error> {
     by_size!(values.dtype().size(), |SIZE| {
-        let pairs = view.bits::<[u8; SIZE]>()?.into_iter().zip(values.bytes().as_chunks().0);
-        pairs.for_each(|(element, value)| *element = *value);
+        let values = values.bytes().as_chunks().0;
+        view.bits::<[u8; SIZE]>()?
+            .into_iter()
+            .enumerate()
+            .for_each(|(flat, element)| *element = values[flat]);
     });
     Ok(())
 }

@@ -7,6 +7,7 @@ use minijinja::context;
 
 use super::report::{BenchReport, Row};
 use crate::report::render::{Render, Table, Test, markdown_head, page};
+use crate::sorting;
 use crate::statistics::mean;
 use crate::text::listed;
 
@@ -90,7 +91,7 @@ impl BenchReport {
     /// The workloads that have the figure, each with it, the worst first.
     fn ranked(&self, merit: Merit) -> Vec<(f64, &[Row])> {
         let mut ranked: Vec<_> = self.workloads().filter_map(|rows| Some((merit(rows)?, rows))).collect();
-        ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
+        sorting::sort_by(&mut ranked, |a, b| a.0.total_cmp(&b.0));
         ranked
     }
 
@@ -100,7 +101,7 @@ impl BenchReport {
         if self.seed.is_some() {
             for merit in [share_of_limit, over_fastest_peer] {
                 let of = |rows| merit(rows).unwrap_or(f64::INFINITY);
-                workloads.sort_by(|a, b| of(a).total_cmp(&of(b)));
+                sorting::sort_by(&mut workloads, |a, b| of(a).total_cmp(&of(b)));
             }
         }
         workloads

@@ -18,6 +18,7 @@ use opdiff_contract::{DType, Spec};
 pub use self::numpy::npy;
 use super::Tensor;
 use crate::limits;
+use crate::sorting;
 use crate::text::listed;
 
 /// What is asked of a file.
@@ -130,7 +131,7 @@ impl Wanted<'_> {
             return Ok(tensors.swap_remove(at).1);
         }
         let mut keys: Vec<_> = tensors.iter().map(|(key, _)| format!("{key:?}")).collect();
-        keys.sort();
+        sorting::sort(&mut keys);
         let problem = match self.key {
             "" => format!("holds {} tensors", keys.len()),
             key => format!("has no tensor {key:?}"),

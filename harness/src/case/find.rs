@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use crate::sorting;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Syntax {
     Document,
@@ -35,7 +37,7 @@ fn under(folder: &Path, visited: &mut BTreeSet<PathBuf>) -> Result<Vec<PathBuf>>
         return Ok(Vec::new());
     }
     let mut entries = fs::read_dir(folder)?.collect::<Result<Vec<_>, _>>()?;
-    entries.sort_by_key(fs::DirEntry::file_name);
+    sorting::sort_by_key(&mut entries, fs::DirEntry::file_name);
     let mut files = Vec::new();
     for entry in entries.iter().filter(|entry| !entry.file_name().to_string_lossy().starts_with('.')) {
         let path = entry.path();

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use opdiff_contract::Spec;
 
 use crate::names::named;
+use crate::sorting;
 
 named! {
     /// Which strides the generator may draw.
@@ -121,7 +122,7 @@ impl Layout {
         // One-long and broadcast axes take no room, and keep their row-major places.
         let takes_room = |place: &Placement| spec.shape[place.axis] > 1 && spec.strides[place.axis] != 0;
         let mut sorted: Vec<_> = layout.0.iter().copied().filter(takes_room).collect();
-        sorted.sort_by_key(|place| Reverse(spec.strides[place.axis].unsigned_abs()));
+        sorting::sort_by_key(&mut sorted, |place| Reverse(spec.strides[place.axis].unsigned_abs()));
         let mut inner = 1;
         for place in &mut layout.0 {
             if let Some(next) = takes_room(place).then(|| sorted.pop()).flatten() {
@@ -171,7 +172,7 @@ impl Layout {
     pub fn without(mut self, oddity: Oddity) -> Self {
         self.0.iter_mut().for_each(|place| *place = place.without(oddity));
         if oddity == Oddity::Permuted {
-            self.0.sort_by_key(|place| Reverse(place.axis));
+            sorting::sort_by_key(&mut self.0, |place| Reverse(place.axis));
         }
         self
     }

@@ -45,6 +45,7 @@ impl Tensor {
     }
 
     /// Element number `flat`, in row-major order.
+    #[inline]
     pub fn get(&self, flat: usize) -> Bits {
         scalar::get(self.bytes(), self.dtype(), flat)
     }

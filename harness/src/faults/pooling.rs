@@ -10,6 +10,7 @@ use super::{ADAPTIVE, ARGMAX, Fault, POOL, fault};
 use crate::case::layout::{Layout, Oddity};
 use crate::operator::typed::pooling::{depth_axis, size};
 use crate::scalar::{self, Class};
+use crate::sorting;
 
 fn lens(spec: &Spec) -> [usize; 3] {
     size(spec).map(|len| len as usize)
@@ -98,7 +99,7 @@ pub const FAULTS: &[Fault] = &[
     fault("tie-across-lanes", ADAPTIVE, 2, |s| {
         s.redo(true, |e| {
             if e.terms.len() > 16 && !Class::Nan.is_in(e.dtype, e.value) {
-                e.terms.sort_by_key(|term| term.1 % 16);
+                sorting::sort_by_key(&mut e.terms, |term| term.1 % 16);
                 e.scan(|x, best| x > best);
             }
         });

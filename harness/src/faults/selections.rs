@@ -4,6 +4,7 @@ use opdiff_contract::DType;
 
 use super::handmade::{Number, Work, in_lanes, kept_in, pairwise};
 use crate::case::unravel;
+use crate::sorting;
 
 /// The elements of input `n` that differ only along `axes`, for each position along the other axes.
 fn groups(work: &Work, n: usize, axes: &[usize]) -> Vec<Vec<(usize, Number)>> {
@@ -46,7 +47,10 @@ fn top_k(work: &mut Work, position: fn(&[(usize, f64)], usize) -> usize) {
         let key = |x: Number| if x.value.is_nan() { f64::NAN } else { x.value + 0.0 };
         let mut sorted: Vec<_> = lane.iter().map(|term| key(term.1)).enumerate().collect();
         let is_largest = work.call.flag("largest");
-        sorted.sort_by(|a, b| if is_largest { b.1.total_cmp(&a.1) } else { a.1.total_cmp(&b.1) });
+        sorting::sort_by(
+            &mut sorted,
+            |a, b| if is_largest { b.1.total_cmp(&a.1) } else { a.1.total_cmp(&b.1) },
+        );
         for rank in 0..k {
             let at = (n / inner * k + rank) * inner + n % inner;
             (values[at], work.indices[at]) = (lane[sorted[rank].0].1, position(&sorted, rank));

@@ -147,14 +147,15 @@ impl Maker {
     /// `len` packed elements of `pattern`, each of so many `parts`.
     fn bulk(&mut self, pattern: Pattern, palette: &[Bits], len: usize, parts: usize) -> Vec<u8> {
         let (mut maker, mut block) = (self.clone(), [0u64; 256]);
-        let mut bytes = Vec::with_capacity(len * parts * self.dtype.size());
+        let mut bytes = vec![0; len * parts * self.dtype.size()];
         for start in (0..len * parts).step_by(block.len()) {
             let block = &mut block[..(len * parts - start).min(256)];
             for (at, bits) in (start..).zip(&mut *block) {
                 *bits = maker.element(pattern, palette, at >> (parts - 1), len) as u64;
             }
-            by_size!(self.dtype.size(), |SIZE| bytes
-                .extend(block.iter().flat_map(|&bits| scalar::bytes_of::<SIZE>(bits.into()))));
+            by_size!(self.dtype.size(), |SIZE| for (at, &bits) in (start..).zip(&*block) {
+                bytes.as_chunks_mut().0[at] = scalar::bytes_of::<SIZE>(bits.into());
+            });
         }
         *self = maker;
         bytes

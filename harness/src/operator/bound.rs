@@ -103,7 +103,8 @@ impl Bounds {
 
     #[inline]
     pub fn get(&self, flat: usize) -> Bound {
-        let [low, high] = if self.is_narrow { self.narrow[flat].map(f64::from) } else { self.wide[flat] };
+        let widened = |[low, high]: [f32; 2]| [low.into(), high.into()];
+        let [low, high] = if self.is_narrow { widened(self.narrow[flat]) } else { self.wide[flat] };
         match self.kinds[flat] {
             Kind::Exact => Bound::Exact,
             Kind::Nan => Bound::Nan,
@@ -124,7 +125,11 @@ impl Bounds {
             Bound::Disc(..) => unreachable!("only a complex number has a disc"),
         };
         self.kinds[flat] = kind;
-        if self.is_narrow { self.narrow[flat] = ends.map(|end| end as f32) } else { self.wide[flat] = ends }
+        if self.is_narrow {
+            self.narrow[flat] = [ends[0] as f32, ends[1] as f32]
+        } else {
+            self.wide[flat] = ends
+        }
     }
 
     /// Adds more of the same dtype.

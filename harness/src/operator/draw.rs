@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use crate::case::Layouts;
 use crate::noise::Noise;
 use crate::scalar::integer_range;
+use crate::sorting;
 
 pub struct Draw<'a> {
     runner: TestRunner,
@@ -235,11 +236,11 @@ impl<'a> Draw<'a> {
         let (mut shape, mut left, mut long) = (vec![1; rank], self.budget, self.long_axes.clone());
         let mut order = self.shuffled((0..rank).collect());
         if self.is_grid && self.chance(if long.len() > 1 { 70 } else { 30 }) {
-            order.sort_unstable();
+            sorting::sort(&mut order);
         }
         if !self.is_grid && !long.is_empty() && self.chance(30) {
             // A row is what kernels most often have limits on.
-            order.sort_unstable_by(|a, b| b.cmp(a));
+            sorting::sort_by(&mut order, |a, b| b.cmp(a));
         }
         for axis in order {
             shape[axis] = long.pop().unwrap_or_else(|| self.length(left));

@@ -11,6 +11,7 @@ use crate::case::layout::{Layout, Oddity};
 use crate::case::{Tensor, for_each_offset, unravel};
 use crate::operator::Case;
 use crate::scalar::{self, Bits, Class};
+use crate::sorting;
 
 /// A length is known by its [`Length::label`](super::Length::label).
 #[derive(Clone, Debug)]
@@ -77,7 +78,7 @@ impl Edit {
     /// As [`Edit::of_structure`], for a call that is not valid.
     pub fn of_invalid(case: &Case) -> Vec<Self> {
         let mut lens: Vec<_> = case.tensors().flat_map(|tensor| tensor.spec.shape.clone()).collect();
-        lens.sort_unstable_by(|a, b| b.cmp(a));
+        sorting::sort_by(&mut lens, |a, b| b.cmp(a));
         lens.dedup();
         let shorter = |len: usize| [1, 2, len / 2, len - 1].map(|to| Self::Shorten(len, to));
         let edits = lens.into_iter().filter(|&len| len > 1).flat_map(shorter);

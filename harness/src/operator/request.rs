@@ -5,6 +5,7 @@ use opdiff_contract::{DType, Error, Spec};
 
 use super::{AnyCall, Case, Length, Operator, Real};
 use crate::case::{Attrs, Tensor};
+use crate::sorting;
 use crate::{limits, scalar};
 
 /// A call, valid or not, as a backend is asked to plan it.
@@ -126,7 +127,7 @@ impl Case {
     /// The lengths by which a valid case can shrink, the longest first.
     pub fn lengths(&self) -> Vec<Length> {
         let mut lengths = self.op.0.lengths(&self.attrs, &self.input_specs());
-        lengths.sort_by_key(|length| std::cmp::Reverse(length.len));
+        sorting::sort_by_key(&mut lengths, |length| std::cmp::Reverse(length.len));
         lengths
     }
 

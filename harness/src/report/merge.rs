@@ -3,6 +3,7 @@
 use anyhow::{Result, bail, ensure};
 
 use super::{Report, Shard};
+use crate::sorting;
 use crate::text::listed;
 
 impl Report {
@@ -13,7 +14,7 @@ impl Report {
             shard.errors.extend(shard.flaw_as_shard());
         }
         let mut all = self.merged(part);
-        all.shards.sort();
+        sorting::sort(&mut all.shards);
         all.conclude();
         Ok(all)
     }

@@ -15,6 +15,7 @@ use crate::interrupt::{is_interrupted, unless_interrupted};
 use crate::operator::Case;
 use crate::report::{Explanation, Finding, KnownCount, Report};
 use crate::shrink::Shrinker;
+use crate::sorting;
 use crate::text::quoted;
 
 /// How many failures of one group are shrunk in search of the smallest; the rest are only counted.
@@ -62,7 +63,7 @@ impl<'a> Inspector<'a> {
         checker.allow.retain(|_| !settings.exact);
         checker.allow_for.retain(|_, _| !settings.exact);
         checker.allow.extend(&settings.allow);
-        checker.allow.sort();
+        sorting::sort(&mut checker.allow);
         checker.allow.dedup();
         let mut report = Report::new(backend.about(), &checker.allow);
         report.allow_for = checker.allow_for.clone();

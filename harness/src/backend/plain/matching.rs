@@ -12,6 +12,7 @@ use crate::case::json::Json;
 use crate::case::{Attribute, Form, Schema, read};
 use crate::names;
 use crate::operator::{Operator, Outline, Port, PortType};
+use crate::sorting;
 use crate::text::listed;
 
 /// What is passed for a parameter.
@@ -143,7 +144,7 @@ impl<'a> Matching<'a> {
             listed(inputs.iter().chain(outputs).map(|port| &port.name))
         );
         // What is const cannot be an output, wherever it stands.
-        pointers.sort_by_key(|&at| !self.parameters[at].is_const);
+        sorting::sort_by_key(&mut pointers, |&at| !self.parameters[at].is_const);
         let mut unnamed = Vec::new();
         for (n, port) in self.ports().iter().enumerate() {
             match pointers.iter().position(|&at| self.parameters[at].name == port.name) {

@@ -61,7 +61,7 @@ impl Real {
 
     /// The error that comes of taking three factors or more in another order. A partial product may then
     /// underflow before the factors above one, with their `gain`, magnify it; or those alone may overflow.
-    #[inline]
+    #[inline(always)]
     fn reordering_error(self, other: Self, gain: f64, model: Model) -> f64 {
         match () {
             () if self.gain == 0.0 && other.gain == 0.0 => 0.0,

@@ -4,6 +4,7 @@ use std::borrow::Borrow;
 
 use super::model::{MARGIN, Model};
 use super::{Ball, Due, Real};
+use crate::sorting;
 
 /// Whether `a` is greater than `b` in every lawful kernel.
 fn is_surely_above(a: Ball, b: Ball) -> bool {
@@ -94,8 +95,7 @@ impl Real {
         // No ball is wider than the widest, so a place that is sure against its neighbours is sure against all.
         let widest = values.iter().map(|value| value.ball(model).radius).fold(0.0, f64::max);
         let ball = |at: usize| Ball { centre: values[at].centre, radius: widest };
-        let mut order: Vec<_> = (0..values.len()).collect();
-        order.sort_by(|&a, &b| {
+        let order = sorting::sorted_positions(values.len(), &|a, b| {
             let (a, b) = (values[a].centre, values[b].centre);
             b.partial_cmp(&a).unwrap_or(b.is_nan().cmp(&a.is_nan()))
         });

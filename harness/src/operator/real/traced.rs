@@ -5,6 +5,7 @@ use opdiff_contract::DType;
 use super::model::{Accuracy, MARGIN, Model};
 use super::{Ball, Due, Real};
 use crate::scalar;
+use crate::sorting;
 
 #[doc(hidden)]
 impl Real {
@@ -86,8 +87,7 @@ impl Real {
             return vec![[Self::UNCHECKED; 2]; values.len()];
         }
         let rising = |a: f64, b: f64| a.partial_cmp(&b).unwrap_or_else(|| a.is_nan().cmp(&b.is_nan()));
-        let mut order: Vec<_> = (0..values.len()).collect();
-        order.sort_by(|&a, &b| {
+        let order = sorting::sorted_positions(values.len(), &|a, b| {
             let (a, b) = if is_falling { (b, a) } else { (a, b) };
             rising(balls[a].centre, balls[b].centre)
         });

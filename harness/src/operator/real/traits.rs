@@ -15,6 +15,7 @@ macro_rules! mixed {
         mixed!(@forward $op $method: Real, f64; f64, Real; Real, &Real; &Real, Real; &Real, &Real; &Real, f64; f64, &Real);
 
         impl<T: Into<Real>> $assign_op<T> for Real {
+            #[inline]
             fn $assign(&mut self, other: T) {
                 *self = $op::$method(*self, other.into());
             }

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::{Attributes, Hook};
 use crate::case::Form;
+use crate::sorting;
 use crate::text::listed;
 
 /// The most magnitude of an integer that has no limit of its own, so that a definition's arithmetic cannot overflow.
@@ -194,7 +195,7 @@ impl Attr {
             }
             Takes::Lists(counts, range) => {
                 let mut counts = distinct(counts);
-                counts.sort();
+                sorting::sort(&mut counts);
                 let counts = counts.iter().map(ToString::to_string).collect::<Vec<_>>().join(" or ");
                 format!("a list of {counts} integers from {} to {MOST}", range.start())
             }

@@ -12,6 +12,7 @@ use super::{Attributes, Signature};
 use crate::case::Attrs;
 use crate::operator::{Definition, Length, TiedAxis};
 use crate::scalar;
+use crate::sorting;
 use crate::text::listed;
 
 /// One axis of an input, with what the signature says of it.
@@ -135,7 +136,7 @@ impl Declared {
                 }
                 None => (0..rank).collect(),
             };
-            axes.sort_unstable();
+            sorting::sort(&mut axes);
             require(axes.is_sorted_by(|a, b| a < b), name, || format!("{} repeats an axis", values[name]))?;
             lists.insert(name.clone(), axes);
         }
@@ -297,7 +298,7 @@ fn from_front(name: &str, axis: &Value, rank: usize) -> Result<usize, Error> {
 fn solve(sites: &[Site], mut known: Lengths) -> Lengths {
     // An axis that may broadcast says least when it is one long, and of shorter ones the longest says most.
     let mut by_trust: Vec<_> = sites.iter().collect();
-    by_trust.sort_by_key(|site| {
+    sorting::sort_by_key(&mut by_trust, |site| {
         (
             site.slack,
             site.slack == Slack::Broadcast && site.len == 1,

@@ -13,6 +13,7 @@ use super::shape::{Axes, Expression, Lengths, Slack};
 use super::values::{draw_axes, draw_in_span, draw_value};
 use crate::case::{Attrs, Tensor};
 use crate::operator::{Case, Definition, Draw};
+use crate::sorting;
 
 /// The widths of real models' layers and vocabularies, and those just past a block.
 const WIDTHS: [usize; 16] =
@@ -221,18 +222,18 @@ impl Declared {
         }
         let mut open: Vec<_> =
             by_input.iter().flatten().filter(|name| !lengths.contains_key(*name)).cloned().collect();
-        open.sort();
+        sorting::sort(&mut open);
         open.dedup();
         let mut open = draw.shuffled(open);
         let is_named = |name: &String| self.shapes.names.contains(name);
         let is_bulky = draw.budget == BULK && !is_grid;
         if is_grid {
             if draw.chance(40) {
-                open.sort_by_key(|name| by_input.iter().flatten().position(|own| own == name));
+                sorting::sort_by_key(&mut open, |name| by_input.iter().flatten().position(|own| own == name));
             }
         } else if is_bulky || draw.chance(70) {
             // Kernels tile the axes that have names, and mostly just loop over the others.
-            open.sort_by_key(|name| !is_named(name));
+            sorting::sort_by_key(&mut open, |name| !is_named(name));
         }
 
         let mut long = draw.long_axes.clone();
