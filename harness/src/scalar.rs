@@ -31,7 +31,7 @@ pub fn get(bytes: &[u8], dtype: DType, flat: usize) -> Bits {
 #[inline]
 pub fn bits_of<const SIZE: usize>(bytes: &[u8; SIZE]) -> Bits {
     let mut wide = [0; 16];
-    wide[..SIZE].copy_from_slice(bytes);
+    wide.as_chunks_mut().0[0] = *bytes;
     Bits::from_le_bytes(wide)
 }
 

@@ -252,6 +252,7 @@ impl Recipe {
     }
 
     /// The element `along` a lane. `lane` gives the same numbers for all elements of one lane.
+    #[inline(always)]
     fn value(&self, along: usize, mut lane: Noise, noise: &mut Noise) -> f64 {
         if (along as isize) < self.masked || along as isize >= self.len as isize + self.masked {
             return f64::NEG_INFINITY;

@@ -45,19 +45,14 @@ type Planner<O> = fn(&Call<O>, Config) -> Work;
 pub fn plan<O: Op>(call: &Call<O>, config: Config, work: Planner<O>) -> Result<Box<dyn Plan>, Error> {
     call.check()?;
     let work = (!call.outputs[0].is_empty()).then(|| work(call, config));
-    Ok(Box::new(Planned { call: call.clone(), config, work }))
+    Ok(Box::new(Planned { call: call.clone(), is_acted: config.acts_threads, work }))
 }
 
-fn run(
-    Work(job, team, _): &Work,
-    config: Config,
-    inputs: &[Source],
-    outputs: &mut [Sink],
-    mut all: &mut [u8],
-) {
-    let [partials] = carve(&mut all, [job.partials_bytes()]);
+fn run(work: &Work, is_acted: bool, inputs: &[Source], outputs: &mut [Sink], mut workspace: &mut [u8]) {
+    let Work(job, team, _) = work;
+    let [partials] = carve(&mut workspace, [job.partials_bytes()]);
     let shared = Sink::buffer(partials);
-    team.run(all, config.acts_threads, &|tasks, slot| {
+    team.run(workspace, is_acted, &|tasks, slot| {
         // SAFETY: each task is given out once, and no two write the same byte.
         let (mut outputs, partials): (Dims<_>, _) =
             unsafe { (outputs.iter().map(|sink| sink.alias()).collect(), shared.alias()) };
@@ -65,13 +60,13 @@ fn run(
         finish_streaming();
     });
     if !partials.is_empty() {
-        job.finish(partials, outputs, all);
+        job.finish(partials, outputs, workspace);
     }
 }
 
 struct Planned<O> {
     call: Call<O>,
-    config: Config,
+    is_acted: bool,
     work: Option<Work>,
 }
 
@@ -89,7 +84,7 @@ impl<O: Op> Plan for Planned<O> {
                 let inputs = operands.inputs.iter().map(|view| Source::of(view));
                 (inputs.collect(), operands.outputs.iter_mut().map(|view| Sink::of(view)).collect())
             };
-            run(work, self.config, &inputs, &mut outputs, &mut operands.workspace[skip..]);
+            run(work, self.is_acted, &inputs, &mut outputs, &mut operands.workspace[skip..]);
         }
         Ok(())
     }

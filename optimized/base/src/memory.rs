@@ -181,7 +181,7 @@ pub fn stream<S: Simd>(simd: S, from: &[u8], to: &mut [u8]) {
 #[inline(always)]
 pub fn stream_vector<S: Simd>(vector: S::u8s, to: &mut [u8]) {
     #[cfg(target_arch = "x86_64")]
-    if to.len() == S::u8s::LEN && to.as_ptr().addr() % S::u8s::LEN == 0 {
+    if to.len() == S::u8s::LEN && to.as_ptr().addr().is_multiple_of(S::u8s::LEN) {
         let (from, to) = (&raw const vector, to.as_mut_ptr());
         // SAFETY: `to` is aligned, the vector shows that the instructions are there, and a fence ends the share.
         return unsafe {
@@ -216,9 +216,8 @@ fn read_edge(bytes: &[u8], start: isize) -> [u8; LINE] {
 #[cold]
 #[inline(never)]
 fn read_edges(source: Source, [at, pitch]: [isize; 2], [count, len]: [usize; 2]) -> Vec<u8> {
-    let lines =
-        |n: isize| (0..len as isize).step_by(LINE).map(move |past| source.edge(at + n * pitch + past));
-    (0..count as isize).flat_map(lines).collect::<Vec<_>>().into_flattened()
+    let starts = (0..count as isize).flat_map(|n| (at + n * pitch..).step_by(LINE).take(len.div_ceil(LINE)));
+    starts.map(|start| source.edge(start)).collect::<Vec<_>>().into_flattened()
 }
 
 /// A tensor or buffer to write. It gives out one run at a time:

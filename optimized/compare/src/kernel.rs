@@ -132,7 +132,8 @@ fn flags<S: Simd, V: SimdBase<S, ByteVector = S::u8s>>(simd: S, mask: impl Fn(us
     let flags = joined!(size_of::<V::Element>(), wide, narrow::<S>) & 1;
     if const { has_two_blocks::<S>() && V::LEN < 32 } {
         // Each block has half of each mask.
-        let picks = tabled!(4, |log, at| (at << log & 16) | at >> (5 - log) << (4 - log) | at % (16 >> log));
+        let picks =
+            tabled!(4, |log, at| ((at << log) & 16) + (((at << log) / 32 * 16 + (at << log) % 16) >> log));
         return flags.swizzle_dyn(get(simd, &picks[size_of::<V::Element>().ilog2() as usize], 0));
     }
     flags

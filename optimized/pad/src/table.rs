@@ -6,7 +6,7 @@ use base::memory::Source;
 use base::outlet::Outlet;
 use base::parallel::{LINE, Team};
 use base::prefetch::{AHEAD, prefetch};
-use base::simd::lanes::{bytes, get, load, store_ahead};
+use base::simd::lanes::{bytes, get, load, put, store_ahead};
 use base::simd::{Level, dispatch};
 use base::tiles::{Dims, is_run, unravel};
 use fearless_simd::prelude::*;
@@ -43,7 +43,8 @@ impl Plain {
         let from = input.run(block + self.from, self.bytes).chunks_exact(bytes::<S>());
         for (from, to) in from.zip(room[self.to..][..self.bytes].chunks_exact_mut(bytes::<S>())) {
             prefetch(from.as_ptr().wrapping_offset(AHEAD));
-            store_ahead::<S>(get(simd, from, 0), bytes::<S>(), to, 0);
+            prefetch(to.as_ptr().wrapping_offset(AHEAD));
+            put::<S>(get(simd, from, 0), to, 0);
         }
     }
 }
@@ -107,8 +108,8 @@ impl Table {
         let stage_bytes = if streams { Outlet::stage_bytes(batch * block_bytes) } else { 0 };
         // Very short pieces mean a scattered input, which strided copies handle better.
         (single.len() <= 1 + block_bytes / 8).then(|| {
-            let (outer, pieces) =
-                (axes[..split].iter().copied().collect(), [single, pieces(&batched, vector)]);
+            let outer = axes[..split].iter().copied().collect();
+            let pieces = [single, pieces(&batched, vector)];
             let job = Self { level: config.level, outer, pieces, batch, block_bytes, stage_bytes };
             Work(Box::new(job), Team::new(threads, bytes_from(0) / block_bytes, &[stage_bytes]), "table")
         })

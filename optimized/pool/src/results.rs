@@ -58,26 +58,16 @@ pub struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    #[inline(always)]
-    pub fn new<S: Simd, F: Fold>(results: &'a mut Results, nest: &'a Nest) -> Self {
-        let sizes = sizes(results.form, F::SIZE, F::LANE);
-        Self::of(results, nest, lanes_of::<S, F>(), sizes, [F::INDEXED, F::HAS_TABLE])
-    }
-
+    /// Compiling this into each sweep would take seconds.
     #[inline(never)]
-    fn of(
-        results: &'a mut Results,
-        nest: &'a Nest,
-        lanes: usize,
-        sizes: [usize; 2],
-        [is_indexed, has_table]: [bool; 2],
-    ) -> Self {
+    pub fn new<F: Fold>(results: &'a mut Results, nest: &'a Nest, lanes: usize) -> Self {
         let Results { sinks: [values, labels], form, table, spill } = results;
+        let sizes = sizes(*form, F::SIZE, F::LANE);
         let own = inlined!(|sink, size| Rooms::new(sink, nest, |place| place.to, nest.width, size));
         let none = || Rooms::in_quarters(&mut []);
         let own =
-            [own(values.lend(), sizes[0]), if is_indexed { own(labels.lend(), sizes[1]) } else { none() }];
-        let table = match has_table && *form != Form::States {
+            [own(values.lend(), sizes[0]), if F::INDEXED { own(labels.lend(), sizes[1]) } else { none() }];
+        let table = match F::HAS_TABLE && *form != Form::States {
             true => Rooms::new(Sink::buffer(table), nest, |place| place.lane, lanes, 4),
             false => none(),
         };
@@ -90,7 +80,7 @@ impl<'a> Writer<'a> {
     }
 
     /// # Safety
-    /// `place` must be that of one of the nest's blocks, and `S` and `F` those that the writer was made for.
+    /// `place` must be that of one of the nest's blocks, and `F` and its lanes those that the writer was made for.
     #[inline(always)]
     pub unsafe fn write<S: Simd, F: Fold>(
         &mut self,
@@ -121,25 +111,15 @@ impl<'a> Writer<'a> {
         if const { F::INDEXED } && *form == Form::States {
             unrolled!(BLOCK, |n| put::<S>(states[n].label.to_bytes(), room!(labels, n, F::LANE), 0));
         } else if const { F::INDEXED } {
-            let (row, mut own) =
-                (S::i32s::splat(simd, place.index as i32), [[S::u32s::splat(simd, 0); 2]; BLOCK]);
-            unrolled!(BLOCK, |n| own[n] =
-                indices::<S, F>(states[n].label, room!(table, n, 4, place.lane, lanes), row + rows[n]));
-            macro_rules! write {
-                ($size:literal, |$indices:ident, $room:ident| $store:expr) => {
-                    unrolled!(BLOCK, |n| unrolled!(4 / F::LANE, |half| {
-                        let ($indices, $room) =
-                            (own[n][half], &mut room!(labels, n, $size)[half * $size / 4 * bytes::<S>()..]);
-                        $store
-                    }))
-                };
-            }
+            let (row, mut own) = (S::i32s::splat(simd, place.index as i32), [[states[0].label; 2]; BLOCK]);
+            unrolled!(BLOCK, |n| {
+                own[n] =
+                    indices::<S, F>(states[n].label, room!(table, n, 4, place.lane, lanes), row + rows[n])
+            });
             match form {
-                Form::Outputs => write!(4, |indices, room| put::<S>(indices.to_bytes(), room, 0)),
-                _ => write!(8, |indices, room| {
-                    let (low, high) = indices.widen();
-                    put_two::<S>([low.to_bytes(), high.to_bytes()], room, *form == Form::StreamedIndices)
-                }),
+                Form::Outputs => unrolled!(BLOCK, |n| put_4::<S, F>(own[n], room!(labels, n, 4))),
+                Form::LongIndices => unrolled!(BLOCK, |n| put_8::<S, F, false>(own[n], room!(labels, n, 8))),
+                _ => unrolled!(BLOCK, |n| put_8::<S, F, true>(own[n], room!(labels, n, 8))),
             }
         }
         if let Some(behind) = behind {
@@ -180,12 +160,17 @@ fn indices<S: Simd, F: Fold>(labels: S::u32s, columns: &[u8], row: S::i32s) -> [
     [of(low, 0), of(high, 1)]
 }
 
+/// Stores indices of 4 bytes, as [`put_8`] does those of 8.
 #[inline(always)]
-fn put_two<S: Simd>(vectors: [S::u8s; 2], room: &mut [u8], streams: bool) {
-    match streams {
-        true => {
-            unrolled!(2, |n| stream_vector::<S>(vectors[n], &mut room[n * bytes::<S>()..][..bytes::<S>()]))
-        }
-        false => unrolled!(2, |n| put::<S>(vectors[n], room, n * bytes::<S>())),
-    }
+fn put_4<S: Simd, F: Fold>(indices: [S::u32s; 2], room: &mut [u8]) {
+    unrolled!(4 / F::LANE, |half| put::<S>(indices[half].to_bytes(), room, half * bytes::<S>()));
+}
+
+#[inline(always)]
+fn put_8<S: Simd, F: Fold, const STREAMS: bool>(indices: [S::u32s; 2], room: &mut [u8]) {
+    unrolled!(8 / F::LANE, |n| {
+        let (vector, at) = (<[_; 2]>::from(indices[n / 2].widen())[n % 2].to_bytes(), n * bytes::<S>());
+        let room = &mut room[at..][..bytes::<S>()];
+        if STREAMS { stream_vector::<S>(vector, room) } else { put::<S>(vector, room, 0) }
+    });
 }

@@ -46,7 +46,8 @@ pub fn sweep<S: Simd, F: Fold, const RAW: bool>(
     let labels_apart = sweep.labels_apart.filter(|_| F::INDEXED && !RAW).unwrap_or(0);
     let reader = Reader::<S, F, RAW> { simd, fold, labels_apart };
     let loads = Loads::new(source, nest, taps);
-    let (mut writer, each) = (Writer::new::<S, F>(results, nest), carried_bytes(bytes::<S>()));
+    let (mut writer, each) =
+        (Writer::new::<F>(results, nest, lanes_of::<S, F>()), carried_bytes(bytes::<S>()));
     let (mut read, mut written, next) = (0, 0, |at: &mut usize| replace(at, *at + each)..*at);
     nest.for_each_block(inlined!(|place: Place| {
         for offset in ahead {

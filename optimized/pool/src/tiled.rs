@@ -90,11 +90,8 @@ impl Tiled {
             tiles,
             writes_in_place,
         };
-        Work(
-            Box::new(job),
-            team,
-            PATHS[2 * tiling.intake as usize + usize::from(tiling.stage != Stage::None)],
-        )
+        let path = 2 * tiling.intake as usize + usize::from(tiling.stage != Stage::None);
+        Work(Box::new(job), team, PATHS[path])
     }
 
     fn tile(&self, number: usize) -> Tile {

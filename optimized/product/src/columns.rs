@@ -17,20 +17,18 @@ pub struct Columns<'a> {
     pub rows: Rows<'a>,
     /// The number of the first output in its tile.
     pub output: usize,
-    /// How far along a row to prefetch, and how much further once that is past its end.
-    pub lead: isize,
-    pub jump: isize,
+    /// How far on to prefetch: along a row, and once that would be past its end.
+    pub ahead: [isize; 2],
 }
 
 /// Multiplies `N` rows, `V` vectors at a time. With any loop around it, their addresses would not fit the registers.
 #[inline(always)]
 pub fn columns<S: Simd, F: Factor, const N: usize, const V: usize>(simd: S, own: &Columns, mut carry: Carry) {
-    let (&Columns { rows, output, lead, jump }, step, mut spare) =
-        (own, V * input_bytes::<S, F>(), Vec::new());
-    let (len, turn) = ((rows.len * F::SIZE).next_multiple_of(step), (rows.len * F::SIZE) as isize - lead);
-    let row = rows.source.runs([rows.first, rows.pitch], [N, len], &mut spare);
-    for (done, at) in (0..len / step).map(|done| (done, done * step)) {
-        let later = opaque(at as isize + if (at as isize) < turn { lead } else { lead + jump });
+    let (&Columns { rows, output, ahead: [lead, onward] }, mut spare) = (own, Vec::new());
+    let (row_bytes, step) = (rows.len * F::SIZE, V * input_bytes::<S, F>());
+    let row = rows.source.runs([rows.first, rows.pitch], [N, row_bytes.next_multiple_of(step)], &mut spare);
+    for (done, at) in (0..row(0).len() / step).map(|done| (done, done * step)) {
+        let later = opaque(at as isize + if at as isize + lead < row_bytes as isize { lead } else { onward });
         unrolled!(N, |n| prefetch(row(n).as_ptr().wrapping_offset(later)));
         let (mut products, part) = ([F::one(simd); V], inlined!(|n: usize| &row(n)[at..][..step]));
         unrolled!(V, |v| {

@@ -49,17 +49,16 @@ pub struct Product {
 impl Product {
     /// Pushes each output's factors from `start` on, with the outputs in the lanes.
     fn push_columns(&self, input: Source, tile: &Tile, start: usize, packed: &mut [u8], stack: &mut Stack) {
-        let is_row =
-            |&axis: &usize| self.packs || is_run(&tile.lens[axis..], &self.kept[0][axis..], self.size);
-        let (outer, inner) = tile.lens.split_at((0..tile.lens.len()).find(is_row).unwrap_or(0));
-        let mut places = Odometer::new(outer, &self.kept[0][..outer.len()], 0, 0);
+        let (lens, strides) = (&tile.lens, &self.kept[0]);
+        let is_row = |&axis: &usize| self.packs || is_run(&lens[axis..], &strides[axis..], self.size);
+        let (outer, inner) = lens.split_at((0..lens.len()).find(is_row).unwrap_or(0));
+        let mut places = Odometer::new(outer, &strides[..outer.len()], 0, 0);
         let (len, last) = (inner.iter().product::<usize>(), self.reduced_lens.len() - 1);
         while stack.done < stack.total {
             let (next, left) = (start + stack.done, stack.total - stack.done);
             let rows = if self.packs {
-                let (count, pitch) = (left.min(self.chunk), (len * self.size) as isize);
-                self.pack(input, tile, next..next + count, packed);
-                Rows { source: Source::buffer(packed), first: 0, pitch, count, len }
+                self.pack(input, tile, next..next + left.min(self.chunk), packed);
+                Rows::packed(packed, left.min(self.chunk), len, self.size)
             } else {
                 let index = unravel(next, &self.reduced_lens);
                 let first = offset(&tile.start, &self.kept[0]) + offset(&index, &self.reduced_strides);
@@ -80,22 +79,18 @@ impl Product {
                 most => (1 << rows.count.ilog2()).min(most),
             };
             let goes_along = len < outputs || stack.done + count == stack.total;
-            let jump = if goes_along { 0 } else { count as isize * rows.pitch - row_bytes };
+            let ahead =
+                [lead, if goes_along { lead } else { lead + count as isize * rows.pitch - row_bytes }];
             let (mut carry, mut output) = (stack.push(count), 0);
             while output < outputs {
                 // Rows that run on past the source are copied, so there their ends go by themselves.
                 let place = places.advance();
                 let highest = place + rows.first.max(rows.start(count - 1));
                 let cut = if rows.source.holds(highest + row_bytes, LINE) { len } else { len / LINE * LINE };
-                for part in [0..cut, cut..len].into_iter().filter(|part| !part.is_empty()) {
-                    let first = rows.first + place + (part.start * self.size) as isize;
-                    let (rows, output) =
-                        (Rows { first, count, len: part.len(), ..rows }, output + part.start);
-                    (self.kernels[0].columns)(
-                        self.level,
-                        &Columns { rows, output, lead, jump },
-                        carry.lend(),
-                    );
+                for (start, len) in [(0, cut), (cut, len - cut)].into_iter().filter(|part| part.1 > 0) {
+                    let first = rows.first + place + (start * self.size) as isize;
+                    let (rows, output) = (Rows { first, count, len, ..rows }, output + start);
+                    (self.kernels[0].columns)(self.level, &Columns { rows, output, ahead }, carry.lend());
                 }
                 output += len;
             }
@@ -108,17 +103,15 @@ impl Product {
         let ([packed, products, thinned], [own, _], count) = (rooms, &self.kernels, stack.outputs);
         let (end, pitch) = (start + stack.total, self.kept[0][self.kept[0].len() - 1]);
         stack.total = stack.total.div_ceil(self.chunk);
-        for (start, len) in (start..end).step_by(self.chunk).map(|start| (start, self.chunk.min(end - start)))
-        {
+        for start in (start..end).step_by(self.chunk) {
+            let (len, is_short) = (self.chunk.min(end - start), self.lanes == Lanes::ShortRows);
             let first = offset(&tile.start, &self.kept[0]) + (start * self.size) as isize;
             let mut rows = Rows { source: input, first, pitch, count, len };
             if self.packs {
                 self.pack(input, tile, start..start + len, packed);
-                (rows.source, rows.first, rows.pitch) =
-                    (Source::buffer(packed), 0, (len * self.size) as isize);
+                rows = Rows::packed(packed, count, len, self.size);
             }
-            let done =
-                if self.lanes == Lanes::ShortRows { (own.short)(self.level, rows, products) } else { 0 };
+            let done = if is_short { (own.short)(self.level, rows, products) } else { 0 };
             if done < count {
                 let rest = Rows { first: rows.start(done), count: count - done, ..rows };
                 self.multiply_rows(rest, thinned, &mut products[done * own.wide..]);
@@ -140,8 +133,7 @@ impl Product {
                 let first = rows.first + (len * THIN * own.size) as isize;
                 (own.rows)(self.level, Rows { first, len: left, ..rows }, goes_on, out);
             }
-            let (source, pitch) = (Source::buffer(thinned), (len * own.wide) as isize);
-            rows = Rows { source, first: 0, pitch, len, ..rows };
+            rows = Rows::packed(thinned, rows.count, len, own.wide);
             (own, goes_on) = (&self.kernels[1], goes_on || left > 0);
         }
         (own.rows)(self.level, rows, goes_on, out);

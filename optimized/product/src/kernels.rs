@@ -50,15 +50,13 @@ fn of<F: Factor>() -> Kernels {
             4 => dispatch!(level, simd => by_lines::<_, F, 4>(simd, own, carry)),
             _ => dispatch!(level, simd => by_lines::<_, F, BLOCK>(simd, own, carry)),
         },
-        short: |level, rows, out| dispatch!(level, simd => short::<_, F>(simd, level.prefetcher, rows, out)),
+        short: |level, rows, out| dispatch!(level, simd => short::<_, F>(simd, level, rows, out)),
         thin: match F::IS_EXACT {
             true => None,
-            false => Some(
-                |level, rows, out| dispatch!(level, simd => thin::<_, F>(simd, level.prefetcher, rows, out)),
-            ),
+            false => Some(|level, rows, out| dispatch!(level, simd => thin::<_, F>(simd, level, rows, out))),
         },
         rows: |level, rows, goes_on, out| match F::IS_EXACT {
-            true => dispatch!(level, simd => exact::<_, F>(simd, level.prefetcher, rows, out)),
+            true => dispatch!(level, simd => exact::<_, F>(simd, level, rows, out)),
             false => dispatch!(level, simd => pairwise::<_, F>(simd, rows, goes_on, out)),
         },
         push_partials: |level, row, stack| dispatch!(level, simd => push_partials::<_, F>(simd, row, stack)),

@@ -76,9 +76,8 @@ pub fn plan(call: &Call<ReduceProd>, config: Config) -> Work {
         if has_few && across.strides[1].unsigned_abs() > size {
             most[kept.len() - 1] = across.len.min(row_outputs.div_ceil(16));
         }
-        let shape =
-            Tiles::of_at_most(&most, (4 * row_outputs).min(if has_few { outputs } else { run })).shape;
-        (Lanes::Columns, None, Tiles::new(&lens, &shape))
+        let tiles = Tiles::of_at_most(&most, (4 * row_outputs).min(if has_few { outputs } else { run }));
+        (Lanes::Columns, None, Tiles::new(&lens, &tiles.shape))
     } else if is_row && is_short && across.strides[0] == (factors * size) as isize {
         (Lanes::ShortRows, None, row_tiles())
     } else if is_row && (factors > 3 * BLOCK || !is_exact) {

@@ -3,10 +3,10 @@
 
 use base::memory::Source;
 use base::parallel::LINE;
-use base::prefetch::{AHEAD, Prefetcher, prefetch_run};
+use base::prefetch::{AHEAD, prefetch_run};
 use base::simd::blocks::{has_two_blocks, in_order, unzip, zip};
 use base::simd::lanes::{bytes, get, load, put};
-use base::simd::{inlined, joined, unrolled};
+use base::simd::{Level, inlined, joined, unrolled};
 use fearless_simd::prelude::*;
 
 use crate::factor::{Factor, factors, input_bytes, lanes_of};
@@ -26,7 +26,11 @@ pub struct Rows<'a> {
     pub len: usize,
 }
 
-impl Rows<'_> {
+impl<'a> Rows<'a> {
+    pub fn packed(buffer: &'a [u8], count: usize, len: usize, size: usize) -> Self {
+        Self { source: Source::buffer(buffer), first: 0, pitch: (len * size) as isize, count, len }
+    }
+
     #[inline(always)]
     pub fn start(&self, row: usize) -> isize {
         self.first + row as isize * self.pitch
@@ -40,10 +44,9 @@ const ALONE: usize = 4;
 /// down to one lane, joining the blocks puts the lanes in order, so the rounds before need not.
 #[inline(always)]
 fn pairs<S: Simd, F: Factor, const ROUND: usize>(
-    own: [S::u8s; 2],
+    own @ [a, b]: [S::u8s; 2],
     times: impl Fn(S::u8s, S::u8s) -> S::u8s,
 ) -> S::u8s {
-    let [a, b] = own;
     let (even, odd) = match F::WIDE {
         _ if const { joins_blocks::<S, F>(ROUND) } => zip::<S, 16>(a, b),
         1 => unzip::<S, 1>(a, b),
@@ -52,6 +55,7 @@ fn pairs<S: Simd, F: Factor, const ROUND: usize>(
         8 => unzip::<S, 8>(a, b),
         _ if const { bytes::<S>() == 16 } => (a, b),
         _ => {
+            // Complex numbers that each fill a block of four.
             let mut both = [[0; LINE]; 2];
             unrolled!(8, |n| both[n % 2].as_chunks_mut::<16>().0[n / 2] =
                 own[n / 4].as_slice().as_chunks().0[n % 4]);
@@ -92,20 +96,17 @@ fn halved<S: Simd, F: Factor>(simd: S, vectors: &mut [u8], mut count: usize) -> 
 /// Which lanes of a row's last vector are the row's, if it does not fill it.
 #[inline(always)]
 fn inside<S: Simd, F: Factor>(simd: S, len: usize) -> S::u8s {
-    get(
-        simd,
-        const { &[[u8::MAX; LINE], [0; LINE]] }.as_flattened(),
-        LINE - len % lanes_of::<S, F>() * F::WIDE,
-    )
+    static RAMP: [[u8; LINE]; 2] = [[u8::MAX; LINE], [0; LINE]];
+    get(simd, RAMP.as_flattened(), LINE - len % lanes_of::<S, F>() * F::WIDE)
 }
 
 /// Rows of a power of two that follow each other. It does only whole vectors of them, and says how many rows that is.
 #[inline(always)]
-pub fn short<S: Simd, F: Factor>(simd: S, prefetcher: Prefetcher, rows: Rows, out: &mut [u8]) -> usize {
+pub fn short<S: Simd, F: Factor>(simd: S, level: Level, rows: Rows, out: &mut [u8]) -> usize {
     let (step, mut scratch) = (input_bytes::<S, F>(), [0; SHORT / 4 * LINE]);
     let groups = rows.source.run(rows.first, rows.count * rows.len * F::SIZE).chunks_exact(rows.len * step);
     for (group, room) in groups.clone().zip(out.chunks_exact_mut(bytes::<S>())) {
-        prefetcher.onward(group.as_ptr(), group.len());
+        level.prefetcher.onward(group.as_ptr(), group.len());
         let vector = inlined!(|n: usize| factors::<S, F>(simd, group, n));
         let two = inlined!(|n: usize| multiplied::<S, F, ALONE>(vector(n), vector(n + 1)));
         let four = inlined!(|n: usize| multiplied::<S, F, ALONE>(two(n), two(n + 2)));
@@ -123,7 +124,7 @@ pub fn short<S: Simd, F: Factor>(simd: S, prefetcher: Prefetcher, rows: Rows, ou
 
 /// Products that may be taken in any order: first of each row's vectors, and then of their lanes.
 #[inline(always)]
-pub fn exact<S: Simd, F: Factor>(simd: S, prefetcher: Prefetcher, rows: Rows, out: &mut [u8]) {
+pub fn exact<S: Simd, F: Factor>(simd: S, level: Level, rows: Rows, out: &mut [u8]) {
     let (lanes, vector, one, mut scratch) =
         (lanes_of::<S, F>(), bytes::<S>(), F::one(simd), [0; LINE * LINE]);
     let (whole, inside) = (rows.len / lanes * vector, inside::<S, F>(simd, rows.len));
@@ -133,12 +134,12 @@ pub fn exact<S: Simd, F: Factor>(simd: S, prefetcher: Prefetcher, rows: Rows, ou
             let (start, mut products) = (rows.start(row), [one; 4]);
             let mut fours = rows.source.run(start, whole).chunks_exact(4 * vector);
             for run in &mut fours {
-                prefetcher.onward(run.as_ptr(), run.len());
+                level.prefetcher.onward(run.as_ptr(), run.len());
                 unrolled!(4, |n| products[n] = F::times::<S>(products[n], get(simd, run, n * vector)));
             }
             let all = inlined!(|| joined!(4, inlined!(|n: usize| products[n]), F::times::<S>));
             let mut product = if whole >= 4 * vector { all() } else { one };
-            prefetcher.onward(fours.remainder().as_ptr(), rows.len * F::SIZE % (4 * vector));
+            level.prefetcher.onward(fours.remainder().as_ptr(), rows.len * F::SIZE % (4 * vector));
             for run in fours.remainder().chunks_exact(vector) {
                 product = F::times::<S>(product, get(simd, run, 0));
             }
@@ -154,19 +155,19 @@ pub fn exact<S: Simd, F: Factor>(simd: S, prefetcher: Prefetcher, rows: Rows, ou
 
 /// Makes each whole run of [`THIN`] vectors into one, of the products of as many neighbours. That fills `out`.
 #[inline(always)]
-pub fn thin<S: Simd, F: Factor>(simd: S, prefetcher: Prefetcher, rows: Rows, out: &mut [u8]) {
+pub fn thin<S: Simd, F: Factor>(simd: S, level: Level, rows: Rows, out: &mut [u8]) {
     let (len, pitch, each) =
         (THIN * input_bytes::<S, F>(), out.len() / rows.count, THIN / lanes_of::<S, F>());
     for (row, thinned) in out.chunks_exact_mut(pitch).enumerate() {
         let runs = rows.source.run(rows.start(row), rows.len * F::SIZE).chunks_exact(len);
         for (run, room) in runs.clone().zip(thinned.chunks_exact_mut(bytes::<S>())) {
-            prefetcher.onward(run.as_ptr(), len);
+            level.prefetcher.onward(run.as_ptr(), len);
             // Each lane has a part of the run, as if that were a row.
             let vector = inlined!(|lane: usize, n: usize| factors::<S, F>(simd, run, lane * each + n));
             let leaf = inlined!(|n: usize| across::<S, F>(inlined!(|lane: usize| vector(lane, n))));
             put::<S>(joined!(THIN / lanes_of::<S, F>(), leaf, F::times::<S>), room, 0);
         }
-        prefetcher.onward(runs.remainder().as_ptr(), runs.remainder().len());
+        level.prefetcher.onward(runs.remainder().as_ptr(), runs.remainder().len());
     }
 }
 

@@ -64,12 +64,8 @@ impl Carry<'_> {
             left &= left - 1;
         }
         if self.rounds {
-            unrolled!(V, |v| store_ahead::<S>(
-                F::round(simd, own[v]),
-                step,
-                self.to,
-                first * F::SIZE + v * step
-            ));
+            unrolled!(V, |v| own[v] = F::round(simd, own[v]));
+            unrolled!(V, |v| store_ahead::<S>(own[v], step, self.to, first * F::SIZE + v * step));
         } else {
             unrolled!(V, |v| put::<S>(own[v], self.to, at + v * vector));
         }

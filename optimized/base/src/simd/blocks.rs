@@ -102,7 +102,7 @@ mod avx2 {
 
         unzip(token: Avx2, size: usize, a: Vector, b: Vector) -> (Vector, Vector) {
             // Each block's even lanes go to its first half.
-            let picks = crate::tabled!(4, |log, at| ((at % 8) >> log << 1 | at % 16 / 8) << log | at % (1 << log));
+            let picks = crate::tabled!(4, |log, at| ((2 * ((at % 8) >> log) + at % 16 / 8) << log) + at % (1 << log));
             let picks = super::get(token, &picks[size.ilog2() as usize], 0).into();
             let (a, b) = (_mm256_shuffle_epi8(a.into(), picks), _mm256_shuffle_epi8(b.into(), picks));
             (_mm256_unpacklo_epi64(a, b).simd_into(token), _mm256_unpackhi_epi64(a, b).simd_into(token))
