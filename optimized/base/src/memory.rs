@@ -91,8 +91,8 @@ impl<'a> Source<'a> {
         read_edge(self.run(-self.0.origin, self.0.len), self.0.origin + at)
     }
 
-    /// For the same: `count` runs of `len` bytes, `pitch` apart, with one check for all. It gives each by its number,
-    /// and the last for any greater one. If they leave the extent, they are copied to `spare`.
+    /// Gives each of `count` runs of a dense source by its number, and the last for any greater one. They have `len`
+    /// bytes and lie `pitch` apart. If one leaves the extent, all are copied to `spare` as by [`Source::edge`].
     #[inline(always)]
     pub fn runs(
         self,
@@ -100,6 +100,7 @@ impl<'a> Source<'a> {
         [count, len]: [usize; 2],
         spare: &'a mut Vec<u8>,
     ) -> impl Fn(usize) -> &'a [u8] {
+        assert!(count.wrapping_sub(1) < LINE && len < 1 << 48 && pitch.unsigned_abs() < 1 << 56);
         let (span, mut first, mut step) = ((count - 1) as isize * pitch, self.hint(at), pitch);
         if !self.holds(at + span.min(0), span.unsigned_abs() + len) {
             *spare = read_edges(self, [at, pitch], [count, len]);
@@ -208,16 +209,20 @@ pub(crate) fn finish_streaming() {
 #[inline(never)]
 fn read_edge(bytes: &[u8], start: isize) -> [u8; LINE] {
     let (mut line, from) = ([0; LINE], start.clamp(0, bytes.len() as isize));
-    let pairs = line.iter_mut().skip(from.abs_diff(start)).zip(&bytes[from as usize..]);
-    pairs.for_each(|(copy, byte)| *copy = *byte);
+    let (to, from) = (&mut line[from.abs_diff(start).min(LINE)..], &bytes[from as usize..]);
+    let len = to.len().min(from.len());
+    copy_run(&from[..len], &mut to[..len]);
     line
 }
 
 #[cold]
 #[inline(never)]
 fn read_edges(source: Source, [at, pitch]: [isize; 2], [count, len]: [usize; 2]) -> Vec<u8> {
-    let starts = (0..count as isize).flat_map(|n| (at + n * pitch..).step_by(LINE).take(len.div_ceil(LINE)));
-    starts.map(|start| source.edge(start)).collect::<Vec<_>>().into_flattened()
+    let mut all = Vec::with_capacity(count * len.next_multiple_of(LINE));
+    for start in (0..count as isize).map(|n| at + n * pitch) {
+        (0..len as isize).step_by(LINE).for_each(|past| all.extend_from_slice(&source.edge(start + past)));
+    }
+    all
 }
 
 /// A tensor or buffer to write. It gives out one run at a time:

@@ -21,7 +21,7 @@ pub struct Columns<'a> {
     pub ahead: [isize; 2],
 }
 
-/// Multiplies `N` rows, `V` vectors at a time. With any loop around it, their addresses would not fit the registers.
+/// Multiplies `N` rows, `V` vectors at a time. Inlined into the loop over blocks, it would run out of registers.
 #[inline(always)]
 pub fn columns<S: Simd, F: Factor, const N: usize, const V: usize>(simd: S, own: &Columns, mut carry: Carry) {
     let (&Columns { rows, output, ahead: [lead, onward] }, mut spare) = (own, Vec::new());

@@ -14,7 +14,7 @@ pub struct Kernels {
     /// The bytes of an element, and of a partial product.
     pub size: usize,
     pub wide: usize,
-    /// For up to 4 rows, or [`BLOCK`].
+    /// For 1 to 4 rows, or exactly [`BLOCK`].
     pub columns: fn(Level, &Columns, Carry),
     pub short: fn(Level, Rows, &mut [u8]) -> usize,
     /// An exact product needs none: it takes a row of any length in one pass.

@@ -68,7 +68,7 @@ pub fn plan(call: &Call<ReduceProd>, config: Config) -> Work {
     let in_input = merged(kept.iter().map(|axis| Axis { len: axis.len, strides: [axis.strides[0]] }));
     let run = in_input.last().map_or(1, |axis| axis.len);
     let is_row = is_contiguous(along.strides[0]) && along.len == factors && in_input.len() <= 1;
-    let is_short = factors.is_power_of_two() && factors <= if is_exact { SHORT } else { 4 };
+    let is_short = factors.is_power_of_two() && factors <= SHORT[usize::from(is_exact)];
     let (lanes, chunk, tiles) = if is_contiguous(across.strides[0]) && run * size >= 32 {
         // With few factors, a single row of outputs would be too little work for a task.
         let (has_few, mut most) = (factors <= 2 * BLOCK, lens.clone());

@@ -13,8 +13,8 @@ use crate::factor::{Factor, factors, input_bytes, lanes_of};
 
 /// The vectors that [`thin`] makes into one.
 pub const THIN: usize = 16;
-/// The longest row for [`short`], if the product is exact. Otherwise that is 4.
-pub const SHORT: usize = 32;
+/// The longest row for [`short`]: of a pairwise product, and of an exact one.
+pub const SHORT: [usize; 2] = [4, 32];
 
 /// `count` rows of `len` elements. The source is dense, so a row may be read past its end.
 #[derive(Clone, Copy)]
@@ -40,8 +40,8 @@ impl<'a> Rows<'a> {
 /// A round of [`pairs`] that is not part of a tree.
 const ALONE: usize = 4;
 
-/// What `times` makes of the even and the odd lanes of `a` followed by `b`. Once each block of a vector has come
-/// down to one lane, joining the blocks puts the lanes in order, so the rounds before need not.
+/// What `times` makes of the even and the odd lanes of `a` followed by `b`. At AVX2, once each block has come
+/// down to one lane, joining the blocks puts the lanes in order, so a tree's rounds before that need not.
 #[inline(always)]
 fn pairs<S: Simd, F: Factor, const ROUND: usize>(
     own @ [a, b]: [S::u8s; 2],
@@ -55,7 +55,7 @@ fn pairs<S: Simd, F: Factor, const ROUND: usize>(
         8 => unzip::<S, 8>(a, b),
         _ if const { bytes::<S>() == 16 } => (a, b),
         _ => {
-            // Complex numbers that each fill a block of four.
+            // At 64 bytes: four complex numbers, one to a block.
             let mut both = [[0; LINE]; 2];
             unrolled!(8, |n| both[n % 2].as_chunks_mut::<16>().0[n / 2] =
                 own[n / 4].as_slice().as_chunks().0[n % 4]);
@@ -103,14 +103,14 @@ fn inside<S: Simd, F: Factor>(simd: S, len: usize) -> S::u8s {
 /// Rows of a power of two that follow each other. It does only whole vectors of them, and says how many rows that is.
 #[inline(always)]
 pub fn short<S: Simd, F: Factor>(simd: S, level: Level, rows: Rows, out: &mut [u8]) -> usize {
-    let (step, mut scratch) = (input_bytes::<S, F>(), [0; SHORT / 4 * LINE]);
+    let (step, mut scratch) = (input_bytes::<S, F>(), [0; SHORT[1] / 4 * LINE]);
     let groups = rows.source.run(rows.first, rows.count * rows.len * F::SIZE).chunks_exact(rows.len * step);
     for (group, room) in groups.clone().zip(out.chunks_exact_mut(bytes::<S>())) {
         level.prefetcher.onward(group.as_ptr(), group.len());
         let vector = inlined!(|n: usize| factors::<S, F>(simd, group, n));
         let two = inlined!(|n: usize| multiplied::<S, F, ALONE>(vector(n), vector(n + 1)));
         let four = inlined!(|n: usize| multiplied::<S, F, ALONE>(two(n), two(n + 2)));
-        if const { F::IS_EXACT } && rows.len > 4 {
+        if const { F::IS_EXACT } && rows.len > SHORT[0] {
             for n in 0..rows.len / 4 {
                 put::<S>(four(4 * n), &mut scratch, n * bytes::<S>());
             }
@@ -180,11 +180,11 @@ pub fn pairwise<S: Simd, F: Factor>(simd: S, rows: Rows, goes_on: bool, out: &mu
     // A short vector cannot be filled up with ones, since `(inf, 0) * (1, 0)` has a NaN. So a lane whose
     // partner lies past the row's end sits that round out.
     let (mut has_partner, mut spare) = ([one; 4], Vec::new());
-    let mut _inside = [inside::<S, F>(simd, rows.len); 2];
+    let inside = &mut [inside::<S, F>(simd, rows.len); 2];
     macro_rules! find_partners {
         ($($round:literal)*) => {$(if const { 1 << $round < lanes_of::<S, F>() } {
-            has_partner[$round] = pairs::<S, F, $round>(_inside, inlined!(|_: S::u8s, odd: S::u8s| odd));
-            _inside = [pairs::<S, F, $round>(_inside, inlined!(|even: S::u8s, _: S::u8s| even)); 2];
+            has_partner[$round] = pairs::<S, F, $round>(*inside, inlined!(|_: S::u8s, odd: S::u8s| odd));
+            *inside = [pairs::<S, F, $round>(*inside, inlined!(|even: S::u8s, _: S::u8s| even)); 2];
         })*};
     }
     find_partners!(0 1 2 3);

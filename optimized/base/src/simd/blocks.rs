@@ -38,7 +38,8 @@ macro_rules! shuffles {
                 1 => whole::<S, S::u8s>(a, b),
                 2 => whole::<S, S::u16s>(a, b),
                 4 => whole::<S, S::u32s>(a, b),
-                _ => whole::<S, S::u64s>(a, b),
+                8 => whole::<S, S::u64s>(a, b),
+                _ => unreachable!(),
             }
         }
     )*};

@@ -174,7 +174,8 @@ macro_rules! joined {
             3 => of!(two, one, 1)(0),
             4 => four(0),
             8 => eight(0),
-            _ => of!(eight, eight, 3)(0),
+            16 => of!(eight, eight, 3)(0),
+            _ => unreachable!(),
         }
     }};
 }
