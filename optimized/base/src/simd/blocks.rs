@@ -4,7 +4,7 @@
 use fearless_simd::prelude::*;
 use fearless_simd::u8x16;
 
-use crate::simd::lanes::{bytes, get};
+use crate::simd::lanes::bytes;
 
 /// Whether `S` has two blocks. The functions here take a vector of any other width as one.
 pub const fn has_two_blocks<S: Simd>() -> bool {
@@ -16,6 +16,7 @@ macro_rules! if_two_blocks {
     ($simd:expr, $name:ident$([$size:ident])?($($vector:ident),*) $($nth:tt)*) => {
         #[cfg(target_arch = "x86_64")]
         if const { has_two_blocks::<S>() } {
+            use crate::simd::lanes::get;
             let (simd, token) = ($simd, $simd.level().as_avx2().expect("only AVX2 has two blocks"));
             let made = avx2::$name(token, $($size,)? $(get(token, $vector.as_slice(), 0)),*);
             return ($(get(simd, made.$nth.as_slice(), 0)),*);
@@ -104,7 +105,7 @@ mod avx2 {
         unzip(token: Avx2, size: usize, a: Vector, b: Vector) -> (Vector, Vector) {
             // Each block's even lanes go to its first half.
             let picks = crate::tabled!(4, |log, at| ((2 * ((at % 8) >> log) + at % 16 / 8) << log) + at % (1 << log));
-            let picks = super::get(token, &picks[size.ilog2() as usize], 0).into();
+            let picks = crate::simd::lanes::get(token, &picks[size.ilog2() as usize], 0).into();
             let (a, b) = (_mm256_shuffle_epi8(a.into(), picks), _mm256_shuffle_epi8(b.into(), picks));
             (_mm256_unpacklo_epi64(a, b).simd_into(token), _mm256_unpackhi_epi64(a, b).simd_into(token))
         }

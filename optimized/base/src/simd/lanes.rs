@@ -1,4 +1,4 @@
-//! Loads and stores.
+//! Loads and stores, two of which are `unsafe` inside to keep the build short.
 //!
 //! Kernels have no tail loops. They load whole vectors, past the end of a row if need be, and store whole
 //! vectors that overlap. Only at the very end of a tensor or tile is a load or store cut short.
