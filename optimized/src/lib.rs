@@ -55,7 +55,8 @@ impl Optimized {
     #[doc(hidden)]
     #[must_use]
     pub fn with_tiny_tiles(self, bytes: usize, acts_threads: bool) -> Self {
-        Self(Config { tile_bytes: (bytes / 64).clamp(128, 4096).next_power_of_two(), acts_threads, ..self.0 })
+        let tile_bytes = (bytes / 64).clamp(128, 4096).next_power_of_two();
+        Self(Config { tile_bytes, acts_threads, may_stream: true, ..self.0 })
     }
 }
 

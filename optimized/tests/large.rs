@@ -6,7 +6,14 @@ use opdiff_optimized::ndarray::{Array, ArrayD, IxDyn, arr0, s};
 use opdiff_optimized::ops::{
     AdaptiveMaxPool3d, LessEqual, MaxPool3dWithArgmax, Pool3d, PoolKind, ReduceProd, ReplicationPad,
 };
-use opdiff_optimized::{Bool, Call, DType, Format, Kernel, Op, Optimized, Spec};
+use opdiff_optimized::{Bool, Call, DType, Format, Kernel, Op, Optimized, Spec, View, ViewMut};
+
+fn compute<'a, O: Op>(op: O, inputs: Vec<View<'a>>, output: impl Into<ViewMut<'a>>)
+where
+    Optimized: Kernel<O>,
+{
+    Optimized::new().compute(&op, inputs, vec![output.into()]).unwrap();
+}
 
 /// `len` is a multiple of 6. The interesting elements lie at its very end.
 fn check_every_operator(len: usize) {
@@ -27,38 +34,24 @@ fn check_every_operator(len: usize) {
     }
 
     let mut product = arr0(bf16::ZERO);
-    kernel.compute(&ReduceProd::default(), vec![x.view().into()], vec![product.view_mut().into()]).unwrap();
+    compute(ReduceProd::default(), vec![x.view().into()], product.view_mut());
     assert_eq!(product[()], bf16::from_f32(3.0));
 
     let mut below = ArrayD::from_elem(IxDyn(x.shape()), Bool::default());
-    kernel
-        .compute(
-            &LessEqual::new(),
-            vec![x.view().into(), arr0(bf16::ONE).view().into()],
-            vec![below.view_mut().into()],
-        )
-        .unwrap();
-    assert!(
-        below.as_slice().unwrap().iter().enumerate().all(|(at, &flag)| bool::from(flag) == (at != len - 2))
-    );
+    compute(LessEqual::new(), vec![x.view().into(), arr0(bf16::ONE).view().into()], below.view_mut());
+    assert!(below.iter().enumerate().all(|(at, &flag)| bool::from(flag) == (at != len - 2)));
     drop((x, below));
 
     let mut codes = Array::from_elem((1, 1, 1, len), 255u8);
     codes[[0, 0, 0, len - 1]] = 7;
     let mut mean = Array::<u8, _>::zeros((1, 1, 1, 1));
-    kernel
-        .compute(&Pool3d::new(PoolKind::Avg, []), vec![codes.view().into()], vec![mean.view_mut().into()])
-        .unwrap();
+    compute(Pool3d::new(PoolKind::Avg, []), vec![codes.view().into()], mean.view_mut());
     assert_eq!(mean[[0; 4]], 255);
 
     let mut padded = Array::<u8, _>::zeros((1, 1, 1, len + 3));
-    kernel
-        .compute(&ReplicationPad::new([1, 2]), vec![codes.view().into()], vec![padded.view_mut().into()])
-        .unwrap();
-    assert!(
-        padded.slice(s![0, 0, 0, ..len]).iter().all(|&code| code == 255)
-            && padded.slice(s![0, 0, 0, len..]).to_vec() == [7; 3]
-    );
+    compute(ReplicationPad::new([1, 2]), vec![codes.view().into()], padded.view_mut());
+    assert!(padded.slice(s![0, 0, 0, ..len]).iter().all(|&code| code == 255));
+    assert_eq!(padded.slice(s![0, 0, 0, len..]).to_vec(), [7; 3]);
 }
 
 #[test]

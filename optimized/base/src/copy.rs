@@ -6,7 +6,7 @@ use std::{ptr, slice};
 use crate::memory::{Sink, Source, copy_run};
 use crate::simd::Level;
 use crate::tiles::{Axis, Dims, Odometer, merged, packed_strides, sort_falling};
-use crate::transpose::transpose;
+use crate::transpose::{Plane, transpose};
 
 /// Where a box lies in a tensor: the offset of its first element, and its strides.
 pub type Place<'a, T> = (T, isize, &'a [isize]);
@@ -49,7 +49,7 @@ pub fn copy(
     };
     let ((from_low, from_len), (to_low, to_len)) = (reach(from_strides), reach(to_strides));
     let mut from = source.address(from + from_low, from_len).wrapping_offset(-from_low);
-    let to = sink.address(to + to_low, to_len);
+    let (how, to) = ((level, [source.is_far(), sink.is_far()]), sink.address(to + to_low, to_len));
 
     // Write in ascending address order.
     let mut axes = Dims::new();
@@ -73,17 +73,20 @@ pub fn copy(
     // SAFETY: both boxes were checked against their extents above, and a source never overlaps a sink.
     unsafe {
         match unit {
-            1 => elements::<1>(level, from, to, axes),
-            2 => elements::<2>(level, from, to, axes),
-            4 => elements::<4>(level, from, to, axes),
-            8 => elements::<8>(level, from, to, axes),
-            16 => elements::<16>(level, from, to, axes),
+            1 => elements::<1>(how, from, to, axes),
+            2 => elements::<2>(how, from, to, axes),
+            4 => elements::<4>(how, from, to, axes),
+            8 => elements::<8>(how, from, to, axes),
+            16 => elements::<16>(how, from, to, axes),
             _ => for_each(from, to, axes, |from, to| {
                 copy_run(slice::from_raw_parts(from, unit), slice::from_raw_parts_mut(to, unit))
             }),
         }
     }
 }
+
+/// The level, and whether each side is far from the processor.
+type How = (Level, [bool; 2]);
 
 const NO_AXIS: Axis<2> = Axis { len: 1, strides: [0; 2] };
 
@@ -109,7 +112,7 @@ fn for_each(
 
 /// # Safety
 /// Each element of the box must be `SIZE` bytes that can be read at `from` and written at `to`.
-unsafe fn elements<const SIZE: usize>(level: Level, from: *const u8, to: *mut u8, mut axes: Dims<Axis<2>>) {
+unsafe fn elements<const SIZE: usize>(how: How, from: *const u8, to: *mut u8, mut axes: Dims<Axis<2>>) {
     let inner = axes.pop().unwrap_or(NO_AXIS);
     let fills_vectors =
         |axis: &Axis<2>, side: usize| axis.strides[side] == SIZE as isize && axis.len * SIZE >= 16;
@@ -123,11 +126,9 @@ unsafe fn elements<const SIZE: usize>(level: Level, from: *const u8, to: *mut u8
         && fills_vectors(&inner, 1)
         && let Some(across) = axes.iter().position(|axis| fills_vectors(axis, 0))
     {
-        let across = axes.remove(across);
+        let plane = &Plane { written: inner, read: axes.remove(across), are_far: how.1 };
         // SAFETY: the two axes span a plane of the box.
-        return for_each(from, to, axes, |from, to| unsafe {
-            transpose::<SIZE>(level, from, to, inner, across)
-        });
+        return for_each(from, to, axes, |from, to| unsafe { transpose::<SIZE>(how.0, from, to, plane) });
     }
     // The innermost loop should not be a very short one.
     let goes_outside = inner.len < 8 && axes.last().is_some_and(|axis| axis.len > inner.len);

@@ -19,16 +19,14 @@ pub struct Config {
     pub threads: usize,
     pub tile_bytes: usize,
     pub acts_threads: bool,
+    /// Whether a large output is written past the caches.
+    pub may_stream: bool,
 }
 
 impl Default for Config {
     fn default() -> Self {
         // A tile is a third of a level-1 data cache: two of them and their result fit together.
-        Self {
-            level: simd::Level::best(),
-            threads: rayon::current_num_threads(),
-            tile_bytes: 16 << 10,
-            acts_threads: false,
-        }
+        let (level, threads) = (simd::Level::best(), rayon::current_num_threads());
+        Self { level, threads, tile_bytes: 16 << 10, acts_threads: false, may_stream: outlet::pays_here() }
     }
 }

@@ -12,6 +12,7 @@ use fearless_simd::prelude::*;
 use opdiff_contract::{Spec, View, ViewMut};
 
 use crate::parallel::LINE;
+use crate::prefetch::NEAR;
 use crate::simd::lanes::put;
 use crate::simd::{inlined, unrolled};
 
@@ -83,6 +84,12 @@ impl<'a> Source<'a> {
     #[inline(always)]
     pub fn holds(self, at: isize, len: usize) -> bool {
         self.0.holds(at, len)
+    }
+
+    /// Whether it is large enough to be worth prefetching.
+    #[inline(always)]
+    pub fn is_far(self) -> bool {
+        self.0.len > NEAR
     }
 
     /// For a dense tensor or a buffer: a line of bytes, with zeros for what lies outside the extent.
@@ -252,6 +259,10 @@ impl<'a> Sink<'a> {
     #[inline(always)]
     pub fn lend(&mut self) -> Sink<'_> {
         Sink(self.0, PhantomData)
+    }
+
+    pub fn is_far(&self) -> bool {
+        self.0.len > NEAR
     }
 
     /// The same sink, with offsets that count from `at`.

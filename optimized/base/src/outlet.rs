@@ -15,11 +15,19 @@ use crate::parallel::LINE;
 /// How much is gathered before it is sent on.
 const BATCH: usize = 2048;
 
+/// On Skylake and Cascade Lake servers, which have AVX-512 without VBMI, it takes twice as long as ordinary stores.
+pub(crate) fn pays_here() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return is_x86_feature_detected!("avx512vbmi") || !is_x86_feature_detected!("avx512f");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
 impl Config {
     /// Whether a call that moves `bytes` should write past the caches.
     pub fn streams(&self, bytes: usize) -> bool {
         // 64 MB, more than most last-level caches hold. Squaring lets tiny tiles stream.
-        cfg!(target_arch = "x86_64") && bytes >= self.tile_bytes * self.tile_bytes / 4
+        self.may_stream && bytes >= self.tile_bytes * self.tile_bytes / 4
     }
 }
 

@@ -10,6 +10,8 @@ use crate::helpers::with_helpers;
 /// The bytes of a cache line, which is also the widest vector.
 pub const LINE: usize = 64;
 
+type DoTasks<'a> = &'a (dyn Fn(Range<usize>, &mut [u8]) + Sync);
+
 /// How a call's tasks are shared out.
 #[derive(Clone, Copy)]
 pub struct Team {
@@ -41,12 +43,7 @@ impl Team {
 
     /// Calls `work` with runs of consecutive tasks until each has been done once. If `is_acted`, this thread acts all
     /// the others in turn.
-    pub fn run(
-        &self,
-        mut workspace: &mut [u8],
-        is_acted: bool,
-        work: &(dyn Fn(Range<usize>, &mut [u8]) + Sync),
-    ) {
+    pub fn run(&self, mut workspace: &mut [u8], is_acted: bool, work: DoTasks) {
         if self.threads == 1 {
             return work(0..self.tasks, workspace);
         }

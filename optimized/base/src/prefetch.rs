@@ -9,6 +9,9 @@ use crate::parallel::LINE;
 /// How far ahead of a sequential read to prefetch, in bytes. The processor's own prefetcher stops at each page.
 pub const AHEAD: isize = 4096;
 
+/// The most bytes that are taken to be in the level-2 cache, where a prefetch only costs time.
+pub const NEAR: usize = 1 << 20;
+
 /// Starts loading the cache line at `address`, for use within a few kilobytes.
 #[inline(always)]
 pub fn prefetch(_address: *const u8) {
@@ -24,13 +27,15 @@ pub fn prefetch_run(start: *const u8, len: usize) {
     (0..len.div_ceil(LINE)).for_each(|line| prefetch(start.wrapping_add(line * LINE)));
 }
 
-/// Starts loading the cache line at `address` into the level-2 cache, for later use.
+/// Starts loading a line from each of so many `rows` into the level-2 cache, for later use.
 #[inline(always)]
-pub fn prefetch_far(_address: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: as in `prefetch`.
-    unsafe {
-        x86::_mm_prefetch::<{ x86::_MM_HINT_T1 }>(_address.cast());
+pub fn prefetch_rows(first: *const u8, pitch: isize, rows: usize) {
+    for _address in (0..rows as isize).map(|row| first.wrapping_offset(row * pitch)) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: as in `prefetch`.
+        unsafe {
+            x86::_mm_prefetch::<{ x86::_MM_HINT_T1 }>(_address.cast());
+        }
     }
 }
 

@@ -31,12 +31,9 @@ pub fn sort_falling<T>(axes: &mut [T], key: impl Fn(&T) -> usize) {
 pub fn merged<const N: usize>(axes: impl IntoIterator<Item = Axis<N>>) -> Dims<Axis<N>> {
     let mut merged = Dims::<Axis<N>>::new();
     for axis in axes.into_iter().filter(|axis| axis.len != 1) {
+        let spans = axis.strides.map(|stride| stride.wrapping_mul(axis.len as isize));
         match merged.last_mut() {
-            Some(outer)
-                if outer.strides == axis.strides.map(|stride| stride.wrapping_mul(axis.len as isize)) =>
-            {
-                *outer = Axis { len: outer.len * axis.len, ..axis };
-            }
+            Some(outer) if outer.strides == spans => *outer = Axis { len: outer.len * axis.len, ..axis },
             _ => merged.push(axis),
         }
     }

@@ -7,30 +7,33 @@ use std::slice;
 use fearless_simd::prelude::*;
 
 use crate::parallel::LINE;
-use crate::prefetch::{AHEAD, prefetch_far};
+use crate::prefetch::{AHEAD, prefetch_rows};
 use crate::simd::blocks::{of_blocks, zip};
 use crate::simd::lanes::{bytes, put};
 use crate::simd::{Level, baseline, inlined, unrolled};
 use crate::tiles::Axis;
 
+pub struct Plane {
+    pub written: Axis<2>,
+    pub read: Axis<2>,
+    /// Whether the source and the sink are worth prefetching.
+    pub are_far: [bool; 2],
+}
+
 /// # Safety
 /// Each element of the plane must be `SIZE` bytes that can be read at `from` and written at `to`, and both
 /// axes must be at least 16 bytes long.
-pub unsafe fn transpose<const SIZE: usize>(
-    level: Level,
-    from: *const u8,
-    to: *mut u8,
-    written: Axis<2>,
-    read: Axis<2>,
-) {
+pub unsafe fn transpose<const SIZE: usize>(level: Level, from: *const u8, to: *mut u8, plane: &Plane) {
     #[cfg(target_arch = "x86_64")]
-    if let Some(simd) = level.avx2().filter(|_| written.len * SIZE >= 32) {
+    if plane.written.len * SIZE >= 32
+        && let Some(simd) = crate::dispatch!(level, simd => simd.level().as_avx2())
+    {
         // SAFETY: the caller's promise, and the written axis is a vector long.
-        return crate::dispatch!(simd => unsafe { by_squares::<_, SIZE>(simd, from, to, written, read) });
+        return crate::dispatch!(simd => unsafe { by_squares::<_, SIZE>(simd, from, to, plane) });
     }
     let _ = level;
     // SAFETY: the caller's promise.
-    unsafe { by_squares::<_, SIZE>(baseline(), from, to, written, read) };
+    unsafe { by_squares::<_, SIZE>(baseline(), from, to, plane) };
 }
 
 /// In squares of 16 bytes a side, one for each block of a vector.
@@ -38,40 +41,29 @@ pub unsafe fn transpose<const SIZE: usize>(
 /// # Safety
 /// As for [`transpose`]; the written axis must be at least a vector long.
 #[inline(always)]
-unsafe fn by_squares<S: Simd, const SIZE: usize>(
-    simd: S,
-    from: *const u8,
-    to: *mut u8,
-    written: Axis<2>,
-    read: Axis<2>,
-) {
+unsafe fn by_squares<S: Simd, const SIZE: usize>(simd: S, from: *const u8, to: *mut u8, plane: &Plane) {
     if const { SIZE > 8 } {
         unreachable!("an element of 16 bytes is a square by itself");
     }
-    let (side, tall, [pitch, _]) = (16 / SIZE, bytes::<S>() / SIZE, written.strides);
-    // It goes by patches of a cache line a side.
-    let patch = LINE / SIZE;
-    // It looks along a long row of the source, and else into a later one.
+    let (&Plane { written, read, are_far }, side, tall) = (plane, 16 / SIZE, bytes::<S>() / SIZE);
+    // It goes by patches of a cache line a side. It looks along a long row of the source, and else into a later one.
+    let (patch, pitch, to_pitch) = (LINE / SIZE, written.strides[0], read.strides[1]);
     let later = (patch as isize * pitch.abs()).max(AHEAD) * pitch.signum();
     let ahead = if read.len * SIZE >= 8 * LINE { 4 * LINE as isize } else { later };
-    let rows_per_line = LINE.div_ceil(pitch.unsigned_abs().max(1));
-    for rows in (0..written.len).step_by(patch) {
-        let end = written.len.min(rows + patch);
-        for columns in (0..read.len).step_by(patch) {
-            let mut row = rows;
-            while row < end {
-                prefetch_far(from.wrapping_offset(ahead + row as isize * pitch).wrapping_add(columns * SIZE));
-                row += rows_per_line;
-            }
-            for row in (rows..end).step_by(tall).map(|row| row.min(written.len - tall)) {
-                let (from, to) = (from.wrapping_offset(row as isize * pitch), to.wrapping_add(row * SIZE));
-                for column in (columns..read.len.min(columns + patch)).step_by(side) {
-                    let column = column.min(read.len - side);
-                    let to = to.wrapping_offset(column as isize * read.strides[1]);
+    let corners = inlined!(|row: usize, column: usize| (
+        from.wrapping_offset(row as isize * pitch).wrapping_add(column * SIZE),
+        to.wrapping_offset(column as isize * to_pitch).wrapping_add(row * SIZE)
+    ));
+    for rows in (0..written.len).step_by(patch).map(|first| first..written.len.min(first + patch)) {
+        for columns in (0..read.len).step_by(patch).map(|first| first..read.len.min(first + patch)) {
+            let (from, to) = corners(rows.start, columns.start);
+            prefetch_rows(from.wrapping_offset(ahead), pitch, usize::from(are_far[0]) * rows.len());
+            prefetch_rows(to.wrapping_add(2 * LINE), to_pitch, usize::from(are_far[1]) * columns.len());
+            for row in rows.clone().step_by(tall).map(|row| row.min(written.len - tall)) {
+                for column in columns.clone().step_by(side) {
+                    let (from, to) = corners(row, column.min(read.len - side));
                     // SAFETY: the squares lie inside the plane.
-                    unsafe {
-                        squares::<S, SIZE>(simd, from.wrapping_add(column * SIZE), pitch, to, read.strides[1])
-                    };
+                    unsafe { squares::<S, SIZE>(simd, [pitch, to_pitch], from, to) };
                 }
             }
         }
@@ -81,19 +73,13 @@ unsafe fn by_squares<S: Simd, const SIZE: usize>(
 /// # Safety
 /// There must be a vector's worth of lines of 16 bytes at `from`, and 16 bytes' worth of vectors at `to`.
 #[inline(always)]
-unsafe fn squares<S: Simd, const SIZE: usize>(
-    simd: S,
-    from: *const u8,
-    from_pitch: isize,
-    to: *mut u8,
-    to_pitch: isize,
-) {
+unsafe fn squares<S: Simd, const SIZE: usize>(simd: S, pitches: [isize; 2], from: *const u8, to: *mut u8) {
     let (side, tall) = (16 / SIZE, bytes::<S>() / SIZE);
     let mut lines = [S::u8s::splat(simd, 0); 16];
     for (n, line) in lines[..side].iter_mut().enumerate() {
         // SAFETY: the caller's promise.
         let load = inlined!(|row: usize| unsafe {
-            from.offset(row as isize * from_pitch).cast::<[u8; 16]>().read()
+            from.offset(row as isize * pitches[0]).cast::<[u8; 16]>().read()
         });
         *line = of_blocks(simd, load(n), load(n + tall - side));
     }
@@ -106,10 +92,7 @@ unsafe fn squares<S: Simd, const SIZE: usize>(
     });
     for (n, &line) in lines[..side].iter().enumerate() {
         // SAFETY: the caller's promise.
-        put::<S>(
-            line,
-            unsafe { slice::from_raw_parts_mut(to.offset(n as isize * to_pitch), bytes::<S>()) },
-            0,
-        );
+        let room = unsafe { slice::from_raw_parts_mut(to.offset(n as isize * pitches[1]), bytes::<S>()) };
+        put::<S>(line, room, 0);
     }
 }

@@ -26,7 +26,7 @@ pub struct Rows<T> {
 /// How to look beyond an operand's row.
 #[derive(Clone, Copy)]
 pub enum Prefetch {
-    /// It repeats, or is packed.
+    /// It repeats, or is packed, or is small.
     None,
     /// So many bytes ahead.
     At(isize),

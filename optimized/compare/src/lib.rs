@@ -8,7 +8,7 @@ use base::copy::{pack, unpack};
 use base::job::{Job, Share, Work};
 use base::memory::{Sink, Source, stream};
 use base::parallel::{Team, carve};
-use base::prefetch::AHEAD;
+use base::prefetch::{AHEAD, NEAR};
 use base::simd::{Level, dispatch};
 use base::tiles::{Axis, Dims, Tile, Tiles, byte_strides, is_run, merged, offset, sort_falling};
 use opdiff_contract::ops::LessEqual;
@@ -41,12 +41,8 @@ pub fn plan(call: &Call<LessEqual>, config: Config) -> Work {
     let along = |axis: usize, own: &Dims<isize>| {
         (axis + own.len()).checked_sub(output.rank()).map_or(0, |axis| own[axis])
     };
-    let mut axes: Dims<_> = output
-        .shape
-        .iter()
-        .enumerate()
-        .map(|(axis, &len)| Axis { len, strides: strides.each_ref().map(|own| along(axis, own)) })
-        .collect();
+    let axis = |(axis, &len)| Axis { len, strides: strides.each_ref().map(|own| along(axis, own)) };
+    let mut axes: Dims<_> = output.shape.iter().enumerate().map(axis).collect();
     sort_falling(&mut axes, |axis| axis.strides[2].unsigned_abs());
     let mut axes = merged(axes);
     while axes.len() < 2 {
@@ -54,7 +50,9 @@ pub fn plan(call: &Call<LessEqual>, config: Config) -> Work {
     }
 
     let (last, elements) = (axes.len() - 1, config.tile_bytes / size);
-    let flat = axes[last].len < BLOCK.min(elements);
+    // A row that repeats is packed only once, which pays for longer rows too.
+    let repeats = axes[last - 1].strides.contains(&0) && !axes[last].strides.contains(&0);
+    let flat = axes[last].len < BLOCK.max(usize::from(repeats) * 512 / size).min(elements);
     // An operand that is contiguous along another axis is read in squares.
     let is_across = |axis: &Axis<3>| {
         (0..2)
@@ -68,11 +66,8 @@ pub fn plan(call: &Call<LessEqual>, config: Config) -> Work {
     let (path, tiles) = if flat {
         ("short-rows", Tiles::of_at_most(&lens, elements))
     } else {
-        let packs = axes[last]
-            .strides
-            .iter()
-            .zip([size, size, 1])
-            .any(|(&stride, size)| stride != 0 && stride != size as isize);
+        let is_scattered = |(&stride, size): (&isize, usize)| stride != 0 && stride != size as isize;
+        let packs = axes[last].strides.iter().zip([size, size, 1]).any(is_scattered);
         let elements = if packs && across.is_none() { elements } else { 8 * elements };
         let mut shape: Dims<_> = lens.iter().map(|_| 1).collect();
         shape[last] =
@@ -100,7 +95,8 @@ pub fn plan(call: &Call<LessEqual>, config: Config) -> Work {
             _ if size >= 4 && moved >= config.tile_bytes * config.tile_bytes / 16 => {
                 Prefetch::Onward(config.level.prefetcher)
             }
-            _ => Prefetch::At(AHEAD),
+            _ if moved > NEAR => Prefetch::At(AHEAD),
+            _ => Prefetch::None,
         }),
         streams: across.is_none() && config.streams(moved),
         buffers,

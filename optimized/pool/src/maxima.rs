@@ -113,14 +113,10 @@ impl<const INDEXED: bool> Fold for HalfMax<INDEXED> {
     /// The greatest integer is the maximum, unless all are negative: then the least is. The greatest without
     /// a sign shows negative NaNs.
     #[inline(always)]
-    fn hasten<S: Simd>(
-        self,
-        [greatest, least, unsigned]: &mut Notes<S>,
-        State { value: later, .. }: State<S>,
-    ) {
-        *greatest = S::i16s::from_bytes(later).max(S::i16s::from_bytes(*greatest)).to_bytes();
-        *least = S::i16s::from_bytes(later).min(S::i16s::from_bytes(*least)).to_bytes();
-        *unsigned = S::u16s::from_bytes(later).max(S::u16s::from_bytes(*unsigned)).to_bytes();
+    fn hasten<S: Simd>(self, [greatest, least, unsigned]: &mut Notes<S>, later: State<S>) {
+        *greatest = S::i16s::from_bytes(later.value).max(S::i16s::from_bytes(*greatest)).to_bytes();
+        *least = S::i16s::from_bytes(later.value).min(S::i16s::from_bytes(*least)).to_bytes();
+        *unsigned = S::u16s::from_bytes(later.value).max(S::u16s::from_bytes(*unsigned)).to_bytes();
     }
 
     #[inline(always)]

@@ -100,7 +100,7 @@ impl Cutter<'_> {
         let input = tiling.spans(pooling).into_iter().fold(pooling.size(), usize::saturating_mul);
         let is_read_once =
             copied == 0 && pooling.axes.iter().all(|axis| axis.output == 1 || axis.is_identity());
-        values + indices <= 4 * tile
+        values + indices <= 8 * tile
             && carried <= 16 * tile
             && copied.saturating_add(staged) <= if snugly { 16 * tile - values - indices } else { 32 * tile }
             && (!snugly || is_read_once || input <= 32 * tile)

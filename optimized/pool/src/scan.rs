@@ -126,11 +126,10 @@ impl Scan {
         let volume = offset(&output[..D], from);
         let mut partial = Partial::zeroed();
         let mut next = share.start;
-        let mut at = if next == 0 {
-            [0; 3]
-        } else {
-            [next / row.len / rows.len, next / row.len % rows.len, next % row.len]
-        };
+        let mut at = [0; 3];
+        if next > 0 {
+            at = [next / row.len / rows.len, next / row.len % rows.len, next % row.len];
+        }
         while next < share.end {
             let len = self.piece.min(row.len - at[2]).min(share.end - next);
             let [first, index] = [0, 1].map(|side| {
@@ -155,12 +154,8 @@ impl Scan {
         partial
     }
 
-    fn write(
-        &self,
-        outputs: &mut [Sink],
-        &Spot { ref output, channels, ref taps }: &Spot,
-        mut partial: Partial,
-    ) {
+    fn write(&self, outputs: &mut [Sink], spot: &Spot, mut partial: Partial) {
+        let &Spot { ref output, channels, ref taps } = spot;
         let Pooling { strides, index_size, .. } = &self.pooling;
         self.scanner.finish(self.level, &mut partial, taps.count, taps.divisor);
         let first = offset(output, &strides[1]);
@@ -168,9 +163,8 @@ impl Scan {
             outputs[0].run(first + channel as isize * strides[1][C], value.len()).copy_from_slice(value);
         }
         if let Some(indices) = outputs.get_mut(1) {
-            indices
-                .run(offset(output, &strides[2]), *index_size)
-                .copy_from_slice(&partial.number.to_le_bytes()[..*index_size]);
+            let room = indices.run(offset(output, &strides[2]), *index_size);
+            room.copy_from_slice(&partial.number.to_le_bytes()[..*index_size]);
         }
     }
 }

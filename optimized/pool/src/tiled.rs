@@ -76,7 +76,7 @@ impl Tiled {
         let job = Self {
             kernel: kernel(&pooling),
             form: match pooling.index_size {
-                8 if streams => Form::StreamedIndices,
+                8 if streams && config.may_stream => Form::StreamedIndices,
                 8 => Form::LongIndices,
                 _ => Form::Outputs,
             },
@@ -107,6 +107,9 @@ impl Tiled {
         for axis in [D, H, W] {
             let (span, key) = self.pooling.axes[axis - D].span(tile.outputs(axis));
             (tile.corner[axis], tile.spans[axis], tile.keys[axis - D]) = (span.start, span.len(), key);
+        }
+        if self.tiling.has_whole_rows(&self.pooling) {
+            tile.spans[W] = self.pooling.axes[2].input - tile.corner[W];
         }
         tile
     }

@@ -49,9 +49,16 @@ fn product<const N: usize>(factors: [usize; N]) -> usize {
 impl Tiling {
     /// At least the lengths of a tile's input, as N, C, D, H, W.
     pub fn spans(&self, pooling: &Pooling) -> [usize; 5] {
-        array::from_fn(|at| {
-            if at < D { self.shape[at] } else { pooling.axes[at - D].longest_span(self.shape[at]) }
+        array::from_fn(|at| match at {
+            W if self.has_whole_rows(pooling) => pooling.axes[2].input,
+            D.. => pooling.axes[at - D].longest_span(self.shape[at]),
+            _ => self.shape[at],
         })
+    }
+
+    /// Whether a copy also takes the ends of the rows that no window reads, so that it can take a plane as one run.
+    pub fn has_whole_rows(&self, pooling: &Pooling) -> bool {
+        self.intake == Intake::Packed && self.shape[W] == pooling.lens[W] && self.shape[W] > 1
     }
 
     /// The most channels of a tile. The last one also takes those that would not fill a vector.

@@ -156,11 +156,8 @@ impl Axis {
         // A clipped window starts on its own dilation grid, possibly after its neighbour does.
         let start = if first.skipped > 0 && outputs.len() > 1 { 0 } else { first.start };
         let cut_short = last.skipped + last.taps < self.kernel() && self.slide.is_some();
-        let end = if cut_short && outputs.len() > 1 {
-            self.input
-        } else {
-            last.start + (last.taps - 1) * self.step() + 1
-        };
+        let past_last = last.start + (last.taps - 1) * self.step() + 1;
+        let end = if cut_short && outputs.len() > 1 { self.input } else { past_last };
         (start..end, [if clipped { outputs.start } else { usize::MAX }, outputs.len()])
     }
 

@@ -63,20 +63,9 @@ impl<'a> Worker<'a> {
             spill: spill.try_into().expect("the spill has one size"),
         };
         let runs = [depths, heights, widths].map(|runs| (cast_slice_mut(runs), 0));
-        let (outputs, labels_apart) =
-            ([values, indices], staged.len() >> usize::from(pooling.index_size > 0));
-        Self {
-            job,
-            input,
-            sweeper,
-            copied,
-            staged,
-            outputs,
-            runs,
-            lead: 0,
-            shapes: [[0; 2]; 2],
-            labels_apart,
-        }
+        let (outputs, shapes) = ([values, indices], [[0; 2]; 2]);
+        let labels_apart = staged.len() >> usize::from(pooling.index_size > 0);
+        Self { job, input, sweeper, copied, staged, outputs, runs, lead: 0, shapes, labels_apart }
     }
 
     pub fn pool(&mut self, tile: &Tile, before: Option<&Tile>, outputs: &mut [Sink]) {
@@ -152,10 +141,8 @@ impl<'a> Worker<'a> {
             Stage::Rows => [&each[0], &each[1], widths],
             Stage::None | Stage::Terms => each.each_ref().map(|own| &own[..]),
         };
-        let (planes, to) = (
-            elements(job, [self.input, Source::buffer(self.copied)], tile, planes, taken),
-            packed(kept, channels),
-        );
+        let planes = elements(job, [self.input, Source::buffer(self.copied)], tile, planes, taken);
+        let to = packed(kept, channels);
         let pass = Pass { planes, runs, has_own_rows: false, channels, index: 0, to, form: Form::States };
         let (values, labels) = self.staged.split_at_mut(self.labels_apart);
         let at = (slot * tiling.lane_bytes) as isize * to[0];

@@ -29,7 +29,9 @@ pub fn columns<S: Simd, F: Factor, const N: usize, const V: usize>(simd: S, own:
     let row = rows.source.runs([rows.first, rows.pitch], [N, row_bytes.next_multiple_of(step)], &mut spare);
     for (done, at) in (0..row(0).len() / step).map(|done| (done, done * step)) {
         let later = opaque(at as isize + if at as isize + lead < row_bytes as isize { lead } else { onward });
-        unrolled!(N, |n| prefetch(row(n).as_ptr().wrapping_offset(later)));
+        if rows.source.is_far() {
+            unrolled!(N, |n| prefetch(row(n).as_ptr().wrapping_offset(later)));
+        }
         let (mut products, part) = ([F::one(simd); V], inlined!(|n: usize| &row(n)[at..][..step]));
         unrolled!(V, |v| {
             products[v] = joined!(N, inlined!(|n: usize| factors::<S, F>(simd, part(n), v)), F::times::<S>)

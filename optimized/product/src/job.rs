@@ -163,14 +163,11 @@ impl Product {
                 (&factor_lens, &self.reduced_strides[axis..], factor_step),
             ];
             for (side_lens, strides, step) in sides {
-                for ((&len, &stride), packed) in
-                    side_lens.iter().zip(strides).zip(packed_strides(side_lens, step))
-                {
-                    if len > 1 {
-                        lens.push(len);
-                        from.push(stride);
-                        to.push(packed);
-                    }
+                let axes = side_lens.iter().zip(strides).zip(packed_strides(side_lens, step));
+                for ((&len, &stride), packed) in axes.filter(|((len, _), _)| **len > 1) {
+                    lens.push(len);
+                    from.push(stride);
+                    to.push(packed);
                 }
             }
             let first = offset(&tile.start, &self.kept[0]) + offset(&index, &self.reduced_strides);

@@ -35,6 +35,13 @@ impl<'a> Rows<'a> {
     pub fn start(&self, row: usize) -> isize {
         self.first + row as isize * self.pitch
     }
+
+    #[inline(always)]
+    fn onward(&self, level: Level, start: *const u8, len: usize) {
+        if self.source.is_far() {
+            level.prefetcher.onward(start, len);
+        }
+    }
 }
 
 /// A round of [`pairs`] that is not part of a tree.
@@ -106,7 +113,7 @@ pub fn short<S: Simd, F: Factor>(simd: S, level: Level, rows: Rows, out: &mut [u
     let (step, mut scratch) = (input_bytes::<S, F>(), [0; SHORT[1] / 4 * LINE]);
     let groups = rows.source.run(rows.first, rows.count * rows.len * F::SIZE).chunks_exact(rows.len * step);
     for (group, room) in groups.clone().zip(out.chunks_exact_mut(bytes::<S>())) {
-        level.prefetcher.onward(group.as_ptr(), group.len());
+        rows.onward(level, group.as_ptr(), group.len());
         let vector = inlined!(|n: usize| factors::<S, F>(simd, group, n));
         let two = inlined!(|n: usize| multiplied::<S, F, ALONE>(vector(n), vector(n + 1)));
         let four = inlined!(|n: usize| multiplied::<S, F, ALONE>(two(n), two(n + 2)));
@@ -134,12 +141,12 @@ pub fn exact<S: Simd, F: Factor>(simd: S, level: Level, rows: Rows, out: &mut [u
             let (start, mut products) = (rows.start(row), [one; 4]);
             let mut fours = rows.source.run(start, whole).chunks_exact(4 * vector);
             for run in &mut fours {
-                level.prefetcher.onward(run.as_ptr(), run.len());
+                rows.onward(level, run.as_ptr(), run.len());
                 unrolled!(4, |n| products[n] = F::times::<S>(products[n], get(simd, run, n * vector)));
             }
             let all = inlined!(|| joined!(4, inlined!(|n: usize| products[n]), F::times::<S>));
             let mut product = if whole >= 4 * vector { all() } else { one };
-            level.prefetcher.onward(fours.remainder().as_ptr(), rows.len * F::SIZE % (4 * vector));
+            rows.onward(level, fours.remainder().as_ptr(), rows.len * F::SIZE % (4 * vector));
             for run in fours.remainder().chunks_exact(vector) {
                 product = F::times::<S>(product, get(simd, run, 0));
             }
@@ -161,13 +168,13 @@ pub fn thin<S: Simd, F: Factor>(simd: S, level: Level, rows: Rows, out: &mut [u8
     for (row, thinned) in out.chunks_exact_mut(pitch).enumerate() {
         let runs = rows.source.run(rows.start(row), rows.len * F::SIZE).chunks_exact(len);
         for (run, room) in runs.clone().zip(thinned.chunks_exact_mut(bytes::<S>())) {
-            level.prefetcher.onward(run.as_ptr(), len);
+            rows.onward(level, run.as_ptr(), len);
             // Each lane has a part of the run, as if that were a row.
             let vector = inlined!(|lane: usize, n: usize| factors::<S, F>(simd, run, lane * each + n));
             let leaf = inlined!(|n: usize| across::<S, F>(inlined!(|lane: usize| vector(lane, n))));
             put::<S>(joined!(THIN / lanes_of::<S, F>(), leaf, F::times::<S>), room, 0);
         }
-        level.prefetcher.onward(runs.remainder().as_ptr(), runs.remainder().len());
+        rows.onward(level, runs.remainder().as_ptr(), runs.remainder().len());
     }
 }
 
@@ -188,16 +195,17 @@ pub fn pairwise<S: Simd, F: Factor>(simd: S, rows: Rows, goes_on: bool, out: &mu
         })*};
     }
     find_partners!(0 1 2 3);
+    let fetched = if rows.source.is_far() { lanes * step } else { 0 };
     for first in (0..rows.count).step_by(lanes) {
         let (start, count) = (rows.start(first), lanes.min(rows.count - first));
         let row = rows.source.runs([start, rows.pitch], [count, vectors * step], &mut spare);
         let later = inlined!(|n: usize| rows.source.hint(start + AHEAD + (n * lanes * step) as isize));
         for (n, leaf) in leaves[..whole].iter_mut().enumerate() {
-            prefetch_run(later(n), lanes * step);
+            prefetch_run(later(n), fetched);
             *leaf = across::<S, F>(inlined!(|lane: usize| factors::<S, F>(simd, row(lane), n)));
         }
         if whole < vectors {
-            prefetch_run(later(whole), lanes * step);
+            prefetch_run(later(whole), fetched);
             let last = inlined!(|lane: usize| factors::<S, F>(simd, row(lane), whole));
             leaves[whole] = joined!(lanes_of::<S, F>(), last, |ROUND, a, b| {
                 let times =

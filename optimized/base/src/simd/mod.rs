@@ -76,11 +76,6 @@ impl Level {
         self.token
     }
 
-    #[cfg(target_arch = "x86_64")]
-    pub(crate) fn avx2(self) -> Option<fearless_simd::Avx2> {
-        dispatch!(self, simd => simd.level().as_avx2())
-    }
-
     #[doc(hidden)]
     pub fn vector_bytes(self) -> usize {
         fn of<S: Simd>(_: S) -> usize {
