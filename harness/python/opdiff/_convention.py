@@ -1,7 +1,6 @@
 """How a call of the engine's becomes a call of a user's function. Reference and kernel are called alike."""
 
 import dis
-import json
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -69,13 +68,13 @@ class Convention:
     forms: dict[str, set[Form]] = field(default_factory=dict)
 
     def expect(self, form: Form, attrs: dict[str, Any]) -> None:
-        self.forms.setdefault(json.dumps(attrs, sort_keys=True), set()).add(form)
+        self.forms.setdefault(str(sorted(attrs.items())), set()).add(form)
 
     def results(self, returned: Any, attrs: dict[str, Any]) -> list[Any]:
         form, tensors = form_and_tensors(returned)
-        expected = self.forms.get(json.dumps(attrs, sort_keys=True), {form})
-        # A kernel that is given `out` returns nothing.
-        if form not in expected and "out" not in attrs:
+        # A kernel that is given `out` need return nothing.
+        expected = {form} if "out" in attrs else self.forms.get(str(sorted(attrs.items())), {form})
+        if form not in expected:
             given, wanted = (", ".join(each) or "nothing" for each in (form, min(expected)))
             raise WrongOutput(f"it returns ({given}) where the reference returns ({wanted})")
         return tensors

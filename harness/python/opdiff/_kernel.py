@@ -30,6 +30,8 @@ class Subject:
             self.arrays = "numpy"
         needed = {each.name for each in parameters(self.function) if each.default is each.empty}
         self.takes_out = "out" in needed - set(self.convention.names) and self.convention.template is None
+        if self.takes_out and (self.convention.updated or self.convention.chosen):
+            raise ValueError("a kernel cannot take `out` with backward, or if its reference updates an input")
         self.takes_format = "format" in needed
 
     def library(self, name: str | None = None) -> Arrays:

@@ -57,6 +57,15 @@ def test_right_kernels_pass(isolate):
     double.check(lambda x: (in_triton()(x) + custom(x, 0)) / 2, isolate=isolate, **PACKED)
 
 
+@pytest.mark.parametrize("isolate", [False, True])
+def test_a_kernel_may_write_into_out(isolate):
+    double.check(lambda x, out: torch.mul(x, 2, out=out), isolate=isolate, **PACKED)
+    all_but_one = failure(double.check, lambda x, out: out[1:].copy_(2 * x[1:]), isolate=isolate, **PACKED)
+    assert "never written" in str(all_but_one)
+    with pytest.raises(ValueError, match="cannot take `out` with backward"):
+        double.check(lambda x, out: out.copy_(2 * x), backward=True, isolate=isolate)
+
+
 def test_a_compiled_function_is_checked_as_compiled_on_every_shape():
     def backend(graph, _):
         compiled.append(graph)
