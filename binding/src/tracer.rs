@@ -17,6 +17,9 @@ use crate::steps::{Step, fold_named};
 /// The share of the incoming gradient that a gradient which has cancelled is taken to be as large as.
 const CANCELLED: f64 = 1.0 / 256.0;
 
+/// Fewer terms take less time one by one than making a batch of them does.
+const SHORT_SUM: usize = 32;
+
 #[pyclass(frozen)]
 pub struct Storage(Arc<Reals>);
 
@@ -93,6 +96,11 @@ impl Tracer {
         let part = |lanes: Range<usize>| {
             let mut results = Vec::new();
             self.0.apply_to(|| {
+                if name == "sum" && len < SHORT_SUM {
+                    let mut terms = operand.elements(lanes.start * len..lanes.end * len);
+                    let sum = |_| terms.by_ref().take(len).fold(Real::default(), |sum, term| sum + term);
+                    return results.extend(lanes.map(sum));
+                }
                 lanes.for_each(|lane| fold(&mut operand.batches(lane * len..(lane + 1) * len), &mut results))
             });
             results

@@ -121,6 +121,8 @@ def fills_storage(tensor: Any) -> bool:
     """Whether each element of the storage is just one element of the tensor."""
     if tensor.numel() * tensor.itemsize != tensor.untyped_storage().nbytes():
         return False
+    if tensor.is_contiguous():
+        return True
     axes = sorted(
         ((stride, length) for length, stride in zip(tensor.shape, tensor.stride()) if length > 1), reverse=True
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from math import prod
 
 from numpy import broadcast_shapes
@@ -13,6 +14,7 @@ from .._native import Storage, Tracer
 Shape = tuple[int, ...]
 
 
+@lru_cache
 def packed_strides(shape: Shape) -> Shape:
     return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
 

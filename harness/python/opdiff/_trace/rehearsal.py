@@ -56,7 +56,7 @@ class Rehearsal(TorchDispatchMode):  # type: ignore[misc]
             elif memory not in self.made:
                 raise no_rule([step], KEEPS_STATE)
         result = step(*arguments, **keywords)
-        old = [] if form.name == "lift_fresh" else memories((arguments, keywords))
+        old = [] if form.name == "lift_fresh" else memories((*arguments, *keywords.values()))
         self.made.update(memory for memory in memories(result) if memory not in old)
         return result
 
@@ -85,7 +85,7 @@ def size_of(step: Any, arguments: Any) -> int:
         *rows, k = shapes[-2]
         return int(prod(rows) * shapes[-1][-1] * max(1, k / PRODUCTS))
     sizes = [prod(shape) for shape in shapes]
-    if torch.Tag.pointwise in step.tags:
+    if form_of(step).is_pointwise and len(set(shapes)) > 1:
         with suppress(ValueError):
             sizes.append(prod(np.broadcast_shapes(*shapes)))
     sizes += [prod(each) for name, each in zip(form_of(step).names, arguments) if name == "size"]

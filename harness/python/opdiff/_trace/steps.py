@@ -9,7 +9,7 @@ import torch
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from .._tensors import dtype_name, flattened, packed_bytes
+from .._tensors import dtype_name, packed_bytes
 from .composites import COMPLEX
 from .ledger import Ledger, fills_storage, is_byte_float
 from .moves import MOVES, PLACES, adding, follow, numbered
@@ -58,6 +58,9 @@ class Form:
     name: str
     is_view: bool
     is_in_place: bool
+    is_composite: bool
+    is_random: bool
+    is_pointwise: bool
     outs: tuple[str, ...]
     names: tuple[str, ...]
     writes: tuple[str, ...]
@@ -80,11 +83,16 @@ def form_of(step: Any) -> Form:
     outs = tuple(each.name for each in written if each.kwarg_only)
     is_in_place = bool(written) and name.endswith("_") and hasattr(aten, name[:-1])
     names, writes = (tuple(each.name for each in own) for own in (arguments, written))
-    return Form(name, is_view, is_in_place, outs, names, writes)
+    is_composite = step.namespace == "prims" or step._can_decompose()
+    is_random, is_pointwise = (tag in step.tags for tag in (torch.Tag.nondeterministic_seeded, torch.Tag.pointwise))
+    return Form(name, is_view, is_in_place, is_composite, is_random, is_pointwise, outs, names, writes)
 
 
 def tensors_in(values: Any) -> list[Any]:
-    return [each for each in flattened(values) if torch.is_tensor(each)]
+    """Those among a step's arguments or results, which nest only in tuples and lists."""
+    if not isinstance(values, (tuple, list)):
+        return [values] if isinstance(values, torch.Tensor) else []
+    return [tensor for each in values for tensor in tensors_in(each)]
 
 
 def is_lossless(source: Any, target: Any) -> bool:
@@ -114,9 +122,9 @@ class Steps(TorchDispatchMode):  # type: ignore[misc]
                 raise no_rule([*self.decomposing, step], str(error)) from None
 
     def take(self, step: Any, form: Form, arguments: Any, keywords: dict[str, Any]) -> Any:
-        if step.namespace == "prims" or step._can_decompose():
+        if form.is_composite:
             return self.decomposed(step, getattr(step, "impl_aten", step.decompose), arguments, keywords)
-        if torch.Tag.nondeterministic_seeded in step.tags:
+        if form.is_random:
             raise NotImplementedError("it is random; make what it draws an input")
         if step is aten.copy_.default:
             return self.copy(*arguments[:2])

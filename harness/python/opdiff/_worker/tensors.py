@@ -86,7 +86,7 @@ class Tensors(Arrays):
                 setting.callback(self.driver.set_device, self.driver.current_device())
                 self.driver.set_device(self.device)
             if compiler := sys.modules.get("torch._dynamo"):
-                setting.enter_context(always_compiling(compiler.config))
+                always_compile(compiler.config, setting)
             if self.most_programs and (interpreter := sys.modules.get("triton.runtime.interpreter")):
                 setting.enter_context(few_programs(interpreter.interpreter_builder, self.most_programs))
             watcher = setting.enter_context(allocator()(side)) if watches else None
@@ -117,9 +117,12 @@ def has_nan(tensor: Any) -> bool:
     return bool(tensor.is_floating_point() and tensor.itemsize > 1 and tensor.isnan().any())
 
 
-def always_compiling(config: Any) -> Any:
+def always_compile(config: Any, setting: ExitStack) -> None:
     """After a few shapes `torch.compile` would quietly run the eager code, and that would be what is checked."""
-    return config.patch(recompile_limit=1 << 20, accumulated_recompile_limit=1 << 20)
+    # `config.patch` makes a class each time, which takes longer than a small kernel does.
+    for limit in ("recompile_limit", "accumulated_recompile_limit"):
+        setting.callback(setattr, config, limit, getattr(config, limit))
+        setattr(config, limit, 1 << 20)
 
 
 @contextmanager

@@ -106,7 +106,8 @@ impl Batch {
     /// The one at this place.
     #[inline]
     pub fn get(&self, at: usize) -> Real {
-        let [centre, radius, gain, size] = self.columns.each_ref().map(|column| column[at]);
+        let [centres, radii, gains, sizes] = &*self.columns;
+        let (centre, radius, gain, size) = (centres[at], radii[at], gains[at], sizes[at]);
         let due = if let Due::Sum(sum) = self.kind.due { Due::Sum(sum.sized(size)) } else { self.kind.due };
         if centre.is_nan() {
             self.odd[radius as usize]
@@ -133,7 +134,8 @@ impl Batch {
             row[1] = self.odd.len() as f64;
             self.odd.push(value);
         }
-        self.columns.iter_mut().zip(row).for_each(|(column, number)| column[at] = number);
+        let [centres, radii, gains, sizes] = &mut *self.columns;
+        [centres[at], radii[at], gains[at], sizes[at]] = row;
     }
 
     /// With `element` wherever the centre is NaN.
