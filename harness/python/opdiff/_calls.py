@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from . import _native
-from ._convention import Convention, Slot, filled
+from ._convention import Convention, Slot, filled, form_and_tensors
 from ._errors import DefinitionError
 from ._guess import Guess
 from ._operator import Operator, narrowed, parameter_names
@@ -19,7 +19,7 @@ from ._reference import Reference, name_of
 from ._report import Report
 from ._run import Function, Run
 from ._signature import Signature, Tensor, encoded
-from ._tensors import dtype_name, flattened, from_raw, is_float, is_tensor, is_torch, to_raw
+from ._tensors import dtype_name, from_raw, is_float, is_tensor, is_torch, to_raw
 from ._worker.calls import parameters
 
 
@@ -157,7 +157,7 @@ def signature_of(reference: Reference, raws: list[Any], guesses: bool) -> Signat
     def accepts(inputs: list[Any]) -> list[Any] | None:
         arguments, keywords = reference.convention.arguments(inputs, {})
         try:
-            return list(flattened(reference.function(*arguments, **keywords)))
+            return form_and_tensors(reference.function(*arguments, **keywords))[1]
         except Exception:
             return None
 

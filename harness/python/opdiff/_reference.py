@@ -4,8 +4,8 @@ import importlib
 import json
 import re
 from collections.abc import Callable
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ._convention import Convention, form_and_tensors
@@ -45,13 +45,14 @@ class Reference:
     most_elements: int = 1 << 21
     # The user's own call, with its outputs. The engine asks again about it, and it may be large.
     given: tuple[Any, Outputs] | None = None
+    # The attributes and dtypes with which its steps have been watched.
+    watched: set[tuple[str, ...]] = field(default_factory=set)
 
     def with_convention(self, convention: Convention) -> "Reference":
         return replace(self, convention=convention)
 
     def tensors(self, inputs: list[Raw]) -> list[Any]:
-        """The function may write them, so they must not share the bytes of `inputs`."""
-        return [from_raw(each, "torch").to(self.device, copy=isinstance(each[4], bytearray)) for each in inputs]
+        return [from_raw(each, "torch").to(self.device) for each in inputs]
 
     def mistake(self, inputs: list[Raw], attrs: str, what: str) -> DefinitionError:
         call = ", ".join(f"{dtype}{list(shape)}" for dtype, shape, *_ in inputs)
@@ -74,8 +75,14 @@ class Reference:
 
         tensors, values = self.tensors(inputs), json.loads(attrs)
         arguments, keywords = self.convention.arguments(tensors, values)
+        kind, updated = (attrs, *(each[0] for each in inputs)), set[int]()
         try:
-            with nullcontext() if most_elements is None else WrittenOut(), Rehearsal(tensors, most_elements) as seen:
+            with ExitStack() as watching:
+                if most_elements is not None:
+                    watching.enter_context(WrittenOut())
+                # Watching takes ten times as long as a short call does, and what one writes is known after the first.
+                if most_elements is not None or kind not in self.watched:
+                    updated = watching.enter_context(Rehearsal(tensors, most_elements)).updated
                 form, outputs = form_and_tensors(self.function(*arguments, **keywords))
         except TooCostly as why:
             return f"tracing the reference would cost too much: {why}"
@@ -89,13 +96,14 @@ class Reference:
 
         self.convention.expect(form, values)
         if self.dtypes is None:
-            self.convention.updated = sorted(seen.updated)
+            self.convention.updated = sorted(updated)
         outputs += [tensors[n] for n in self.convention.updated]
-        if not seen.updated <= set(self.convention.updated):
+        if not updated <= set(self.convention.updated):
             raise self.mistake(inputs, attrs, "updates an input in place, which it does not in every call")
         if not outputs or not all(map(is_torch, outputs)):
             kinds = ", ".join(type(each).__name__ for each in outputs) or "nothing"
             raise self.mistake(inputs, attrs, f"must give PyTorch tensors, but gives {kinds}")
+        self.watched.add(kind)
         self.dtypes = [dtype_name(each.dtype) for each in outputs]
         return [(dtype, tuple(each.shape)) for dtype, each in zip(self.dtypes, outputs)]
 

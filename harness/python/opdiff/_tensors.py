@@ -2,7 +2,7 @@
 
 import ctypes
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -40,15 +40,6 @@ def is_float(dtype: str) -> bool:
     return dtype in ("f64", "f32", "f16", "bf16")
 
 
-def flattened(value: Any) -> Iterator[Any]:
-    """What is in nested tuples, lists and dictionaries, but for `None`."""
-    if isinstance(value, (tuple, list, Mapping)):
-        for each in value.values() if isinstance(value, Mapping) else value:
-            yield from flattened(each)
-    elif value is not None:
-        yield value
-
-
 def packed_bytes(tensor: Any) -> bytes:
     if not is_torch(tensor):
         return bytes(tensor.tobytes())
@@ -67,10 +58,10 @@ def to_raw(tensor: Any) -> Raw:
 
 
 def from_raw(raw: Raw, arrays: str) -> Any:
-    """Packed and on the CPU. It shares the bytes of `raw` if they can be written."""
-    dtype, shape, data = raw[0], raw[1], bytearray(raw[4]) if isinstance(raw[4], bytes) else raw[4]
-    own = library(arrays).dtype(dtype)
+    """Packed, on the CPU, and with bytes of its own."""
+    dtype, shape, data = library(arrays).dtype(raw[0]), raw[1], raw[4]
     if arrays == "numpy":
-        return np.frombuffer(data, own).reshape(shape)
-    torch = sys.modules["torch"]
-    return torch.frombuffer(data, dtype=own).view(shape).detach() if data else torch.empty(shape, dtype=own)
+        return np.frombuffer(data, dtype).reshape(shape).copy()
+    tensor = sys.modules["torch"].empty(shape, dtype=dtype, device="cpu")
+    memoryview((ctypes.c_ubyte * tensor.nbytes).from_address(tensor.data_ptr())).cast("B")[:] = data
+    return tensor

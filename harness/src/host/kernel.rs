@@ -1,8 +1,11 @@
 //! A Python callable as a backend: in this process, or in a worker. Both speak the worker protocol.
 
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::ffi::OsString;
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -68,26 +71,25 @@ impl Backend for Here {
     }
 
     fn session(&self) -> Box<dyn Session + '_> {
-        Box::new(HereSession { here: self, is_spent: false, written: Vec::new() })
+        Box::new(HereSession { here: self, is_spent: false, files: BTreeMap::new() })
     }
 }
 
 struct HereSession<'a> {
     here: &'a Here,
     is_spent: bool,
-    /// The files of the running case.
-    written: Vec<PathBuf>,
+    /// The files of the running case. They stay open, since making one takes as long as a small kernel does.
+    files: BTreeMap<PathBuf, File>,
 }
 
 impl HereSession<'_> {
-    fn forget(&mut self) {
-        self.written.drain(..).for_each(|path| drop(fs::remove_file(path)));
-    }
-
-    /// This happens for every case, so a folder that cannot be written costs the record and not the run.
-    fn record(&mut self, folder: &Path, name: String, bytes: &[u8]) -> Option<String> {
-        self.written.push(folder.join(&name));
-        fs::write(folder.join(&name), bytes).ok().map(|()| name)
+    fn record(&mut self, path: PathBuf, bytes: &[u8]) -> io::Result<()> {
+        let file = match self.files.entry(path) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => File::create(new.key()).map(|file| new.insert(file))?,
+        };
+        file.write_all_at(bytes, 0)?;
+        file.set_len(bytes.len() as u64)
     }
 }
 
@@ -104,16 +106,16 @@ impl Session for HereSession<'_> {
         outcome(&order, reply)
     }
 
+    /// This happens for every case, so a folder that cannot be written costs the record and not the run.
     fn announce(&mut self, case: &Case) {
         let Some(folder) = &self.here.running else { return };
-        self.forget();
+        let mut names = (0..).map(|n| format!("running-{n}.bin"));
         let mut file = |tensor: &Tensor| {
-            let name =
-                (tensor.spec.len() > MOST_INLINE).then(|| format!("running-{}.bin", self.written.len()))?;
-            self.record(folder, name, tensor.bytes())
+            let name = (tensor.spec.len() > MOST_INLINE).then(|| names.next())??;
+            self.record(folder.join(&name), tensor.bytes()).ok().map(|()| name)
         };
         let text = format!("{}\n", write::with_files(case, &mut file));
-        self.record(folder, "running.json".into(), text.as_bytes());
+        let _ = self.record(folder.join("running.json"), text.as_bytes());
     }
 
     fn is_spent(&self) -> bool {
@@ -123,6 +125,6 @@ impl Session for HereSession<'_> {
 
 impl Drop for HereSession<'_> {
     fn drop(&mut self) {
-        self.forget();
+        self.files.keys().for_each(|path| drop(fs::remove_file(path)));
     }
 }

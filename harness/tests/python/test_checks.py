@@ -331,3 +331,9 @@ def test_a_given_call_may_have_offsets_past_32_bits():
     opdiff.compare(lambda x: x + x, lambda x: x * 2, x)
     with pytest.raises(opdiff.Mismatch):
         opdiff.compare(kernel, lambda x: x * 2, x)
+
+
+def test_a_reference_that_updates_its_input_in_one_dtype_is_refused():
+    op = opdiff.operator(x="n")(lambda x: x.half().mul_(2).to(x.dtype) + 1)
+    with pytest.raises(opdiff.DefinitionError, match="not in every call"):
+        op.check(lambda x: x * 2 + 1, dtypes=["f16", "f32"], sizes={"n": [3]}, cases=30)

@@ -114,7 +114,7 @@ def off(function):
     """With every floating-point result a sixteenth too large."""
 
     def kernel(*inputs, **attrs):
-        results = opdiff._tensors.flattened(function(*inputs, **attrs))
+        _, results = opdiff._convention.form_and_tensors(function(*inputs, **attrs))
         return [each * 1.0625 if each.is_floating_point() and each.itemsize > 1 else each for each in results]
 
     return kernel

@@ -42,7 +42,7 @@ class Ledger:
         self.entries.pop(tensor.untyped_storage(), None)
 
     def _stored(self, tensor: Any) -> Storage:
-        memory = tensor.untyped_storage().cpu()
+        memory = tensor.untyped_storage() if tensor.is_cpu else tensor.untyped_storage().cpu()
         return self.tracer.stored(dtype_name(tensor.dtype), ctypes.string_at(memory.data_ptr(), memory.nbytes()))
 
     def _view(self, storage: Storage, tensor: Any) -> Reals:
@@ -57,15 +57,16 @@ class Ledger:
         return self._values(source).step(dtype_name(source.dtype)) if is_due else self._values(source)
 
     def _values(self, source: Any) -> Reals:
-        if source.is_complex():
+        memory, dtype = source.untyped_storage(), source.dtype
+        if dtype.is_complex:
             raise NotImplementedError("complex numbers can only be made, multiplied and viewed as real ones")
-        entry = self.entries.get(source.untyped_storage())
-        if entry is None or (entry.is_exact and entry.dtype != source.dtype):
-            entry = self.entries[source.untyped_storage()] = Entry(self._stored(source), source.dtype, is_exact=True)
-        if entry.dtype != source.dtype:
-            raise NotImplementedError(f"it reads the bits of computed {entry.dtype} values as {source.dtype}")
+        entry = self.entries.get(memory)
+        if entry is None or (entry.is_exact and entry.dtype != dtype):
+            entry = self.entries[memory] = Entry(self._stored(source), dtype, is_exact=True)
+        if entry.dtype != dtype:
+            raise NotImplementedError(f"it reads the bits of computed {entry.dtype} values as {dtype}")
         reals = self._view(entry.storage, source)
-        reals.is_whole = source.is_contiguous() and fills_storage(source)
+        reals.is_whole = source.is_contiguous() and source.nbytes == memory.nbytes()
         return reals
 
     def write(self, tensor: Any, values: Reals) -> None:
@@ -79,7 +80,7 @@ class Ledger:
             values = self._among_others(tensor, values)
         elif not tensor.is_contiguous():
             values = values.permute(sorted(range(len(shape)), key=lambda axis: -tensor.stride(axis)))
-        self.entries[tensor.untyped_storage()] = Entry(values.reshape(prod(values.shape)).storage, tensor.dtype, False)
+        self.entries[tensor.untyped_storage()] = Entry(values.packed, tensor.dtype, is_exact=False)
 
     def _among_others(self, tensor: Any, values: Reals) -> Reals:
         """The whole storage of `tensor`, once that part of it has these values."""
@@ -119,7 +120,7 @@ def is_byte_float(dtype: Any) -> bool:
 
 def fills_storage(tensor: Any) -> bool:
     """Whether each element of the storage is just one element of the tensor."""
-    if tensor.numel() * tensor.itemsize != tensor.untyped_storage().nbytes():
+    if tensor.nbytes != tensor.untyped_storage().nbytes():
         return False
     if tensor.is_contiguous():
         return True

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
 
-from numpy import broadcast_shapes
+import numpy as np
 
 from .._native import Storage, Tracer
 
 Shape = tuple[int, ...]
+
+broadcast_shapes = lru_cache(np.broadcast_shapes)
 
 
 @lru_cache
@@ -53,9 +55,13 @@ class Reals:
     def permute(self, axes: Sequence[int]) -> Reals:
         return self.viewed([self.shape[axis] for axis in axes], [self.strides[axis] for axis in axes])
 
-    def reshape(self, *shape: int) -> Reals:
+    @property
+    def packed(self) -> Storage:
         """The same elements, as a whole storage of their own."""
-        return self.fresh((self if self.is_whole else self.step("copy")).storage, shape)
+        return (self if self.is_whole else self.step("copy")).storage
+
+    def reshape(self, *shape: int) -> Reals:
+        return self.fresh(self.packed, shape)
 
     def narrow(self, axis: int, start: int, length: int) -> Reals:
         shape = list(self.shape)
@@ -65,8 +71,7 @@ class Reals:
     def step(self, name: str, *others: Operand) -> Reals:
         """An elementwise step of the engine, or the cast to the dtype of this name."""
         operands = [self, *map(self.like, others)]
-        shapes = {operand.shape for operand in operands if operand.shape}
-        shape = broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
+        shape = broadcast_shapes(*[operand.shape for operand in operands])
         return self.fresh(self.tracer.map(name, [operand.expand(shape).raw for operand in operands]), shape)
 
     def axes(self, given: int | Sequence[int] | None) -> list[int]:

@@ -53,7 +53,7 @@ class Narrower(BaseException):
 
 @dataclass(frozen=True)
 class Form:
-    """What the schema of a step says."""
+    """What the schema of a step says, and our rule for it."""
 
     name: str
     is_view: bool
@@ -64,6 +64,7 @@ class Form:
     outs: tuple[str, ...]
     names: tuple[str, ...]
     writes: tuple[str, ...]
+    rule: Callable[..., Any] | None
 
     def written(self, arguments: Any, keywords: dict[str, Any]) -> list[Any]:
         """The tensors that a call writes. The schemas of the norms keep quiet about their running statistics."""
@@ -85,14 +86,19 @@ def form_of(step: Any) -> Form:
     names, writes = (tuple(each.name for each in own) for own in (arguments, written))
     is_composite = step.namespace == "prims" or step._can_decompose()
     is_random, is_pointwise = (tag in step.tags for tag in (torch.Tag.nondeterministic_seeded, torch.Tag.pointwise))
-    return Form(name, is_view, is_in_place, is_composite, is_random, is_pointwise, outs, names, writes)
+    rule = RULES.get(f"{name}.{step._overloadname}") or RULES.get(name) if step.namespace == "aten" else None
+    return Form(name, is_view, is_in_place, is_composite, is_random, is_pointwise, outs, names, writes, rule)
 
 
 def tensors_in(values: Any) -> list[Any]:
     """Those among a step's arguments or results, which nest only in tuples and lists."""
-    if not isinstance(values, (tuple, list)):
-        return [values] if isinstance(values, torch.Tensor) else []
-    return [tensor for each in values for tensor in tensors_in(each)]
+    found = []
+    for each in values if isinstance(values, (tuple, list)) else (values,):
+        if isinstance(each, (tuple, list)):
+            found += tensors_in(each)
+        elif isinstance(each, torch.Tensor):
+            found.append(each)
+    return found
 
 
 def is_lossless(source: Any, target: Any) -> bool:
@@ -138,14 +144,16 @@ class Steps(TorchDispatchMode):  # type: ignore[misc]
             return self.decomposed(step, decomposition_table.get(step), arguments, keywords)
         result = step(*arguments, **keywords)
         results = tensors_in(result)
-        if any(each.is_quantized or each.layout != torch.strided for each in results):
-            raise NotImplementedError("sparse and quantized tensors cannot be followed; use plain ones")
-        is_inexact = any(each.is_floating_point() or each.is_complex() for each in results)
-        rule = RULES.get(f"{name}.{step._overloadname}") or RULES.get(name) if step.namespace == "aten" else None
+        rule, is_inexact, is_empty = form.rule, False, bool(results)
+        for each in results:
+            if each.is_quantized or each.layout != torch.strided:
+                raise NotImplementedError("sparse and quantized tensors cannot be followed; use plain ones")
+            is_inexact |= each.dtype.is_floating_point or each.dtype.is_complex
+            is_empty &= not each.numel()
         if name in LOGICAL and all(each.dtype == torch.bool for each in operands) and len(operands) == len(arguments):
             rule = RULES[LOGICAL[name]]
 
-        if name in WHOLE_NUMBERS or (results and not any(each.numel() for each in results) and name != "index"):
+        if name in WHOLE_NUMBERS or (is_empty and name != "index"):
             pass
         elif name in EMPTY:
             if result.is_floating_point():
@@ -269,9 +277,8 @@ class Steps(TorchDispatchMode):  # type: ignore[misc]
 
         def operand(each: Any) -> Any:
             if torch.is_tensor(each):
-                return self.converted(
-                    self.ledger.read(each), each.dtype, common if common in SIXTEEN_BITS else each.dtype
-                )
+                values = self.ledger.read(each)
+                return self.converted(values, each.dtype, common) if common in SIXTEEN_BITS else values
             is_rounded = common in SIXTEEN_BITS and name not in ("mul", "div") and isinstance(each, (int, float))
             if is_rounded and torch.scalar_tensor(each, dtype=torch.float64).to(common).item() != each:
                 return self.converted(self.ledger.read(each), torch.float64, common)

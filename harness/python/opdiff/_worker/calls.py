@@ -115,10 +115,10 @@ def carry_out(kernel: Kernel, arrays: Arrays, order: Json, buffers: list[Buffer]
         keywords["out"] = outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     times, repeats = [], order["time"] or order["again"]
-    written = [own[piece] for own, buffer in zip(uploaded[count:], buffers[count:]) for piece in buffer.pieces]
-    poisons = [arrays.copy(part) for part in written if repeats]
     try:
         if repeats:
+            written = [own[piece] for own, buffer in zip(uploaded[count:], buffers[count:]) for piece in buffer.pieces]
+            poisons = [arrays.copy(part) for part in written]
             with arrays.running(kernel.allocates and not order["time"], "after"):
                 kernel.function(*inputs, **keywords)
                 if order["time"]:

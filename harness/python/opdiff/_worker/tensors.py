@@ -164,11 +164,10 @@ def allocator() -> Any:
             return True
 
         def __torch_dispatch__(self, step: Any, _: Any, arguments: Any = (), keywords: Any = None) -> Any:
-            keywords, first = keywords or {}, next(filter(torch.is_tensor, arguments), None)
-            is_operator = isinstance(step, torch._ops.OpOverload)
-            if is_operator and step.namespace != "aten" and first is not None:
+            keywords, is_operator = keywords or {}, isinstance(step, torch._ops.OpOverload)
+            if is_operator and step.namespace != "aten" and (given := list(filter(torch.is_tensor, arguments))):
                 with self:  # A custom operator allocates its outputs inside.
-                    return step.redispatch(torch._C._dispatch_keys(first) & below_modes, *arguments, **keywords)
+                    return step.redispatch(torch._C._dispatch_keys(given[0]) & below_modes, *arguments, **keywords)
             if step is torch.ops.aten.resize_.default and not arguments[0].untyped_storage().resizable():
                 arguments[0].set_(arguments[0].clone())
             result = step(*arguments, **keywords)

@@ -26,7 +26,7 @@ def holds_itself(function, terms=TERMS, **signature):
     print(op.check(function, **terms))
 
     def slipped(*inputs):
-        first, *rest = opdiff._tensors.flattened(function(*inputs))
+        _, (first, *rest) = opdiff._convention.form_and_tensors(function(*inputs))
         return first * 1.01, *rest
 
     with pytest.raises(opdiff.Mismatch, match="outside its bound"):
