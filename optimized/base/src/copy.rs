@@ -1,27 +1,34 @@
 //! Copies a box of elements between any two layouts. This is how every awkward layout gets onto a fast path.
 #![allow(unsafe_code)]
 
-use std::{ptr, slice};
+use std::ptr;
+use std::slice::{from_raw_parts, from_raw_parts_mut};
 
+use crate::feed::{COPYING, Feed};
 use crate::memory::{Sink, Source, copy_run};
 use crate::simd::Level;
+use crate::stream::stream;
 use crate::tiles::{Axis, Dims, Odometer, merged, packed_strides, sort_falling};
-use crate::transpose::{Plane, transpose};
 
 /// Where a box lies in a tensor: the offset of its first element, and its strides.
 pub type Place<'a, T> = (T, isize, &'a [isize]);
 
-/// Copies a box into the front of `buffer`, in row-major order.
-pub fn pack(level: Level, from: Place<Source>, lens: &[usize], size: usize, buffer: &mut [u8]) {
-    copy(level, from, (Sink::buffer(buffer), 0, &packed_strides(lens, size)), lens, size);
+/// The addresses of an element in the source and in the sink.
+pub(crate) type Ends = (*const u8, *mut u8);
+
+const NO_AXIS: Axis<2> = Axis { len: 1, strides: [0; 2] };
+
+pub struct Copier {
+    pub level: Level,
+    /// It is stepped along while boxes are copied.
+    pub feed: Feed,
+    /// Whether long runs are written past the caches.
+    pub streams: bool,
+    /// Whether the present source and sink are worth prefetching.
+    pub(crate) are_far: [bool; 2],
 }
 
-/// The reverse of [`pack`].
-pub fn unpack(level: Level, buffer: &[u8], lens: &[usize], size: usize, to: Place<Sink>) {
-    copy(level, (Source::buffer(buffer), 0, &packed_strides(lens, size)), to, lens, size);
-}
-
-/// Roughly the cycles that [`pack`] or [`unpack`] takes for each element of such a box.
+/// Roughly the cycles that packing or unpacking takes for each element of such a box.
 pub fn cost(lens: &[usize], strides: &[isize], size: usize) -> f64 {
     let packed = packed_strides(lens, size);
     let axes = merged(
@@ -35,104 +42,109 @@ pub fn cost(lens: &[usize], strides: &[isize], size: usize) -> f64 {
     }
 }
 
-/// Copies a non-empty box of elements of `size` bytes.
-pub fn copy(
-    level: Level,
-    (source, from, from_strides): Place<Source>,
-    (sink, to, to_strides): Place<Sink>,
-    lens: &[usize],
-    size: usize,
-) {
-    let reach = |strides: &[isize]| {
-        let spans = lens.iter().zip(strides).map(|(&len, &stride)| (len as isize - 1) * stride);
-        spans.fold((0, size), |(low, len), span| (low + span.min(0), len + span.unsigned_abs()))
-    };
-    let ((from_low, from_len), (to_low, to_len)) = (reach(from_strides), reach(to_strides));
-    let mut from = source.address(from + from_low, from_len).wrapping_offset(-from_low);
-    let (how, to) = ((level, [source.is_far(), sink.is_far()]), sink.address(to + to_low, to_len));
+impl Copier {
+    pub fn new(level: Level) -> Self {
+        Self { level, feed: Feed::default(), streams: false, are_far: [false; 2] }
+    }
 
-    // Write in ascending address order.
-    let mut axes = Dims::new();
-    for ((&len, &from_stride), &to_stride) in lens.iter().zip(from_strides).zip(to_strides) {
-        if to_stride < 0 {
-            from = from.wrapping_offset((len as isize - 1) * from_stride);
+    /// Copies a box into the front of `buffer`, in row-major order.
+    pub fn pack(&mut self, from: Place<Source>, lens: &[usize], size: usize, buffer: &mut [u8]) {
+        self.copy(from, (Sink::buffer(buffer), 0, &packed_strides(lens, size)), lens, size);
+    }
+
+    /// The reverse of [`Copier::pack`].
+    pub fn unpack(&mut self, buffer: &[u8], lens: &[usize], size: usize, to: Place<Sink>) {
+        self.copy((Source::buffer(buffer), 0, &packed_strides(lens, size)), to, lens, size);
+    }
+
+    /// Copies a non-empty box of elements of `size` bytes.
+    pub fn copy(&mut self, from: Place<Source>, to: Place<Sink>, lens: &[usize], size: usize) {
+        let ((source, from, from_strides), (sink, to, to_strides)) = (from, to);
+        let reach = |strides: &[isize]| {
+            let spans = lens.iter().zip(strides).map(|(&len, &stride)| (len as isize - 1) * stride);
+            spans.fold((0, size), |(low, len), span| (low + span.min(0), len + span.unsigned_abs()))
+        };
+        let ((from_low, from_len), (to_low, to_len)) = (reach(from_strides), reach(to_strides));
+        let mut from = source.address(from + from_low, from_len).wrapping_offset(-from_low);
+        self.are_far = [source.is_far(), sink.watch().is_far()].map(|is_far| is_far && self.feed.is_idle());
+
+        // Write in ascending address order.
+        let mut axes = Dims::new();
+        for ((&len, &read), &written) in lens.iter().zip(from_strides).zip(to_strides) {
+            if written < 0 {
+                from = from.wrapping_offset((len as isize - 1) * read);
+            }
+            axes.push(Axis { len, strides: [if written < 0 { -read } else { read }, written.abs()] });
         }
-        let from_stride = if to_stride < 0 { -from_stride } else { from_stride };
-        axes.push(Axis { len, strides: [from_stride, to_stride.abs()] });
-    }
-    sort_falling(&mut axes, |axis| axis.strides[1] as usize);
-    let mut axes = merged(axes);
-    // Elements that follow each other on both sides move as one.
-    let unit = axes
-        .last()
-        .filter(|inner| inner.strides == [size as isize; 2])
-        .map_or(size, |inner| inner.len * size);
-    if unit != size {
-        axes.pop();
-    }
-    // SAFETY: both boxes were checked against their extents above, and a source never overlaps a sink.
-    unsafe {
-        match unit {
-            1 => elements::<1>(how, from, to, axes),
-            2 => elements::<2>(how, from, to, axes),
-            4 => elements::<4>(how, from, to, axes),
-            8 => elements::<8>(how, from, to, axes),
-            16 => elements::<16>(how, from, to, axes),
-            _ => for_each(from, to, axes, |from, to| {
-                copy_run(slice::from_raw_parts(from, unit), slice::from_raw_parts_mut(to, unit))
-            }),
-        }
-    }
-}
-
-/// The level, and whether each side is far from the processor.
-type How = (Level, [bool; 2]);
-
-const NO_AXIS: Axis<2> = Axis { len: 1, strides: [0; 2] };
-
-/// Calls `visit` with the addresses of each element of the box.
-#[inline(always)]
-fn for_each(
-    from: *const u8,
-    to: *mut u8,
-    mut axes: Dims<Axis<2>>,
-    mut visit: impl FnMut(*const u8, *mut u8),
-) {
-    let inner = axes.pop().unwrap_or(NO_AXIS);
-    let lens: Dims<_> = axes.iter().map(|axis| axis.len).collect();
-    let strides = [0, 1].map(|side| axes.iter().map(|axis| axis.strides[side]).collect::<Dims<_>>());
-    let [mut reads, mut writes] = strides.each_ref().map(|strides| Odometer::new(&lens, strides, 0, 0));
-    for _ in 0..lens.iter().product() {
-        let (from, to) = (from.wrapping_offset(reads.advance()), to.wrapping_offset(writes.advance()));
-        for at in 0..inner.len as isize {
-            visit(from.wrapping_offset(at * inner.strides[0]), to.wrapping_offset(at * inner.strides[1]));
+        sort_falling(&mut axes, |axis| axis.strides[1] as usize);
+        let (mut axes, ends) = (merged(axes), (from, sink.address(to + to_low, to_len)));
+        // Elements that follow each other on both sides move as one.
+        let is_run = axes.last().is_some_and(|inner| inner.strides == [size as isize; 2]);
+        let unit = size * if is_run { axes.remove(axes.len() - 1).len } else { 1 };
+        // SAFETY: both boxes were checked against their extents above, and a source never overlaps a sink.
+        unsafe {
+            match unit {
+                1 => self.elements::<1>(ends, axes),
+                2 => self.elements::<2>(ends, axes),
+                4 => self.elements::<4>(ends, axes),
+                8 => self.elements::<8>(ends, axes),
+                16 => self.elements::<16>(ends, axes),
+                _ if self.streams => self.for_each(ends, axes, unit, |own, (from, to)| {
+                    stream(own.level, from_raw_parts(from, unit), from_raw_parts_mut(to, unit))
+                }),
+                _ => self.for_each(ends, axes, unit, |_, (from, to)| {
+                    copy_run(from_raw_parts(from, unit), from_raw_parts_mut(to, unit))
+                }),
+            }
         }
     }
-}
 
-/// # Safety
-/// Each element of the box must be `SIZE` bytes that can be read at `from` and written at `to`.
-unsafe fn elements<const SIZE: usize>(how: How, from: *const u8, to: *mut u8, mut axes: Dims<Axis<2>>) {
-    let inner = axes.pop().unwrap_or(NO_AXIS);
-    let fills_vectors =
-        |axis: &Axis<2>, side: usize| axis.strides[side] == SIZE as isize && axis.len * SIZE >= 16;
-    if fills_vectors(&inner, 1) && inner.strides[0] == 0 {
-        // SAFETY: `inner` is a run of the sink, and `from` an element of the source.
-        return for_each(from, to, axes, |from, to| unsafe {
-            slice::from_raw_parts_mut(to.cast(), inner.len).fill(from.cast::<[u8; SIZE]>().read());
-        });
+    /// Calls `visit` for each element of the box, which has so many `bytes`.
+    #[inline(always)]
+    fn for_each(
+        &mut self,
+        ends: Ends,
+        mut axes: Dims<Axis<2>>,
+        bytes: usize,
+        visit: impl Fn(&mut Self, Ends),
+    ) {
+        let inner = axes.pop().unwrap_or(NO_AXIS);
+        let [mut reads, mut writes] =
+            [0, 1].map(|side| Odometer::new(axes.iter().map(|axis| (axis.len, axis.strides[side]))));
+        let rows = axes.iter().map(|axis| axis.len).product::<usize>();
+        let pace = self.feed.pace(COPYING * bytes * inner.len * rows, rows);
+        for _ in 0..rows {
+            self.feed.step(pace);
+            let (mut from, mut to) =
+                (ends.0.wrapping_offset(reads.advance()), ends.1.wrapping_offset(writes.advance()));
+            for _ in 0..inner.len {
+                visit(self, (from, to));
+                (from, to) = (from.wrapping_offset(inner.strides[0]), to.wrapping_offset(inner.strides[1]));
+            }
+        }
     }
-    if SIZE < 16
-        && fills_vectors(&inner, 1)
-        && let Some(across) = axes.iter().position(|axis| fills_vectors(axis, 0))
-    {
-        let plane = &Plane { written: inner, read: axes.remove(across), are_far: how.1 };
-        // SAFETY: the two axes span a plane of the box.
-        return for_each(from, to, axes, |from, to| unsafe { transpose::<SIZE>(how.0, from, to, plane) });
+
+    /// # Safety
+    /// Each element of the box must be `SIZE` bytes that can be read at the one end and written at the other.
+    unsafe fn elements<const SIZE: usize>(&mut self, ends: Ends, mut axes: Dims<Axis<2>>) {
+        let inner = axes.pop().unwrap_or(NO_AXIS);
+        let fills =
+            |axis: &Axis<2>, side: usize| axis.strides[side] == SIZE as isize && axis.len * SIZE >= 16;
+        if fills(&inner, 1) && inner.strides[0] == 0 {
+            // SAFETY: `inner` is a run of the sink, and `from` an element of the source.
+            return self.for_each(ends, axes, SIZE * inner.len, |_, (from, to)| unsafe {
+                from_raw_parts_mut(to.cast(), inner.len).fill(from.cast::<[u8; SIZE]>().read());
+            });
+        }
+        if let Some(at) = axes.iter().position(|axis| SIZE < 16 && fills(&inner, 1) && fills(axis, 0)) {
+            let plane = [inner, axes.remove(at)];
+            // SAFETY: the two axes span a plane of the box.
+            return self.for_each(ends, axes, 0, |own, ends| unsafe { own.transpose::<SIZE>(ends, plane) });
+        }
+        // The innermost loop should not be a very short one.
+        let goes_outside = inner.len < 8 && axes.last().is_some_and(|axis| axis.len > inner.len);
+        axes.insert(axes.len() - usize::from(goes_outside), inner);
+        // SAFETY: the caller's promise.
+        self.for_each(ends, axes, SIZE, |_, (from, to)| unsafe { ptr::copy_nonoverlapping(from, to, SIZE) });
     }
-    // The innermost loop should not be a very short one.
-    let goes_outside = inner.len < 8 && axes.last().is_some_and(|axis| axis.len > inner.len);
-    axes.insert(axes.len() - usize::from(goes_outside), inner);
-    // SAFETY: the caller's promise.
-    for_each(from, to, axes, |from, to| unsafe { ptr::copy_nonoverlapping(from, to, SIZE) });
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use opdiff_contract::{Call, Error, Op, Operands, Plan};
 
 use crate::Config;
-use crate::memory::{Sink, Source, finish_streaming};
+use crate::memory::{Sink, Source};
 use crate::parallel::{LINE, Team, carve};
 use crate::tiles::Dims;
 
@@ -48,22 +48,6 @@ pub fn plan<O: Op>(call: &Call<O>, config: Config, work: Planner<O>) -> Result<B
     Ok(Box::new(Planned { call: call.clone(), is_acted: config.acts_threads, work }))
 }
 
-fn run(work: &Work, is_acted: bool, inputs: &[Source], outputs: &mut [Sink], mut workspace: &mut [u8]) {
-    let Work(job, team, _) = work;
-    let [partials] = carve(&mut workspace, [job.partials_bytes()]);
-    let shared = Sink::buffer(partials);
-    team.run(workspace, is_acted, &|tasks, slot| {
-        // SAFETY: each task is given out once, and no two write the same byte.
-        let (mut outputs, partials): (Dims<_>, _) =
-            unsafe { (outputs.iter().map(|sink| sink.alias()).collect(), shared.alias()) };
-        job.run(Share { tasks, inputs, outputs: &mut outputs, partials, slot });
-        finish_streaming();
-    });
-    if !partials.is_empty() {
-        job.finish(partials, outputs, workspace);
-    }
-}
-
 struct Planned<O> {
     call: Call<O>,
     is_acted: bool,
@@ -77,14 +61,25 @@ impl<O: Op> Plan for Planned<O> {
         if given < needed {
             return Err(Error::invalid("workspace", format!("the plan needs {needed} bytes, got {given}")));
         }
-        if let Some(work) = &self.work {
-            let skip = operands.workspace.as_ptr().addr().wrapping_neg() % LINE;
-            // SAFETY: only the job gets these, and it keeps to their elements.
-            let (inputs, mut outputs): (Dims<_>, Dims<_>) = unsafe {
-                let inputs = operands.inputs.iter().map(|view| Source::of(view));
-                (inputs.collect(), operands.outputs.iter_mut().map(|view| Sink::of(view)).collect())
-            };
-            run(work, self.is_acted, &inputs, &mut outputs, &mut operands.workspace[skip..]);
+        let Some(Work(job, team, _)) = &self.work else { return Ok(()) };
+        let skip = operands.workspace.as_ptr().addr().wrapping_neg() % LINE;
+        let mut workspace = &mut operands.workspace[skip..];
+        let [partials] = carve(&mut workspace, [job.partials_bytes()]);
+        // SAFETY: only the job gets these, and it keeps to their elements.
+        let (inputs, mut outputs): (Dims<_>, Dims<_>) = unsafe {
+            let inputs = operands.inputs.iter().map(|view| Source::of(view));
+            (inputs.collect(), operands.outputs.iter_mut().map(|view| Sink::of(view)).collect())
+        };
+        let shared = Sink::buffer(partials);
+        team.run(workspace, self.is_acted, &|tasks, slot| {
+            // SAFETY: each task is given out once, and no two write the same byte.
+            let (mut outputs, partials): (Dims<_>, _) =
+                unsafe { (outputs.iter().map(|sink| sink.alias()).collect(), shared.alias()) };
+            job.run(Share { tasks, inputs: &inputs, outputs: &mut outputs, partials, slot });
+            crate::stream::fence();
+        });
+        if !partials.is_empty() {
+            job.finish(partials, &mut outputs, workspace);
         }
         Ok(())
     }

@@ -2,13 +2,14 @@
 #![allow(missing_docs)]
 
 pub mod copy;
+pub mod feed;
 mod helpers;
 pub mod job;
 pub mod memory;
-pub mod outlet;
 pub mod parallel;
 pub mod prefetch;
 pub mod simd;
+pub mod stream;
 pub mod tiles;
 mod transpose;
 
@@ -27,6 +28,6 @@ impl Default for Config {
     fn default() -> Self {
         // A tile is a third of a level-1 data cache: two of them and their result fit together.
         let (level, threads) = (simd::Level::best(), rayon::current_num_threads());
-        Self { level, threads, tile_bytes: 16 << 10, acts_threads: false, may_stream: outlet::pays_here() }
+        Self { level, threads, tile_bytes: 16 << 10, acts_threads: false, may_stream: stream::pays_here() }
     }
 }

@@ -3,17 +3,13 @@
 //! Every access is checked against the tensor's extent.
 #![allow(unsafe_code)]
 
-#[cfg(target_arch = "x86_64")]
-use std::arch::x86_64 as x86;
 use std::marker::PhantomData;
 use std::slice;
 
-use fearless_simd::prelude::*;
 use opdiff_contract::{Spec, View, ViewMut};
 
 use crate::parallel::LINE;
 use crate::prefetch::NEAR;
-use crate::simd::lanes::put;
 use crate::simd::{inlined, unrolled};
 
 /// Whether a tensor's elements fill its extent, in whatever order. A kernel may read past the end
@@ -165,53 +161,6 @@ pub fn opaque(mut offset: isize) -> isize {
     offset
 }
 
-/// Copies `from` to `to`, whole cache lines past the caches. Other threads see them once this one has
-/// passed the fence that ends every share of a job.
-#[inline(always)]
-pub fn stream<S: Simd>(simd: S, from: &[u8], to: &mut [u8]) {
-    let (head, to) = to.split_at_mut((to.as_ptr().addr().wrapping_neg() % LINE).min(to.len()));
-    let ((lines, tail), (own_head, from)) = (to.as_chunks_mut::<LINE>(), from.split_at(head.len()));
-    let (own_lines, own_tail) = from.as_chunks::<LINE>();
-    assert_eq!(own_lines.len(), lines.len());
-    for (line, own) in lines.iter_mut().zip(own_lines) {
-        for (to, own) in line.chunks_exact_mut(S::u8s::LEN).zip(own.chunks_exact(S::u8s::LEN)) {
-            stream_vector::<S>(S::u8s::from_slice(simd, own), to);
-        }
-    }
-    for (part, own) in [(head, own_head), (tail, own_tail)] {
-        if !own.is_empty() {
-            part.copy_from_slice(own);
-        }
-    }
-}
-
-/// As [`stream`], for one vector. Unless `to` is aligned, this is an ordinary store.
-#[inline(always)]
-pub fn stream_vector<S: Simd>(vector: S::u8s, to: &mut [u8]) {
-    #[cfg(target_arch = "x86_64")]
-    if to.len() == S::u8s::LEN && to.as_ptr().addr().is_multiple_of(S::u8s::LEN) {
-        let (from, to) = (&raw const vector, to.as_mut_ptr());
-        // SAFETY: `to` is aligned, the vector shows that the instructions are there, and a fence ends the share.
-        return unsafe {
-            match S::u8s::LEN {
-                64 => x86::_mm512_stream_si512(to.cast(), from.cast::<x86::__m512i>().read_unaligned()),
-                32 => x86::_mm256_stream_si256(to.cast(), from.cast::<x86::__m256i>().read_unaligned()),
-                _ => x86::_mm_stream_si128(to.cast(), from.cast::<x86::__m128i>().read_unaligned()),
-            }
-        };
-    }
-    put::<S>(vector, to, 0);
-}
-
-/// Orders this thread's [`stream`]s before all that it does next.
-pub(crate) fn finish_streaming() {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 has the fence.
-    unsafe {
-        x86::_mm_sfence();
-    }
-}
-
 #[cold]
 #[inline(never)]
 fn read_edge(bytes: &[u8], start: isize) -> [u8; LINE] {
@@ -261,8 +210,9 @@ impl<'a> Sink<'a> {
         Sink(self.0, PhantomData)
     }
 
-    pub fn is_far(&self) -> bool {
-        self.0.len > NEAR
+    /// A source for a shorter time, during which nothing is written.
+    pub fn watch(&self) -> Source<'_> {
+        Source(self.0, PhantomData)
     }
 
     /// The same sink, with offsets that count from `at`.

@@ -3,6 +3,8 @@
 
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64 as x86;
+use std::hint::black_box;
+use std::time::{Duration, Instant};
 
 use crate::parallel::LINE;
 
@@ -39,38 +41,37 @@ pub fn prefetch_rows(first: *const u8, pitch: isize, rows: usize) {
     }
 }
 
+/// Whether a byte takes longer to load than it would from any cache. On a shared machine a tensor's size does not tell,
+/// since the neighbours may leave nothing of the last cache.
+pub fn is_in_memory(byte: &u8) -> bool {
+    let start = Instant::now();
+    black_box(*black_box(byte));
+    start.elapsed() > Duration::from_nanos(100)
+}
+
 /// The choices on which processors disagree, each by up to a third. They were measured on Ice Lake, Zen 2 and Zen 5.
 #[derive(Clone, Copy, Debug)]
-pub enum Prefetcher {
-    Intel,
-    Amd,
+pub struct Prefetcher {
+    is_amd: bool,
 }
 
 impl Prefetcher {
     pub fn here() -> Self {
         // Only AMD's processors have SSE4a.
         #[cfg(target_arch = "x86_64")]
-        if is_x86_feature_detected!("sse4a") {
-            return Self::Amd;
-        }
-        Self::Intel
+        return Self { is_amd: is_x86_feature_detected!("sse4a") };
+        #[cfg(not(target_arch = "x86_64"))]
+        Self { is_amd: false }
     }
 
     /// How many bytes to look along each of several `rows` that are read side by side.
-    #[inline(always)]
     pub fn lead(self, rows: isize) -> isize {
-        match self {
-            Self::Intel => AHEAD / rows,
-            Self::Amd => AHEAD / 2,
-        }
+        AHEAD / if self.is_amd { 2 } else { rows }
     }
 
-    /// The tiles of input up to which pooling does without prefetching. AMD's last cache needs no help.
+    /// The tiles up to which pooling prefetches only what [`is_in_memory`]. AMD's last cache needs no help.
     pub fn unaided_tiles(self) -> usize {
-        match self {
-            Self::Intel => 32,
-            Self::Amd => 512,
-        }
+        if self.is_amd { 768 } else { 32 }
     }
 
     /// For a pass from front to back that is about to read `len` bytes at `start`: starts loading as many later ones.
@@ -81,7 +82,7 @@ impl Prefetcher {
     pub fn onward(self, start: *const u8, len: usize) {
         const PAGE: usize = 4096;
         const PAGES: usize = 4;
-        if let Self::Amd = self {
+        if self.is_amd {
             return prefetch_run(start.wrapping_add(PAGE), len);
         }
         for done in (0..len).step_by(PAGES * LINE) {

@@ -77,32 +77,28 @@ pub fn unravel(mut flat: usize, lens: &[usize]) -> Dims<usize> {
     index
 }
 
-/// Walks a box in row-major order, giving byte offsets. It wraps round at the end.
-pub struct Odometer<'a> {
-    lens: &'a [usize],
-    strides: &'a [isize],
-    index: Dims<usize>,
+/// Walks a box in row-major order, giving one tensor's byte offsets. It wraps round at the end.
+pub struct Odometer {
+    /// The position along each axis, its length and its stride.
+    wheels: Dims<(usize, usize, isize)>,
     offset: isize,
 }
 
-impl<'a> Odometer<'a> {
-    pub fn new(lens: &'a [usize], strides: &'a [isize], start: usize, base: isize) -> Self {
-        let index = unravel(start, lens);
-        Self { lens, strides, offset: base + offset(&index, strides), index }
+impl Odometer {
+    pub fn new(axes: impl Iterator<Item = (usize, isize)>) -> Self {
+        Self { wheels: axes.map(|(len, stride)| (0, len, stride)).collect(), offset: 0 }
     }
 
     /// The current offset; then moves on.
     #[inline(always)]
     pub fn advance(&mut self) -> isize {
         let current = self.offset;
-        for ((at, &len), &stride) in self.index.iter_mut().zip(self.lens).zip(self.strides).rev() {
-            if *at + 1 < len {
-                *at += 1;
-                self.offset += stride;
+        for (at, len, stride) in self.wheels.iter_mut().rev() {
+            if *at + 1 < *len {
+                (*at, self.offset) = (*at + 1, self.offset + *stride);
                 break;
             }
-            self.offset -= *at as isize * stride;
-            *at = 0;
+            (*at, self.offset) = (0, self.offset - *at as isize * *stride);
         }
         current
     }

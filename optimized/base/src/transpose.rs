@@ -1,4 +1,4 @@
-//! Copies a plane whose `written` axis is contiguous in the sink, and `read` axis in the source, square
+//! Copies a plane whose first axis is contiguous in the sink, and its second in the source, square
 //! by square. The last square along each axis overlaps the one before.
 #![allow(unsafe_code)]
 
@@ -6,64 +6,68 @@ use std::slice;
 
 use fearless_simd::prelude::*;
 
+use crate::copy::{Copier, Ends};
+use crate::feed::COPYING;
 use crate::parallel::LINE;
 use crate::prefetch::{AHEAD, prefetch_rows};
 use crate::simd::blocks::{of_blocks, zip};
 use crate::simd::lanes::{bytes, put};
-use crate::simd::{Level, baseline, inlined, unrolled};
+use crate::simd::{baseline, inlined, unrolled};
 use crate::tiles::Axis;
 
-pub struct Plane {
-    pub written: Axis<2>,
-    pub read: Axis<2>,
-    /// Whether the source and the sink are worth prefetching.
-    pub are_far: [bool; 2],
-}
-
-/// # Safety
-/// Each element of the plane must be `SIZE` bytes that can be read at `from` and written at `to`, and both
-/// axes must be at least 16 bytes long.
-pub unsafe fn transpose<const SIZE: usize>(level: Level, from: *const u8, to: *mut u8, plane: &Plane) {
-    #[cfg(target_arch = "x86_64")]
-    if plane.written.len * SIZE >= 32
-        && let Some(simd) = crate::dispatch!(level, simd => simd.level().as_avx2())
-    {
-        // SAFETY: the caller's promise, and the written axis is a vector long.
-        return crate::dispatch!(simd => unsafe { by_squares::<_, SIZE>(simd, from, to, plane) });
+impl Copier {
+    /// # Safety
+    /// Each element of the plane must be `SIZE` bytes that can be read at the one end and written at the other, and
+    /// both axes must be at least 16 bytes long.
+    pub(crate) unsafe fn transpose<const SIZE: usize>(&mut self, ends: Ends, plane: [Axis<2>; 2]) {
+        #[cfg(target_arch = "x86_64")]
+        if plane[0].len * SIZE >= 32
+            && let Some(simd) = crate::dispatch!(self.level, simd => simd.level().as_avx2())
+        {
+            // SAFETY: the caller's promise, and the written axis is a vector long.
+            return crate::dispatch!(simd => unsafe { self.by_squares::<_, SIZE>(simd, ends, plane) });
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.by_squares::<_, SIZE>(baseline(), ends, plane) };
     }
-    let _ = level;
-    // SAFETY: the caller's promise.
-    unsafe { by_squares::<_, SIZE>(baseline(), from, to, plane) };
-}
 
-/// In squares of 16 bytes a side, one for each block of a vector.
-///
-/// # Safety
-/// As for [`transpose`]; the written axis must be at least a vector long.
-#[inline(always)]
-unsafe fn by_squares<S: Simd, const SIZE: usize>(simd: S, from: *const u8, to: *mut u8, plane: &Plane) {
-    if const { SIZE > 8 } {
-        unreachable!("an element of 16 bytes is a square by itself");
-    }
-    let (&Plane { written, read, are_far }, side, tall) = (plane, 16 / SIZE, bytes::<S>() / SIZE);
-    // It goes by patches of a cache line a side. It looks along a long row of the source, and else into a later one.
-    let (patch, pitch, to_pitch) = (LINE / SIZE, written.strides[0], read.strides[1]);
-    let later = (patch as isize * pitch.abs()).max(AHEAD) * pitch.signum();
-    let ahead = if read.len * SIZE >= 8 * LINE { 4 * LINE as isize } else { later };
-    let corners = inlined!(|row: usize, column: usize| (
-        from.wrapping_offset(row as isize * pitch).wrapping_add(column * SIZE),
-        to.wrapping_offset(column as isize * to_pitch).wrapping_add(row * SIZE)
-    ));
-    for rows in (0..written.len).step_by(patch).map(|first| first..written.len.min(first + patch)) {
-        for columns in (0..read.len).step_by(patch).map(|first| first..read.len.min(first + patch)) {
-            let (from, to) = corners(rows.start, columns.start);
-            prefetch_rows(from.wrapping_offset(ahead), pitch, usize::from(are_far[0]) * rows.len());
-            prefetch_rows(to.wrapping_add(2 * LINE), to_pitch, usize::from(are_far[1]) * columns.len());
-            for row in rows.clone().step_by(tall).map(|row| row.min(written.len - tall)) {
-                for column in columns.clone().step_by(side) {
-                    let (from, to) = corners(row, column.min(read.len - side));
-                    // SAFETY: the squares lie inside the plane.
-                    unsafe { squares::<S, SIZE>(simd, [pitch, to_pitch], from, to) };
+    /// In squares of 16 bytes a side, one for each block of a vector.
+    ///
+    /// # Safety
+    /// As for [`Copier::transpose`]; the written axis must be at least a vector long.
+    #[inline(always)]
+    unsafe fn by_squares<S: Simd, const SIZE: usize>(&mut self, simd: S, ends: Ends, plane: [Axis<2>; 2]) {
+        if const { SIZE > 8 } {
+            unreachable!("an element of 16 bytes is a square by itself");
+        }
+        let ([written, read], side, tall, line) = (plane, 16 / SIZE, bytes::<S>() / SIZE, LINE / SIZE);
+        let (pitch, to_pitch, are_far) = (written.strides[0], read.strides[1], self.are_far);
+        // It goes by patches of so many rows and columns. Lines at a round pitch share a set of the level-1 cache,
+        // so there few of the sink's are begun at a time.
+        let (strip, group) = match are_far {
+            [false, false] if to_pitch.trailing_zeros() > pitch.trailing_zeros().max(9) => (4 * line, side),
+            [false, false] => (4 * line, line),
+            _ => (line, line),
+        };
+        // It looks along a long row of the source, and else into a later one.
+        let later = (strip as isize * pitch.abs()).max(AHEAD) * pitch.signum();
+        let ahead = if read.len * SIZE >= 8 * LINE { 4 * LINE as isize } else { later };
+        let corners = inlined!(|row: usize, column: usize| (
+            ends.0.wrapping_offset(row as isize * pitch).wrapping_add(column * SIZE),
+            ends.1.wrapping_offset(column as isize * to_pitch).wrapping_add(row * SIZE)
+        ));
+        for rows in (0..written.len).step_by(strip).map(|first| first..written.len.min(first + strip)) {
+            let pace = self.feed.pace(COPYING * SIZE * rows.len() * read.len, read.len.div_ceil(group));
+            for columns in (0..read.len).step_by(group).map(|first| first..read.len.min(first + group)) {
+                self.feed.step(pace);
+                let (from, to) = corners(rows.start, columns.start);
+                prefetch_rows(from.wrapping_offset(ahead), pitch, usize::from(are_far[0]) * rows.len());
+                prefetch_rows(to.wrapping_add(2 * LINE), to_pitch, usize::from(are_far[1]) * columns.len());
+                for row in rows.clone().step_by(tall).map(|row| row.min(written.len - tall)) {
+                    for column in columns.clone().step_by(side).map(|column| column.min(read.len - side)) {
+                        // SAFETY: the squares lie inside the plane.
+                        unsafe { squares::<S, SIZE>(simd, [pitch, to_pitch], corners(row, column)) };
+                    }
                 }
             }
         }
@@ -73,7 +77,7 @@ unsafe fn by_squares<S: Simd, const SIZE: usize>(simd: S, from: *const u8, to: *
 /// # Safety
 /// There must be a vector's worth of lines of 16 bytes at `from`, and 16 bytes' worth of vectors at `to`.
 #[inline(always)]
-unsafe fn squares<S: Simd, const SIZE: usize>(simd: S, pitches: [isize; 2], from: *const u8, to: *mut u8) {
+unsafe fn squares<S: Simd, const SIZE: usize>(simd: S, pitches: [isize; 2], (from, to): Ends) {
     let (side, tall) = (16 / SIZE, bytes::<S>() / SIZE);
     let mut lines = [S::u8s::splat(simd, 0); 16];
     for (n, line) in lines[..side].iter_mut().enumerate() {

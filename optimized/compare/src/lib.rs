@@ -4,12 +4,12 @@
 mod kernel;
 
 use base::Config;
-use base::copy::{pack, unpack};
+use base::copy::Copier;
 use base::job::{Job, Share, Work};
-use base::memory::{Sink, Source, stream};
+use base::memory::{Sink, Source};
 use base::parallel::{Team, carve};
 use base::prefetch::{AHEAD, NEAR};
-use base::simd::{Level, dispatch};
+use base::simd::Level;
 use base::tiles::{Axis, Dims, Tile, Tiles, byte_strides, is_run, merged, offset, sort_falling};
 use opdiff_contract::ops::LessEqual;
 use opdiff_contract::{Call, Spec};
@@ -135,7 +135,8 @@ impl Comparison {
             let strides = &self.strides[side];
             let wanted = (offset(&tile.start, strides), tile.lens.clone());
             if packed.holds.as_ref() != Some(&wanted) {
-                pack(self.level, (source, wanted.0, strides), &tile.lens, self.size, packed.buffer);
+                let from = (source, wanted.0, &strides[..]);
+                Copier::new(self.level).pack(from, &tile.lens, self.size, packed.buffer);
                 packed.holds = Some(wanted);
             }
             let bytes = len * self.size;
@@ -150,6 +151,8 @@ unsafe impl Job for Comparison {
     fn run(&self, Share { tasks, inputs, outputs, mut slot, .. }: Share) {
         let [a, b, results] = carve(&mut slot, self.buffers);
         let [mut packed_a, mut packed_b] = [a, b].map(|buffer| Packed { buffer, holds: None });
+        let mut copier = Copier::new(self.level);
+        copier.streams = self.streams;
         for tile in tasks.map(|number| self.tiles.get(number)) {
             let len = if self.flat { tile.elements() } else { tile.lens[tile.lens.len() - 1] };
             let a = self.operand(inputs[0], 0, &tile, len, &mut packed_a);
@@ -159,18 +162,10 @@ unsafe impl Job for Comparison {
             };
             match self.in_place(outputs[0].lend(), 2, &tile, len) {
                 Some(out) if !self.streams => compare_into(out),
-                in_place => {
-                    let memory = Sink::buffer(results);
+                _ => {
+                    let (memory, to) = (Sink::buffer(results), &self.strides[2]);
                     compare_into(Rows { memory, first: 0, pitch: len as isize, bytes: len });
-                    if let Some(mut out) = in_place {
-                        for (row, own) in (0..).zip(results[..tile.elements()].chunks(len)) {
-                            dispatch!(self.level, simd => stream(simd, own, out.memory.run(out.first + row * out.pitch, len)));
-                        }
-                    } else {
-                        let strides = &self.strides[2];
-                        let place = (outputs[0].lend(), offset(&tile.start, strides), &strides[..]);
-                        unpack(self.level, results, &tile.lens, 1, place);
-                    }
+                    copier.unpack(results, &tile.lens, 1, (outputs[0].lend(), offset(&tile.start, to), to));
                 }
             }
         }

@@ -7,7 +7,7 @@
 mod table;
 
 use base::Config;
-use base::copy::{Place, copy};
+use base::copy::{Copier, Place};
 use base::job::{Job, Share, Work};
 use base::memory::{Sink, Source, is_dense};
 use base::parallel::Team;
@@ -127,7 +127,7 @@ impl Regions {
         let Some(axis) = self.axes.get(depth) else {
             let source = (input, source(&self.axes, &tile.start), &from[..]);
             let sink = (to.0.lend(), to.1 + offset(&tile.start, to.2), to.2);
-            return copy(self.level, source, sink, &tile.lens, self.size);
+            return Copier::new(self.level).copy(source, sink, &tile.lens, self.size);
         };
         let (start, len) = (tile.start[depth], tile.lens[depth]);
         let (first, last) = axis.copied;
@@ -149,18 +149,19 @@ impl Regions {
 unsafe impl Job for Regions {
     fn run(&self, Share { tasks, inputs, outputs, slot, .. }: Share) {
         for mut tile in tasks.map(|number| self.tiles.get(number)) {
-            let (output, mut lens) = (outputs[0].lend(), tile.lens.clone());
+            let output = outputs[0].lend();
             let Some(across) = self.stages else {
                 self.copy_tile(inputs[0], &mut (output, 0, &self.to), &mut tile, &mut Dims::new());
                 continue;
             };
+            let mut lens = tile.lens.clone();
             lens[across..].rotate_left(1);
             let mut strides = packed_strides(&lens, self.size);
             strides[across..].rotate_right(1);
             let stage = &mut (Sink::buffer(slot), -offset(&tile.start, &strides), &strides[..]);
             self.copy_tile(inputs[0], stage, &mut tile, &mut Dims::new());
             let to = (output, offset(&tile.start, &self.to), &self.to[..]);
-            copy(self.level, (Source::buffer(slot), 0, &strides), to, &tile.lens, self.size);
+            Copier::new(self.level).copy((Source::buffer(slot), 0, &strides), to, &tile.lens, self.size);
         }
     }
 }

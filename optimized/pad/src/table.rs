@@ -1,13 +1,15 @@
 //! Padding by a table made at plan time, which builds each output vector with one load and one swizzle.
 
+use std::ops::Range;
+
 use base::Config;
 use base::job::{Job, Share, Work};
-use base::memory::Source;
-use base::outlet::Outlet;
+use base::memory::{Source, copy_bytes};
 use base::parallel::{LINE, Team};
 use base::prefetch::{AHEAD, prefetch};
-use base::simd::lanes::{bytes, get, load, put, store_ahead};
+use base::simd::lanes::{bytes, get, load, store_ahead};
 use base::simd::{Level, dispatch};
+use base::stream::stream;
 use base::tiles::{Dims, is_run, unravel};
 use fearless_simd::prelude::*;
 
@@ -18,35 +20,8 @@ struct Piece {
     from: isize,
     to: usize,
     picks: [u8; LINE],
-    plain: Plain,
-}
-
-/// Whole vectors that need no swizzle.
-struct Plain {
-    from: isize,
-    to: usize,
-    bytes: usize,
-}
-
-impl Plain {
-    /// What starts at `to`, where `sources` are those of the block's bytes.
-    fn at(to: usize, sources: &[isize], vector: usize) -> Self {
-        let from = sources.get(to).copied().unwrap_or(0);
-        let vectors =
-            sources[to..].iter().zip(from..).take_while(|&(&own, next)| own == next).count() / vector;
-        // A loop for a single vector would cost more than a piece does.
-        Self { from, to, bytes: if vectors > 1 { vectors * vector } else { 0 } }
-    }
-
-    #[inline(always)]
-    fn copy<S: Simd>(&self, simd: S, input: Source, block: isize, room: &mut [u8]) {
-        let from = input.run(block + self.from, self.bytes).chunks_exact(bytes::<S>());
-        for (from, to) in from.zip(room[self.to..][..self.bytes].chunks_exact_mut(bytes::<S>())) {
-            prefetch(from.as_ptr().wrapping_offset(AHEAD));
-            prefetch(to.as_ptr().wrapping_offset(AHEAD));
-            put::<S>(get(simd, from, 0), to, 0);
-        }
-    }
+    /// Where the whole vectors that need no swizzle come from, and where they go.
+    plain: (isize, Range<usize>),
 }
 
 /// The pieces that build output bytes with these `sources`.
@@ -59,12 +34,24 @@ fn pieces(sources: &[isize], vector: usize) -> Vec<Piece> {
         });
         let (last, from) = spans.enumerate().last().expect("one byte fits a vector");
         let picks = std::array::from_fn(|lane| (sources[to + lane.min(last)] - from) as u8);
-        let plain = Plain::at(to + last + 1, sources, vector);
-        let next = plain.to + plain.bytes;
-        pieces.push(Piece { from, to, picks, plain });
-        to = next;
+        let (rest, start) = (&sources[to + last + 1..], to + last + 1);
+        let first = rest.first().copied().unwrap_or(0);
+        let vectors = rest.iter().zip(first..).take_while(|&(&own, next)| own == next).count() / vector;
+        // A loop for a single vector would cost more than a piece does.
+        let end = start + if vectors > 1 { vectors * vector } else { 0 };
+        pieces.push(Piece { from, to, picks, plain: (first, start..end) });
+        to = end;
     }
     pieces
+}
+
+#[inline(always)]
+fn copy_ahead<S: Simd>(from: &[u8], to: &mut [u8]) {
+    for (from, to) in from.chunks_exact(bytes::<S>()).zip(to.chunks_exact_mut(bytes::<S>())) {
+        prefetch(from.as_ptr().wrapping_offset(AHEAD));
+        prefetch(to.as_ptr().wrapping_offset(AHEAD));
+        copy_bytes(from, to);
+    }
 }
 
 /// The innermost axes form a block, and every block is built from the same pieces.
@@ -75,8 +62,8 @@ pub struct Table {
     pieces: [Vec<Piece>; 2],
     batch: usize,
     block_bytes: usize,
-    /// 0 unless the output is written past the caches.
-    stage_bytes: usize,
+    /// If the output is written past the caches, so many blocks at a time are built in a buffer first.
+    staged: Option<usize>,
 }
 
 impl Table {
@@ -105,21 +92,19 @@ impl Table {
         let mut batched = Vec::with_capacity(starts.len() * block_bytes);
         starts.for_each(|start| batched.extend(sources.iter().map(|at| start + at)));
         let streams = config.streams(bytes_from(0).saturating_mul(2));
-        let stage_bytes = if streams { Outlet::stage_bytes(batch * block_bytes) } else { 0 };
+        let staged = streams.then_some(batch * 4096_usize.div_ceil(batch * block_bytes));
         // Very short pieces mean a scattered input, which strided copies handle better.
         (single.len() <= 1 + block_bytes / 8).then(|| {
             let outer = axes[..split].iter().copied().collect();
             let pieces = [single, pieces(&batched, vector)];
-            let job = Self { level: config.level, outer, pieces, batch, block_bytes, stage_bytes };
-            Work(Box::new(job), Team::new(threads, bytes_from(0) / block_bytes, &[stage_bytes]), "table")
+            let job = Self { level: config.level, outer, pieces, batch, block_bytes, staged };
+            let stage = staged.unwrap_or(0) * block_bytes;
+            Work(Box::new(job), Team::new(threads, bytes_from(0) / block_bytes, &[stage]), "table")
         })
     }
 
     #[inline(always)]
-    fn build<S: Simd>(&self, simd: S, Share { tasks: mut blocks, inputs, outputs, slot, .. }: Share) {
-        let input = inputs[0];
-        let run = outputs[0].run((blocks.start * self.block_bytes) as isize, blocks.len() * self.block_bytes);
-        let mut outlet = Outlet::new(run, &mut slot[..self.stage_bytes]);
+    fn build<S: Simd>(&self, simd: S, input: Source, mut blocks: Range<usize>, mut room: &mut [u8]) {
         let (lens, last) = (lens(&self.outer), self.outer.len() - 1);
         let axis = self.outer[last];
         while !blocks.is_empty() {
@@ -130,29 +115,39 @@ impl Table {
             while at < end {
                 let is_batch =
                     self.batch > 1 && at >= axis.copied.0 && at + self.batch <= axis.copied.1.min(end);
-                let (from, room) = (line + axis.source(at), outlet.room());
+                let from = line + axis.source(at);
                 for piece in &self.pieces[usize::from(is_batch)] {
                     prefetch(input.hint(from + piece.from + AHEAD));
                     let vector = load(simd, input, from + piece.from, bytes::<S>());
                     let picked = vector.swizzle_dyn(get(simd, &piece.picks, 0));
                     store_ahead::<S>(picked, bytes::<S>(), room, piece.to);
-                    if piece.plain.bytes > 0 {
-                        piece.plain.copy(simd, input, from, room);
+                    let (first, to) = &piece.plain;
+                    if !to.is_empty() {
+                        copy_ahead::<S>(input.run(from + first, to.len()), &mut room[to.clone()]);
                     }
                 }
                 let done = if is_batch { self.batch } else { 1 };
-                outlet.advance(simd, done * self.block_bytes);
-                at += done;
+                (room, at) = (&mut room[done * self.block_bytes..], at + done);
             }
         }
-        outlet.finish(simd);
     }
 }
 
 #[allow(unsafe_code)]
 // SAFETY: neither tensor has gaps, and each task writes its own block.
 unsafe impl Job for Table {
-    fn run(&self, share: Share) {
-        dispatch!(self.level, simd => self.build(simd, share));
+    fn run(&self, Share { tasks, inputs, outputs, slot, .. }: Share) {
+        let (each, bytes) = (self.staged.unwrap_or(tasks.len()), self.block_bytes);
+        let whole = outputs[0].run((tasks.start * bytes) as isize, tasks.len() * bytes);
+        for (first, run) in tasks.step_by(each).zip(whole.chunks_mut(each * bytes)) {
+            let (blocks, len) = (first..first + run.len() / bytes, run.len());
+            // Its last cache line is shared with the next run, so that is stored as usual.
+            prefetch(run.as_ptr_range().end);
+            let room = if self.staged.is_some() { &mut slot[..len] } else { &mut *run };
+            dispatch!(self.level, simd => self.build(simd, inputs[0], blocks, room));
+            if self.staged.is_some() {
+                stream(self.level, &slot[..len], run);
+            }
+        }
     }
 }

@@ -6,7 +6,6 @@ use std::marker::PhantomData;
 use std::slice;
 
 use base::memory::{Sink, Source, opaque};
-use base::prefetch::prefetch;
 use base::simd::{inlined, unrolled};
 use bytemuck::{Pod, Zeroable};
 
@@ -40,11 +39,6 @@ impl<'a> Loads<'a> {
         let starts = nest.cells().each_ref().map(|cell| source.hint(cell.from));
         let (least, span) = (low + last.min(0), high.abs_diff(low) + last.unsigned_abs());
         Self { source, starts, taps, least, span }
-    }
-
-    #[inline(always)]
-    pub fn prefetch(&self, at: isize) {
-        unrolled!(BLOCK, |n| prefetch(self.starts[n].wrapping_offset(at)));
     }
 
     /// For each tap of the block at `at`, its label and its runs of `len` bytes; `None` unless all are inside the source.

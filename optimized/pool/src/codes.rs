@@ -115,11 +115,6 @@ impl<const SIGNED: bool> Fold for CodeMax<SIGNED> {
     const IS_PLAIN: bool = true;
 
     #[inline(always)]
-    fn identity<S: Simd>(self, simd: S) -> S::u8s {
-        S::u8s::splat(simd, self.0.least as u8)
-    }
-
-    #[inline(always)]
     fn step<S: Simd>(self, state: State<S>, later: State<S>) -> State<S> {
         let (a, b) = (state.value, later.value);
         let value = if SIGNED { a.cast_signed().max(b.cast_signed()).to_bytes() } else { a.max(b) };

@@ -82,12 +82,13 @@ fn pass(
     // Taps that lie whole pages apart crowd each other out of the level-1 cache.
     let crowds =
         is_raw && tiling.intake == Intake::InPlace && pooling.strides[0][W] % 4096 == 0 && taps > 16.0;
+    let wide = if tiling.lanes * tiling.lane_bytes == 64 { 1.35 } else { 1.0 };
     let sweep = |windows: usize, len: usize| {
         let writing = if is_indexed { 7.0 } else { 4.0 } * if len < tiling.lanes { 2.0 } else { 1.0 };
         // Vectors of a single element mostly wait for memory.
         let folding = taps * each_tap * if len == 1 { 1.5 } else { 1.0 } * if crowds { 2.0 } else { 1.0 };
         let vectors = BLOCK * fewest_blocks([planes, lines, windows, len.div_ceil(tiling.lanes)]).0;
-        250.0 + 6.0 * taps + vectors as f64 * (writing + folding)
+        250.0 + 6.0 * taps + vectors as f64 * (writing + folding) * wide
     };
     let line = match (widths, are_joined) {
         ((count, runs, _), true) => sweep(1, count * channels) + (runs - 1) as f64 * sweep(2, channels),

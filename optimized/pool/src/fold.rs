@@ -26,12 +26,6 @@ pub trait Fold: Copy + Send + Sync + 'static {
     /// Whether a state is just an element.
     const IS_PLAIN: bool = false;
 
-    /// The term that changes nothing.
-    #[inline(always)]
-    fn identity<S: Simd>(self, simd: S) -> S::u8s {
-        S::u8s::splat(simd, 0)
-    }
-
     /// From elements packed at the front of a vector to lanes.
     #[inline(always)]
     fn term<S: Simd>(self, _: S, raw: S::u8s) -> S::u8s {

@@ -1,7 +1,8 @@
 //! Picks the compiled sweeps for a reduction and a dtype.
 
+use base::copy::Copier;
+use base::simd::dispatch;
 use base::simd::float::{BF16, F16, F32, Float};
-use base::simd::{Level, dispatch};
 use opdiff_contract::DType;
 
 use crate::codes::{CodeMax, CodeMean, Requantize};
@@ -12,16 +13,17 @@ use crate::sweep::{Sweep, sweep};
 use crate::{Pooling, Reduction};
 
 pub trait Kernel: Send + Sync {
-    fn sweep(&self, level: Level, sweep: &Sweep, carried: &mut [u8], results: &mut Results);
+    fn sweep(&self, copier: &mut Copier, sweep: &Sweep, carried: &mut [u8], results: &mut Results);
 }
 
 impl<F: Fold> Kernel for F {
-    fn sweep(&self, level: Level, own: &Sweep, carried: &mut [u8], results: &mut Results) {
+    fn sweep(&self, copier: &mut Copier, own: &Sweep, carried: &mut [u8], results: &mut Results) {
+        let feed = &mut copier.feed;
         // The constant condition keeps a second copy from being compiled.
         if const { F::IS_PLAIN } || own.labels_apart.is_none() {
-            dispatch!(level, simd => sweep::<_, F, true>(simd, *self, own, carried, results));
+            dispatch!(copier.level, simd => sweep::<_, F, true>(simd, *self, own, feed, carried, results));
         } else {
-            dispatch!(level, simd => sweep::<_, F, false>(simd, *self, own, carried, results));
+            dispatch!(copier.level, simd => sweep::<_, F, false>(simd, *self, own, feed, carried, results));
         }
     }
 }
@@ -46,7 +48,7 @@ fn of_codes<const SIGNED: bool>(pooling: &Pooling, quant: Requantize) -> Box<dyn
 }
 
 fn of_floats<F: Float>(pooling: &Pooling) -> Box<dyn Kernel> {
-    let infinity = (F::EMBEDDED_MINUS_INFINITY >> 16) as i16 & i16::MAX;
+    let infinity = if pooling.dtype == DType::F16 { 0x7c00 } else { 0x7f80 };
     match (pooling.reduction, pooling.lane_bytes(), pooling.index_size) {
         (Reduction::Mean, ..) => Box::new(Mean::<F, false>::default()),
         (Reduction::RootMeanSquare, ..) => Box::new(Mean::<F, true>::default()),

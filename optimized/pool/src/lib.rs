@@ -5,6 +5,7 @@
 //! Windows that no tile can hold take a `scan`, and global maxima of many small `volumes` have a loop of their own.
 
 mod access;
+mod ahead;
 mod codes;
 mod cost;
 mod fold;
@@ -206,6 +207,10 @@ impl Pooling {
             (Reduction::Max, _) => f32::NEG_INFINITY.to_bits(),
         }
         .to_le_bytes()
+    }
+
+    fn volume(&self) -> usize {
+        self.axes.iter().map(|axis| axis.input).product()
     }
 
     fn size(&self) -> usize {

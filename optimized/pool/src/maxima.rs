@@ -32,11 +32,6 @@ impl<F: Float, const INDEXED: bool> Fold for Max<F, INDEXED> {
     const IS_PLAIN: bool = F::SIZE == 4 && !INDEXED;
 
     #[inline(always)]
-    fn identity<S: Simd>(self, simd: S) -> S::u8s {
-        S::u32s::splat(simd, F::EMBEDDED_MINUS_INFINITY).to_bytes()
-    }
-
-    #[inline(always)]
     fn term<S: Simd>(self, simd: S, raw: S::u8s) -> S::u8s {
         F::embed(simd, raw).to_bytes()
     }
@@ -96,11 +91,6 @@ impl<const INDEXED: bool> Fold for HalfMax<INDEXED> {
     const LANE: usize = 2;
     const INDEXED: bool = INDEXED;
     const IS_PLAIN: bool = !INDEXED;
-
-    #[inline(always)]
-    fn identity<S: Simd>(self, simd: S) -> S::u8s {
-        S::i16s::splat(simd, self.infinity | i16::MIN).to_bytes()
-    }
 
     #[inline(always)]
     fn step<S: Simd>(self, state: State<S>, later: State<S>) -> State<S> {

@@ -66,6 +66,7 @@ pub struct Nest {
     cells: [Place; BLOCK],
     /// The lanes of a vector that hold outputs.
     pub width: usize,
+    pub blocks: usize,
 }
 
 /// The fewest blocks that cover a box of vectors, give or take a sixth, and the axis that they run along.
@@ -83,9 +84,10 @@ impl Nest {
     #[inline]
     pub fn new(first: Place, axes: [(usize, Place); 4], lanes: usize) -> Self {
         let (len, strides) = (axes[3].0, [1, 1, 1, lanes]);
-        let along = fewest_blocks([axes[0].0, axes[1].0, axes[2].0, (len + lanes - 1) >> lanes.ilog2()]).1;
+        let (blocks, along) =
+            fewest_blocks([axes[0].0, axes[1].0, axes[2].0, (len + lanes - 1) >> lanes.ilog2()]);
         let loops = [Loop { last: 0, stride: 1, step: first, leap: first }; 4];
-        let mut nest = Self { first, loops, cells: [first; BLOCK], width: len.min(lanes) };
+        let mut nest = Self { first, loops, cells: [first; BLOCK], width: len.min(lanes), blocks };
         // Loops of one turn cost least on the outside.
         let mut free = nest.loops.iter_mut().rev();
         for (axis, (&(count, step), mut stride)) in axes.iter().zip(strides).enumerate().rev() {

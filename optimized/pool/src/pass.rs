@@ -1,7 +1,7 @@
 //! Folds a box of windows, as a sweep for each kind of window in it.
 
+use base::copy::Copier;
 use base::memory::{Sink, Source};
-use base::simd::Level;
 
 use crate::access::Tap;
 use crate::kernel::Kernel;
@@ -26,17 +26,6 @@ pub struct Planes<'a> {
     /// The slot of the first plane, and how many a ring has. The slot after the last is the first.
     pub ring: (usize, usize),
     pub phases: Option<Phases>,
-    pub ahead: Ahead,
-}
-
-/// What is prefetched for each tap that no earlier window has read.
-#[derive(Clone, Copy)]
-pub enum Ahead {
-    Nothing,
-    /// What a sweep will read a little later.
-    Near,
-    /// What lies so many bytes on.
-    At(isize),
 }
 
 /// The windows to fold.
@@ -56,20 +45,18 @@ pub struct Pass<'a> {
 
 /// What one thread's passes share.
 pub struct Sweeper<'a> {
-    pub level: Level,
+    /// Its level and its feed are the sweeps' too.
+    pub copier: Copier,
     pub kernel: &'a dyn Kernel,
     pub lanes: usize,
-    /// Along D, H and W: the positions from one tap to the next, the taps that neighbouring windows share, and
-    /// how far a position moves the index.
+    /// Along D, H and W: the positions from one tap to the next, and how far a position moves the index.
     pub steps: [usize; 3],
-    pub overlaps: [usize; 3],
     pub index_strides: [usize; 3],
     /// What a label is multiplied by to fill 32 bits; 0 without indices.
     pub label_unit: usize,
     pub table: Table<'a>,
-    /// Room for the most taps of one sweep, and as many prefetches.
+    /// Room for the most taps of one sweep.
     pub taps: &'a mut [Tap],
-    pub ahead: &'a mut [isize],
     pub carried: &'a mut [u8],
     pub spill: &'a mut [u8; SPILL_BYTES],
 }
@@ -114,46 +101,28 @@ impl Sweeper<'_> {
         Nest::new(corner, [along(0), along(1), (windows, next), (len, element)], self.lanes)
     }
 
-    /// The bytes from a tap to what it prefetches: along a long row, or else some lines on.
-    fn lead(planes: &Planes, [_, height, width]: [&Run; 3], unread_taps: usize) -> Option<isize> {
-        const LEAD: isize = 512;
-        match planes.ahead {
-            Ahead::Nothing => None,
-            // A longer burst of prefetches would wait for memory just as the loads do.
-            _ if unread_taps > 16 => None,
-            Ahead::At(bytes) => Some(bytes),
-            Ahead::Near => Some(match (width.count * width.advance) as isize * planes.strides[2] {
-                row if (1..32 * LEAD).contains(&row) => {
-                    (1 + LEAD / row) * height.advance as isize * planes.strides[1]
-                }
-                _ => LEAD,
-            }),
-        }
-    }
-
     fn fold_runs(&mut self, pass: &Pass, runs: [&Run; 3], sinks: &mut [Sink; 2]) {
         let nest = &self.nest(pass, runs);
         let Planes { source, strides, labels_apart, ring, phases, .. } = pass.planes;
-        let Self { level, kernel, steps, index_strides, label_unit, .. } = *self;
+        let Self { kernel, steps, index_strides, label_unit, .. } = *self;
         let mut results = Results { sinks, form: pass.form, table: self.table.numbers, spill: self.spill };
         let mut resumes = false;
-        let mut sweep = |taps: &[Tap], ahead: &[isize], is_last: bool| {
-            let own = Sweep { nest, source, taps, ahead, labels_apart, resumes, is_last };
-            kernel.sweep(level, &own, self.carried, &mut results);
+        let bytes = runs.iter().fold(pass.channels * pass.planes.size, |all, run| all * run.count);
+        let mut sweep = |taps: &[Tap], is_last: bool| {
+            let pace = self.copier.feed.pace(bytes * (taps.len() + 4 * usize::from(is_last)), nest.blocks);
+            let own = Sweep { nest, source, taps, labels_apart, resumes, is_last, pace };
+            kernel.sweep(&mut self.copier, &own, self.carried, &mut results);
             resumes = true;
         };
 
         let labels = [0, 1, 2].map(|axis| steps[axis] * index_strides[axis] * label_unit);
-        let shared = [0, 1, 2].map(|axis| self.overlaps[axis].min(runs[axis].taps - 1));
-        let lead =
-            Self::lead(&pass.planes, runs, (0..3).map(|axis| runs[axis].taps - shared[axis]).product());
         let (phases, phase_bytes) = phases.map_or((1, 0), |own| (own.stride, own.len as isize * strides[2]));
         let [row_step, step] = [1, 2].map(|axis| steps[axis] as isize * strides[axis]);
         let along_row = |w: usize| match phases {
             1 => w as isize * step,
             _ => (w / phases) as isize * step + (w % phases) as isize * phase_bytes,
         };
-        let (mut listed, mut prefetched) = (0, 0);
+        let mut listed = 0;
         for d in 0..runs[0].taps {
             let slot = ring.0 + runs[0].start + d * steps[0];
             let plane = (if slot < ring.1 { slot } else { slot - ring.1 }) as isize * strides[0];
@@ -162,23 +131,17 @@ impl Sweeper<'_> {
                 let mut left = 0..runs[2].taps;
                 while !left.is_empty() {
                     if listed == self.taps.len() {
-                        sweep(self.taps, &self.ahead[..prefetched], false);
-                        (listed, prefetched) = (0, 0);
+                        sweep(self.taps, false);
+                        listed = 0;
                     }
                     let own = left.start..left.end.min(left.start + self.taps.len() - listed);
                     for (tap, w) in self.taps[listed..].iter_mut().zip(own.clone()) {
                         *tap = Tap { offset: start + along_row(w), label: label + w * labels[2] };
                     }
-                    if let Some(lead) = lead.filter(|_| d >= shared[0] && h >= shared[1]) {
-                        for w in own.start.max(shared[2])..own.end {
-                            self.ahead[prefetched] = (start + along_row(w)).wrapping_add(lead);
-                            prefetched += 1;
-                        }
-                    }
                     (listed, left.start) = (listed + own.len(), own.end);
                 }
             }
         }
-        sweep(&self.taps[..listed], &self.ahead[..prefetched], true);
+        sweep(&self.taps[..listed], true);
     }
 }

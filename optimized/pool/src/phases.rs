@@ -3,9 +3,10 @@
 //! A padded row is dealt out into as many phases as the stride is long: position `p` goes to place `p / stride`
 //! of phase `p % stride`. The padding holds an element that changes no result.
 
-use base::copy::{Place, copy};
+use base::copy::{Copier, Place};
+use base::feed::{COPYING, Feed};
 use base::memory::{Sink, Source};
-use base::simd::{Level, dispatch, inlined};
+use base::simd::{dispatch, inlined};
 use base::tiles::is_run;
 use fearless_simd::prelude::*;
 use fearless_simd::{u8x16, u16x8, u32x4, u64x2};
@@ -28,7 +29,7 @@ impl Phases {
     /// Deals out a box of planes, rows, positions and channels, whose rows have `lead` positions of padding before them.
     pub fn deal(
         self,
-        level: Level,
+        copier: &mut Copier,
         (source, first, strides): Place<Source>,
         [planes, rows, positions, channels]: [usize; 4],
         (size, lead): (usize, usize),
@@ -40,13 +41,12 @@ impl Phases {
         let place = |at: usize| ((lead + at) % self.stride * self.len + (lead + at) / self.stride) * unit;
         if self.are_quick(positions, unit) && is_run(&[positions, channels], &strides[2..], size) {
             let (strides, lens) = ([strides[0], strides[1]], [planes, rows, positions * unit]);
-            let rows = Rows { source, first, strides, lens, pitch };
-            let places = [place(0), place(1)];
-            return dispatch!(level, simd => match unit {
-                1 => rows.deal_two::<_, u8x16<_>>(simd, places, out),
-                2 => rows.deal_two::<_, u16x8<_>>(simd, places, out),
-                4 => rows.deal_two::<_, u32x4<_>>(simd, places, out),
-                _ => rows.deal_two::<_, u64x2<_>>(simd, places, out),
+            let rows = Rows { source, first, strides, lens, pitch, places: [place(0), place(1)] };
+            return dispatch!(copier.level, simd => match unit {
+                1 => rows.deal::<_, u8x16<_>>(simd, &mut copier.feed, out),
+                2 => rows.deal::<_, u16x8<_>>(simd, &mut copier.feed, out),
+                4 => rows.deal::<_, u32x4<_>>(simd, &mut copier.feed, out),
+                _ => rows.deal::<_, u64x2<_>>(simd, &mut copier.feed, out),
             });
         }
         for phase in 0..self.count {
@@ -58,7 +58,7 @@ impl Phases {
                 let to = [rows * pitch, pitch, unit, size].map(|bytes| bytes as isize);
                 let source = (source, first + at as isize * strides[2], &from[..]);
                 let sink = (Sink::buffer(out), place(at) as isize, &to[..]);
-                copy(level, source, sink, &[planes, rows, count, channels], size);
+                copier.copy(source, sink, &[planes, rows, count, channels], size);
             }
         }
     }
@@ -71,22 +71,18 @@ struct Rows<'a> {
     strides: [isize; 2],
     /// The last is in bytes.
     lens: [usize; 3],
-    /// Of the rows that they are dealt into.
+    /// Of the rows that they are dealt into, and where in those the even and the odd lanes go.
     pitch: usize,
+    places: [usize; 2],
 }
 
 impl Rows<'_> {
-    /// Puts the even and the odd lanes of each row at their `places`. Wider vectors would gain nothing: their
-    /// shuffles are slower, and they fit fewer rows.
+    /// Wider vectors would gain nothing: their shuffles are slower, and they fit fewer rows.
     #[inline(always)]
-    fn deal_two<S: Simd, V: SimdBase<S, ByteVector = u8x16<S>>>(
-        &self,
-        simd: S,
-        [even, odd]: [usize; 2],
-        out: &mut [u8],
-    ) {
+    fn deal<S: Simd, V: SimdBase<S, ByteVector = u8x16<S>>>(&self, simd: S, feed: &mut Feed, out: &mut [u8]) {
         let ([planes, rows, bytes], unit) = (self.lens, size_of::<V::Element>());
-        let half = bytes / (2 * unit) * unit;
+        let (half, [even, odd]) = (bytes / (2 * unit) * unit, self.places);
+        let pace = feed.pace(COPYING * planes * rows * bytes, planes * rows);
         let deal = inlined!(|pair: &[u8; 32]| {
             let (a, b) = (u8x16::from_slice(simd, &pair[..16]), u8x16::from_slice(simd, &pair[16..]));
             let (evens, odds) = V::from_bytes(a).deinterleave(V::from_bytes(b));
@@ -94,6 +90,7 @@ impl Rows<'_> {
         });
         for (plane, out) in (0..planes as isize).zip(out.chunks_mut(rows * self.pitch)) {
             for (row, out) in (0..).zip(out.chunks_exact_mut(self.pitch)) {
+                feed.step(pace);
                 let row =
                     self.source.run(self.first + plane * self.strides[0] + row * self.strides[1], bytes);
                 out[even + bytes - unit - half..][..unit].copy_from_slice(&row[bytes - unit..]);

@@ -1,10 +1,11 @@
 //! Writes a sweep's results.
 #![allow(unsafe_code)]
 
-use base::memory::{Sink, copy_run, stream_vector};
+use base::memory::{Sink, copy_run};
 use base::parallel::LINE;
 use base::simd::lanes::{bytes, get, put, put_front};
 use base::simd::{inlined, unrolled};
+use base::stream::stream_vector;
 use fearless_simd::prelude::*;
 
 use crate::access::Rooms;

@@ -20,22 +20,25 @@ pub fn plan(pooling: Pooling, config: Config) -> Work {
         return volumes;
     }
     // Lanes hold indices, and sums of codes, in 31 bits.
-    let volume: usize = pooling.axes.iter().map(|axis| axis.input).product();
-    let fits_lanes = i32::try_from(volume).is_ok() && pooling.kernel() <= 1 << 23;
+    let fits_lanes = i32::try_from(pooling.volume()).is_ok() && pooling.kernel() <= 1 << 23;
     // A tile may have a single channel, unless they lie side by side.
     let lie_apart = pooling.lens[C] > 1 && pooling.has_channels_apart();
     let choices = [(pooling.stacked(N), pooling.lens[C]), (pooling.stacked(C), 1)];
+    let choices = &choices[..usize::from(fits_lanes) * (1 + usize::from(lie_apart))];
     let (mut least, mut best) = (scan::cost(&pooling, config.level), None);
-    for (pooling, channels) in choices.iter().take(usize::from(fits_lanes) * (1 + usize::from(lie_apart))) {
-        let cutter = Cutter { pooling, config };
-        for tiling in layouts(pooling, *channels, config).filter_map(|whole| cutter.cut(whole)) {
-            let cycles = cost::cycles(pooling, &tiling, config);
-            if cycles < least {
-                (least, best) = (cycles, Some((pooling, tiling)));
+    // Few channels would leave the widest vectors mostly empty.
+    for config in config.level.and_narrower().map(|level| Config { level, ..config }) {
+        for (pooling, channels) in choices {
+            let cutter = Cutter { pooling, config };
+            for tiling in layouts(pooling, *channels, config).filter_map(|whole| cutter.cut(whole)) {
+                let cycles = cost::cycles(pooling, &tiling, config);
+                if cycles < least {
+                    (least, best) = (cycles, Some((pooling, tiling, config)));
+                }
             }
         }
     }
-    let Some((pooling, tiling)) = best else { return Scan::plan(pooling, config, threads) };
+    let Some((pooling, tiling, config)) = best else { return Scan::plan(pooling, config, threads) };
     // A cycle of arithmetic takes as long as streaming about four bytes.
     let threads = threads.max(config.threads_for((4.0 * least * outputs as f64) as usize));
     Tiled::plan(pooling.clone(), shared(pooling, tiling, threads), config, threads)
@@ -98,12 +101,15 @@ impl Cutter<'_> {
         }
         let [copied, staged, values, indices, carried] = tiling.buffers(pooling, self.config);
         let input = tiling.spans(pooling).into_iter().fold(pooling.size(), usize::saturating_mul);
-        let is_read_once =
-            copied == 0 && pooling.axes.iter().all(|axis| axis.output == 1 || axis.is_identity());
+        // Whole volumes are best read one after another, unless it takes several to fill a few blocks.
+        let is_read_once = copied == 0
+            && pooling.axes.iter().all(|axis| axis.output == 1 || axis.is_identity())
+            && (depth == 1 || tiling.elements() < 4 * BLOCK * tiling.lanes);
+        let is_shared = pooling.axes.iter().any(|axis| axis.overlap() > 0);
         values + indices <= 8 * tile
             && carried <= 16 * tile
             && copied.saturating_add(staged) <= if snugly { 16 * tile - values - indices } else { 32 * tile }
-            && (!snugly || is_read_once || input <= 32 * tile)
+            && (!snugly || is_read_once || input <= if is_shared { 32 * tile } else { 16 * tile })
     }
 
     /// Cuts a plane of outputs down to a tile, first where that does the least harm, and then lets it grow along D.

@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use base::Config;
-use base::copy::pack;
+use base::copy::Copier;
 use base::job::{Job, Share, Work};
 use base::memory::{Sink, Source};
 use base::parallel::Team;
@@ -139,7 +139,7 @@ impl Scan {
                 input.run(volume + first, len * size)
             } else {
                 let place = (input, volume + first, &[row.strides[0], from[C]][..]);
-                pack(self.level, place, &[len, channels], size, buffer);
+                Copier::new(self.level).pack(place, &[len, channels], size, buffer);
                 &buffer[..len * channels * size]
             };
             let piece = Piece { bytes, channels, index: index as usize, index_step: row.strides[1] as usize };

@@ -2,7 +2,8 @@
 
 use std::mem::replace;
 
-use base::memory::{Source, opaque};
+use base::feed::{Feed, Pace};
+use base::memory::Source;
 use base::parallel::LINE;
 use base::simd::lanes::{bytes, front, get, load, put};
 use base::simd::{inlined, unrolled};
@@ -19,13 +20,13 @@ pub struct Sweep<'a> {
     pub source: Source<'a>,
     /// In scan order. In 16-bit lanes, each label is there twice.
     pub taps: &'a [Tap],
-    /// The offsets from each vector that are prefetched.
-    pub ahead: &'a [isize],
     /// If the source holds states, how far each one's label lies past its value.
     pub labels_apart: Option<usize>,
     /// A window of many taps takes several sweeps. Each resumes from the states that the one before has carried.
     pub resumes: bool,
     pub is_last: bool,
+    /// Of the feed, for each block.
+    pub pace: Pace,
 }
 
 /// What the states of a block take when they are carried.
@@ -39,10 +40,11 @@ pub fn sweep<S: Simd, F: Fold, const RAW: bool>(
     simd: S,
     fold: F,
     sweep: &Sweep,
+    feed: &mut Feed,
     carried: &mut [u8],
     results: &mut Results,
 ) {
-    let Sweep { nest, source, taps, ahead, resumes, is_last, .. } = *sweep;
+    let Sweep { nest, source, taps, resumes, is_last, .. } = *sweep;
     let labels_apart = sweep.labels_apart.filter(|_| F::INDEXED && !RAW).unwrap_or(0);
     let reader = Reader::<S, F, RAW> { simd, fold, labels_apart };
     let loads = Loads::new(source, nest, taps);
@@ -50,11 +52,9 @@ pub fn sweep<S: Simd, F: Fold, const RAW: bool>(
         (Writer::new::<F>(results, nest, lanes_of::<S, F>()), carried_bytes(bytes::<S>()));
     let (mut read, mut written, next) = (0, 0, |at: &mut usize| replace(at, *at + each)..*at);
     nest.for_each_block(inlined!(|place: Place| {
-        for offset in ahead {
-            loads.prefetch(opaque(place.from.wrapping_add(*offset)));
-        }
+        feed.step(sweep.pace);
         let earlier = if resumes { Some(&carried[next(&mut read)]) } else { None };
-        let mut states = [State { value: fold.identity(simd), label: S::u32s::splat(simd, 0) }; BLOCK];
+        let mut states = [State { value: S::u8s::splat(simd, 0), label: S::u32s::splat(simd, 0) }; BLOCK];
         if !reader.quickly(&loads, place.from, earlier, &mut states) {
             let careful = reader.carefully(sweep, place.from, earlier);
             unrolled!(BLOCK, |n| states[n] = carried_state::<S>(simd, &careful, n));

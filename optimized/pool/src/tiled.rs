@@ -25,11 +25,12 @@ pub struct Tiled {
     pub kernel: Box<dyn Kernel>,
     pub writes_in_place: bool,
     pub form: Form,
-    pub prefetches: bool,
+    /// How many tiles the input and the outputs would fill.
+    pub moved_tiles: usize,
     pub planes_at_once: usize,
     /// The bytes of a worker's.
     pub buffers: [usize; 5],
-    pub tables: [usize; 7],
+    pub tables: [usize; 6],
     tiles: Tiles,
 }
 
@@ -48,9 +49,10 @@ impl Tile {
         self.start[axis]..self.start[axis] + self.lens[axis]
     }
 
-    /// Whether it lies further along D, and no other axis.
-    pub fn follows(&self, earlier: &Self) -> bool {
-        [N, C, H, W].iter().all(|&axis| self.start[axis] == earlier.start[axis])
+    /// The planes at its front that are an earlier tile's too, if it only lies further along D.
+    pub fn planes_shared_with(&self, earlier: &Self) -> usize {
+        let follows = [N, C, H, W].iter().all(|&axis| self.start[axis] == earlier.start[axis]);
+        usize::from(follows) * (earlier.corner[D] + earlier.spans[D]).saturating_sub(self.corner[D])
     }
 }
 
@@ -63,10 +65,9 @@ impl Tiled {
         let [depths, heights, widths] = [D, H, W].map(|axis| tiling.shape[axis] * size_of::<Run>());
         let table = 4 * (tiling.shape[W] * tiling.most_channels(&pooling) + LINE);
         let taps = tiling.sweep_taps(&pooling, config) * size_of::<Tap>();
-        let tables = [depths, heights, widths, table, taps, taps / 2, SPILL_BYTES];
+        let tables = [depths, heights, widths, table, taps, SPILL_BYTES];
         let outputs = pooling.lens.iter().product::<usize>();
-        let inputs =
-            pooling.axes.iter().fold(pooling.lens[N] * pooling.lens[C], |all, axis| all * axis.input);
+        let inputs = pooling.volume() * pooling.lens[N] * pooling.lens[C];
         // Indices are seldom read soon, and 2 MB of them would empty a level-2 cache. Squaring lets tiny tiles stream.
         let fills_lines =
             [pooling.lens[C], tiling.shape[C]].iter().all(|len| len.is_multiple_of(tiling.lanes.max(8)));
@@ -80,7 +81,8 @@ impl Tiled {
                 8 => Form::LongIndices,
                 _ => Form::Outputs,
             },
-            prefetches: inputs > config.level.prefetcher.unaided_tiles() * config.tile_bytes / pooling.size(),
+            moved_tiles: (inputs + outputs) / (config.tile_bytes / pooling.size())
+                + outputs / config.tile_bytes * pooling.index_size,
             planes_at_once: tiling.planes_at_once(&pooling, config),
             buffers,
             tables,
@@ -120,7 +122,10 @@ impl Tiled {
 unsafe impl Job for Tiled {
     fn run(&self, Share { tasks, inputs, outputs, slot, .. }: Share) {
         let (mut worker, mut before) = (Worker::new(self, inputs[0], slot), None);
-        for tile in tasks.map(|number| self.tile(number)) {
+        let mut tiles = (tasks.start..self.tiles.count()).map(|number| self.tile(number)).peekable();
+        for _ in tasks {
+            let tile = tiles.next().expect("a task is a tile");
+            worker.look_ahead(&tile, tiles.peek(), outputs);
             worker.pool(&tile, before.as_ref(), outputs);
             before = Some(tile);
         }

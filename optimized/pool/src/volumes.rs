@@ -86,7 +86,7 @@ fn fold<S: Simd, F: Float>(simd: S, input: Source, first: isize, len: usize) -> 
     let lane = S::u32s::from_fn(simd, inlined!(|lane| lane as u32));
     let max = Max::<F, true>::default();
     let tap = inlined!(|vector: &[u8], label| State { value: max.term(simd, front(simd, vector)), label });
-    let (mut state, mut index) = (State { value: max.identity(simd), label: lane }, lane);
+    let (mut state, mut index) = (tap(&volume[..lanes * F::SIZE], lane), lane);
     for (n, vector) in volume.chunks_exact(lanes * F::SIZE).enumerate() {
         prefetch(input.hint(first + (n * lanes * F::SIZE) as isize + AHEAD));
         state = max.step(state, tap(vector, index));

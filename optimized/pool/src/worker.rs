@@ -5,13 +5,13 @@
 use std::array;
 use std::ops::Range;
 
-use base::copy::{pack, unpack};
+use base::copy::Copier;
 use base::memory::{Sink, Source};
 use base::parallel::carve;
-use base::tiles::{is_run, offset};
+use base::tiles::offset;
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use crate::pass::{Ahead, Pass, Planes, Sweeper};
+use crate::pass::{Pass, Planes, Sweeper};
 use crate::results::Form;
 use crate::table::Table;
 use crate::tiled::{Tile, Tiled};
@@ -21,9 +21,9 @@ use crate::{C, D, H, W};
 
 /// One thread's buffers, and what they hold.
 pub struct Worker<'a> {
-    job: &'a Tiled,
-    input: Source<'a>,
-    sweeper: Sweeper<'a>,
+    pub job: &'a Tiled,
+    pub input: Source<'a>,
+    pub sweeper: Sweeper<'a>,
     copied: &'a mut [u8],
     staged: &'a mut [u8],
     outputs: [&'a mut [u8]; 2],
@@ -46,19 +46,17 @@ impl<'a> Worker<'a> {
     pub fn new(job: &'a Tiled, input: Source<'a>, mut slot: &'a mut [u8]) -> Self {
         let Tiled { pooling, tiling, config, .. } = job;
         let [copied, staged, values, indices, carried] = carve(&mut slot, job.buffers);
-        let [depths, heights, widths, table, taps, ahead, spill] = carve(&mut slot, job.tables);
+        let [depths, heights, widths, table, taps, spill] = carve(&mut slot, job.tables);
         let sweeper = Sweeper {
-            level: config.level,
+            copier: Copier::new(config.level),
             kernel: &*job.kernel,
             lanes: tiling.lanes,
             steps: pooling.axes.map(|axis| axis.step()),
-            overlaps: pooling.axes.map(|axis| axis.overlap()),
             index_strides: pooling.index_strides,
             label_unit: usize::from(pooling.index_size > 0)
                 * if tiling.lane_bytes == 2 { 0x1_0001 } else { 1 },
             table: Table::new(pooling, table),
             taps: cast_slice_mut(taps),
-            ahead: cast_slice_mut(ahead),
             carried,
             spill: spill.try_into().expect("the spill has one size"),
         };
@@ -75,9 +73,7 @@ impl<'a> Worker<'a> {
         if tiling.has_ring(pooling) {
             let slots = pooling.axes[0].longest_span(1);
             ring = (tile.corner[D] % slots, slots);
-            if let Some(before) = before.filter(|before| tile.follows(before)) {
-                planes.start = (before.corner[D] + before.spans[D]).saturating_sub(tile.corner[D]);
-            }
+            planes.start = before.map_or(0, |before| tile.planes_shared_with(before));
         }
         while !planes.is_empty() {
             let slot = (ring.0 + planes.start) % ring.1;
@@ -115,7 +111,7 @@ impl<'a> Worker<'a> {
 
     /// Copies and stages some of the tile's planes, as far as its tiling does either, into the slots from `slot` on.
     fn take_in(&mut self, tile: &Tile, planes: Range<usize>, slot: usize) {
-        let job @ Tiled { pooling, tiling, config, .. } = self.job;
+        let job @ Tiled { pooling, tiling, .. } = self.job;
         let ([taken, kept], [_, channels, _, rows, span]) = (self.shapes, tile.spans);
         let (size, from, is_staged) = (pooling.size(), &pooling.strides[0], tiling.stage != Stage::None);
         if tiling.intake != Intake::InPlace {
@@ -125,8 +121,8 @@ impl<'a> Worker<'a> {
                 ([planes.len(), rows, span, channels], slot * taken[0] * taken[1] * channels * size);
             let room = &mut self.copied[if is_staged { 0 } else { at }..];
             match tiling.phases(pooling, tile.lens[W]) {
-                Some(phases) => phases.deal(config.level, place, lens, (size, self.lead), room),
-                None => pack(config.level, place, &lens, size, room),
+                Some(phases) => phases.deal(&mut self.sweeper.copier, place, lens, (size, self.lead), room),
+                None => self.sweeper.copier.pack(place, &lens, size, room),
             }
         }
         if !is_staged {
@@ -141,7 +137,7 @@ impl<'a> Worker<'a> {
             Stage::Rows => [&each[0], &each[1], widths],
             Stage::None | Stage::Terms => each.each_ref().map(|own| &own[..]),
         };
-        let planes = elements(job, [self.input, Source::buffer(self.copied)], tile, planes, taken);
+        let planes = elements(job, [self.input, Source::buffer(self.copied)], tile, planes.start);
         let to = packed(kept, channels);
         let pass = Pass { planes, runs, has_own_rows: false, channels, index: 0, to, form: Form::States };
         let (values, labels) = self.staged.split_at_mut(self.labels_apart);
@@ -150,15 +146,14 @@ impl<'a> Worker<'a> {
     }
 
     fn fold(&mut self, tile: &Tile, ring: (usize, usize), outputs: &mut [Sink]) {
-        let job @ Tiled { pooling, tiling, config, .. } = self.job;
-        let ([taken, kept], [_, channels, depth, height, width]) = (self.shapes, tile.lens);
-        let mut planes =
-            elements(job, [self.input, Source::buffer(self.copied)], tile, 0..tile.spans[D], taken);
+        let job @ Tiled { pooling, tiling, .. } = self.job;
+        let ([_, kept], [_, channels, depth, height, width]) = (self.shapes, tile.lens);
+        let mut planes = elements(job, [self.input, Source::buffer(self.copied)], tile, 0);
         planes.ring = ring;
         if tiling.stage != Stage::None {
             (planes.source, planes.first, planes.size) = (Source::buffer(self.staged), 0, tiling.lane_bytes);
             planes.strides = packed(kept, channels * tiling.lane_bytes);
-            (planes.labels_apart, planes.ahead) = (Some(self.labels_apart), Ahead::Nothing);
+            planes.labels_apart = Some(self.labels_apart);
         }
         let mut sinks = self.outputs.each_mut().map(|buffer| Sink::buffer(buffer));
         let mut to = packed([height, width], channels);
@@ -181,32 +176,21 @@ impl<'a> Worker<'a> {
         for (n, sink) in outputs.iter_mut().enumerate().filter(|_| !job.writes_in_place) {
             let (to, size) = (&pooling.strides[1 + n], [pooling.size(), pooling.index_size][n]);
             let place = (sink.lend(), offset(&tile.start, to), &[to[D], to[H], to[W], to[C]][..]);
-            unpack(config.level, self.outputs[n], &[depth, height, width, channels], size, place);
+            self.sweeper.copier.unpack(self.outputs[n], &[depth, height, width, channels], size, place);
         }
     }
 }
 
-/// Some of a tile's planes as a sweep reads their elements: in the input, or in their copy of this `shape`.
-fn elements<'a>(
-    job: &Tiled,
-    sources: [Source<'a>; 2],
-    tile: &Tile,
-    own: Range<usize>,
-    shape: [usize; 2],
-) -> Planes<'a> {
-    let ([input, copy], size, from) = (sources, job.pooling.size(), &job.pooling.strides[0]);
-    let first = offset(&tile.corner, from) + own.start as isize * from[D];
-    let (source, first, strides, ahead) = if job.tiling.intake == Intake::InPlace {
-        (input, first, [from[D], from[H], from[W]], Ahead::Near)
-    } else {
-        // While a copy is swept, as much of the input that follows it is fetched.
-        let lens = [tile.spans[C], own.len(), tile.spans[H], tile.spans[W]];
-        let next = input.hint(first + (lens.iter().product::<usize>() * size) as isize);
-        let apart = next.addr().wrapping_sub(copy.hint(0).addr()) as isize;
-        let ahead = if is_run(&lens, &from[C..], size) { Ahead::At(apart) } else { Ahead::Nothing };
-        (copy, 0, packed(shape, tile.lens[C] * size), ahead)
+/// A tile's planes from number `start` on, as a sweep reads their elements: in the input, or in their copy.
+fn elements<'a>(job: &Tiled, sources: [Source<'a>; 2], tile: &Tile, start: usize) -> Planes<'a> {
+    let (Tiled { pooling, tiling, .. }, [input, copy]) = (job, sources);
+    let (size, from @ [.., depth, height, width]) = (pooling.size(), pooling.strides[0]);
+    let (source, first, strides) = match tiling.intake {
+        Intake::InPlace => {
+            (input, offset(&tile.corner, &from) + start as isize * depth, [depth, height, width])
+        }
+        _ => (copy, 0, packed(tiling.plane_shapes(pooling, tile.lens, tile.spans)[0], tile.lens[C] * size)),
     };
-    let (phases, ahead) =
-        (job.tiling.phases(&job.pooling, tile.lens[W]), if job.prefetches { ahead } else { Ahead::Nothing });
-    Planes { source, first, strides, size, labels_apart: None, ring: (0, usize::MAX), phases, ahead }
+    let phases = tiling.phases(pooling, tile.lens[W]);
+    Planes { source, first, strides, size, labels_apart: None, ring: (0, usize::MAX), phases }
 }

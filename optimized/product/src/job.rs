@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use base::copy::{copy, unpack};
+use base::copy::Copier;
 use base::job::{Job, Share};
 use base::memory::{Sink, Source};
 use base::parallel::{LINE, carve};
@@ -52,7 +52,7 @@ impl Product {
         let (lens, strides) = (&tile.lens, &self.kept[0]);
         let is_row = |&axis: &usize| self.packs || is_run(&lens[axis..], &strides[axis..], self.size);
         let (outer, inner) = lens.split_at((0..lens.len()).find(is_row).unwrap_or(0));
-        let mut places = Odometer::new(outer, &strides[..outer.len()], 0, 0);
+        let mut places = Odometer::new(outer.iter().copied().zip(strides.iter().copied()));
         let (len, last) = (inner.iter().product::<usize>(), self.reduced_lens.len() - 1);
         while stack.done < stack.total {
             let (next, left) = (start + stack.done, stack.total - stack.done);
@@ -171,8 +171,8 @@ impl Product {
                 }
             }
             let first = offset(&tile.start, &self.kept[0]) + offset(&index, &self.reduced_strides);
-            let place = ((next - factors.start) * factor_step) as isize;
-            copy(self.level, (input, first, &from), (Sink::buffer(packed), place, &to), &lens, self.size);
+            let (sink, place) = (Sink::buffer(packed), ((next - factors.start) * factor_step) as isize);
+            Copier::new(self.level).copy((input, first, &from), (sink, place, &to), &lens, self.size);
             next += factor_lens[0] * inner;
         }
     }
@@ -184,7 +184,7 @@ impl Product {
             return multiply(output.run(first, tile.elements() * self.size));
         }
         multiply(results);
-        unpack(self.level, results, &tile.lens, self.size, (output.lend(), first, &self.kept[1]));
+        Copier::new(self.level).unpack(results, &tile.lens, self.size, (output.lend(), first, &self.kept[1]));
     }
 }
 

@@ -5,8 +5,6 @@ use fearless_simd::prelude::*;
 /// A float dtype. `raw` vectors hold one element for each 32-bit lane, packed at the front.
 pub trait Float: Copy + Default + Send + Sync + 'static {
     const SIZE: usize;
-    /// The bits of -inf after [`Float::embed`].
-    const EMBEDDED_MINUS_INFINITY: u32 = f32::NEG_INFINITY.to_bits();
 
     /// The elements' values.
     fn widen<S: Simd>(simd: S, raw: S::u8s) -> S::f32s;
@@ -85,7 +83,6 @@ impl Float for BF16 {
 
 impl Float for F16 {
     const SIZE: usize = 2;
-    const EMBEDDED_MINUS_INFINITY: u32 = 0xfc00 << 16;
 
     #[inline(always)]
     fn widen<S: Simd>(_simd: S, raw: S::u8s) -> S::f32s {

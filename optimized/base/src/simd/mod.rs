@@ -76,6 +76,13 @@ impl Level {
         self.token
     }
 
+    /// This level, and after AVX-512 also AVX2.
+    #[doc(hidden)]
+    pub fn and_narrower(self) -> impl Iterator<Item = Self> {
+        let is_narrower = move |level: &Self| (self.name, level.name) == ("avx512", "avx2");
+        std::iter::once(self).chain(Self::available().filter(is_narrower))
+    }
+
     #[doc(hidden)]
     pub fn vector_bytes(self) -> usize {
         fn of<S: Simd>(_: S) -> usize {

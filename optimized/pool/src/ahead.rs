@@ -1,0 +1,41 @@
+//! Decides what a feed loads while a tile is pooled.
+
+use base::memory::Sink;
+use base::prefetch::is_in_memory;
+use base::tiles::offset;
+
+use crate::D;
+use crate::results::Form;
+use crate::tiled::{Tile, Tiled};
+use crate::tiling::{Intake, Stage};
+use crate::worker::Worker;
+
+impl Worker<'_> {
+    /// Queues the tile `after` this one. A tile that no cache would keep is fed to itself, a little ahead.
+    pub fn look_ahead(&mut self, tile: &Tile, after: Option<&Tile>, outputs: &[Sink]) {
+        let (Tiled { pooling, tiling, config, form, moved_tiles, .. }, input) = (self.job, self.input);
+        let (feed, size, [from, to @ ..]) = (&mut self.sweeper.copier.feed, pooling.size(), &pooling.strides);
+        let bytes = tile.spans.into_iter().fold(size, usize::saturating_mul);
+        let is_huge = tiling.intake == Intake::InPlace && bytes > 48 * config.tile_bytes;
+        // Several volumes side by side are not read in the order of their addresses.
+        let is_in_order = tile.lens[D] == 1 || tiling.stage != Stage::None;
+        // From the last cache, a feed only costs time.
+        let is_far = |own: &&Tile| {
+            let sample = offset(&own.corner, from) + offset(&own.spans.map(|len| len - 1 - len / 4), from);
+            *moved_tiles > config.level.prefetcher.unaided_tiles() || is_in_memory(&input.run(sample, 1)[0])
+        };
+        feed.renew();
+        let own = if is_huge { is_in_order.then_some(tile) } else { after };
+        let Some(own) = own.filter(|_| *moved_tiles > 64).filter(is_far) else { return };
+        let shared = if is_huge { 0 } else { own.planes_shared_with(tile).min(own.spans[D] - 1) };
+        let (mut spans, first) = (own.spans, offset(&own.corner, from) + shared as isize * from[D]);
+        spans[D] -= shared;
+        feed.add(input.hint(first), &spans, from, size);
+        let cached = outputs.iter().take(if *form == Form::StreamedIndices { 1 } else { 2 });
+        for ((sink, to), size) in cached.zip(to).zip([size, pooling.index_size]) {
+            feed.add(sink.watch().hint(offset(&own.start, to)), &own.lens, to, size);
+        }
+        let lead = feed.pace(usize::from(is_huge) * 4 * config.tile_bytes, 1);
+        feed.step(lead);
+    }
+}
