@@ -121,20 +121,22 @@ fn compare<S: Simd, V: SimdBase<S, ByteVector = S::u8s, Element: Pod>>(
 /// A vector of 0 and 1, from as many masks as that takes.
 #[inline(always)]
 fn flags<S: Simd, V: SimdBase<S, ByteVector = S::u8s>>(simd: S, mask: impl Fn(usize) -> V::Mask) -> S::u8s {
-    let (set, clear) = (S::u8s::splat(simd, u8::MAX), S::u8s::splat(simd, 0));
+    let (log, clear) = (size_of::<V::Element>().ilog2() as usize, S::u8s::splat(simd, 0));
     if const { bytes::<S>() == 64 } {
-        // AVX-512 keeps a mask as bits.
-        let mut bits = 0;
-        unrolled!(size_of::<V::Element>(), |n| bits |= mask(n).to_bitmask() << (n * V::LEN));
-        return S::mask8s::from_bitmask(simd, bits).select(set & 1, clear);
+        // AVX-512's masks are bits, which are slow to join. So mask `n` sets byte `n` of each lane.
+        let (ones, mut flags) = (tabled!(32, |n, at| at % (1 << (n / 8)) == n % 8), V::from_bytes(clear));
+        let with = inlined!(|own: V, n: usize| own.to_bytes() | get(simd, &ones[8 * log + n], 0));
+        unrolled!(size_of::<V::Element>(), |n| flags = mask(n).select(V::from_bytes(with(flags, n)), flags));
+        let picks = tabled!(4, |log, at| (at << log) % 64 + (at << log) / 64);
+        return flags.to_bytes().swizzle_dyn(get(simd, &picks[log], 0));
     }
-    let wide = inlined!(|n: usize| mask(n).select(V::from_bytes(set), V::from_bytes(clear)).to_bytes());
+    let wide = inlined!(|n: usize| mask(n).select(V::from_bytes(!clear), V::from_bytes(clear)).to_bytes());
     let flags = joined!(size_of::<V::Element>(), wide, narrow::<S>) & 1;
     if const { has_two_blocks::<S>() && V::LEN < 32 } {
         // Each block has half of each mask.
         let picks =
             tabled!(4, |log, at| ((at << log) & 16) + (((at << log) / 32 * 16 + (at << log) % 16) >> log));
-        return flags.swizzle_dyn(get(simd, &picks[size_of::<V::Element>().ilog2() as usize], 0));
+        return flags.swizzle_dyn(get(simd, &picks[log], 0));
     }
     flags
 }
