@@ -13,10 +13,8 @@ fn follow(guide: &str) {
     let text = text.rsplit("## From the command line").next().unwrap();
     let (folder, mut here, mut printed) = (Folder::new(), String::from("."), String::new());
     // The guides that build opdiff as a dependency share that build.
-    let setting = format!(
-        "export $GUIDES_SETTING OPDIFF=$PACKAGE/.. CARGO_TARGET_DIR={}/guides",
-        env!("CARGO_TARGET_TMPDIR")
-    );
+    let setting =
+        format!("export OPDIFF=$PACKAGE/.. CARGO_TARGET_DIR={}/guides", env!("CARGO_TARGET_TMPDIR"));
     for (info, body) in text.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap()) {
         match (info, info.split_once(" title=")) {
             (_, Some((_, name))) => drop(folder.write(&format!("{here}/{name}"), body)),
@@ -61,6 +59,10 @@ fn the_guides_for_python_work_as_typed() {
 #[ignore = "builds opdiff again, from the registry"]
 fn the_guides_for_rust_work_as_typed() {
     ["rust", "own-operator"].into_iter().for_each(follow);
+}
+
+#[test]
+fn the_guide_to_an_own_operator_shows_the_tested_example() {
     let [guide, example] = ["../docs/guides/own-operator.md", "examples/own_operator.rs"]
         .map(|path| fs::read_to_string(format!("{PACKAGE}/{path}")).unwrap());
     assert!(example.contains(guide.split("```rust\n").nth(1).unwrap().split("```").next().unwrap()));

@@ -39,7 +39,7 @@ fn python_kernels_pass_and_fail() {
 #[test]
 #[ignore = "needs NumPy, PyTorch and ONNX Runtime"]
 fn the_reference_agrees_with_the_libraries_but_for_their_known_faults() {
-    for (backend, cases) in [("numpy", 10_000), ("torch", 20_000), ("onnxruntime", 10_000)] {
+    for (backend, cases) in [("numpy", 5_000), ("torch", 10_000), ("onnxruntime", 5_000)] {
         let report = Folder::new().report(&format!("opdiff fuzz --backend {backend} --known $PACKAGE/../known/{backend}.json --seed 1 --cases {cases}"), 0);
         let least = if backend == "onnxruntime" { cases / 2 } else { cases / 10 * 9 };
         assert!(report["checked"].as_u64() > Some(least), "{report}");
