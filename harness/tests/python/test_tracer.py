@@ -125,7 +125,9 @@ def test_pytorch_passes_and_a_slip_does_not(name):
     signature, function = REFERENCES[name]
     op = opdiff.operator(**signature)(function)
     op.check(function, cases=40, backward=True)
-    op.check(function, cases=40, seed=1, dtypes=["f64", "f16", "bf16"])
+    op.check(function, cases=27, seed=1, dtypes=["f64", "f16"])
+    # PyTorch's fused attention uses a processor's bf16 instructions, which read subnormals as zero.
+    op.check(function, cases=13, seed=1, dtypes=["bf16"], allow=["flush-subnormals"] if name == "attention" else [])
     with pytest.raises(opdiff.Mismatch, match="outside its bound|wrong value"):
         opdiff.compare(off(function), op, *example(signature), **({"dim": 0} if "dim" in signature else {}))
 
