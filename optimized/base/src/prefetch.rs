@@ -69,11 +69,6 @@ impl Prefetcher {
         AHEAD / if self.is_amd { 2 } else { rows }
     }
 
-    /// The tiles up to which pooling prefetches only what [`is_in_memory`]. AMD's last cache needs no help.
-    pub fn unaided_tiles(self) -> usize {
-        if self.is_amd { 768 } else { 32 }
-    }
-
     /// For a pass from front to back that is about to read `len` bytes at `start`: starts loading as many later ones.
     ///
     /// Intel's processors fetch only so fast from any one page. So while the pass goes through four pages in

@@ -10,6 +10,9 @@ use crate::tiled::{Tile, Tiled};
 use crate::tiling::{Intake, Stage};
 use crate::worker::Worker;
 
+/// The most tiles of a call that may all be in the last cache.
+const CACHED_TILES: usize = 768;
+
 impl Worker<'_> {
     /// Queues the tile `after` this one. A tile that no cache would keep is fed to itself, a little ahead.
     pub fn look_ahead(&mut self, tile: &Tile, after: Option<&Tile>, outputs: &[Sink]) {
@@ -22,7 +25,7 @@ impl Worker<'_> {
         // From the last cache, a feed only costs time.
         let is_far = |own: &&Tile| {
             let sample = offset(&own.corner, from) + offset(&own.spans.map(|len| len - 1 - len / 4), from);
-            *moved_tiles > config.level.prefetcher.unaided_tiles() || is_in_memory(&input.run(sample, 1)[0])
+            *moved_tiles > CACHED_TILES || is_in_memory(&input.run(sample, 1)[0])
         };
         feed.renew();
         let own = if is_huge { is_in_order.then_some(tile) } else { after };
