@@ -181,14 +181,20 @@ impl Axis {
 
     /// Sorts these windows into runs, with positions counted from `corner`, and gives the number of runs.
     pub fn fill_runs(&self, outputs: Range<usize>, corner: usize, runs: &mut [Run]) -> usize {
-        let mut used = 0_usize;
-        for (first, output) in outputs.enumerate() {
-            let Window { start, taps, counted, .. } = self.window(output);
-            let own = Run { first, start: start - corner, counted, ..Run::dense(1, taps) };
-            if !runs[used.saturating_sub(4)..used].iter_mut().rev().any(|run| run.extend(own)) {
-                runs[used] = own;
-                used += 1;
+        let (mut used, mut first) = (0_usize, 0);
+        while first < outputs.len() {
+            let Window { start, taps, counted, .. } = self.window(outputs.start + first);
+            let mut own = Run { first, start: start - corner, counted, ..Run::dense(1, taps) };
+            // After a whole window, all that fit the input are whole too.
+            if let Some(stride) = self.plain_stride().filter(|_| taps == self.kernel()) {
+                own.count = (outputs.len() - first).min((self.input - start - taps) / stride + 1);
+                own.advance = stride.min(self.input);
             }
+            let earlier = &mut runs[used.saturating_sub(4)..used];
+            if own.count > 1 || !earlier.iter_mut().rev().any(|run| run.extend(own)) {
+                (runs[used], used) = (own, used + 1);
+            }
+            first += own.count;
         }
         used
     }

@@ -97,11 +97,12 @@ impl<'a> Worker<'a> {
         }
         let (axis, has_phases) = (&pooling.axes[2], tiling.intake == Intake::Phases);
         self.lead = axis.window(tile.start[W]).skipped;
-        if has_phases && axis.is_ragged() {
+        let is_ragged = axis.is_ragged();
+        if has_phases && is_ragged {
             let (neutral, size) = (pooling.neutral(), pooling.size());
             self.copied.as_chunks_mut::<4>().0.fill(array::from_fn(|byte| neutral[byte % size]));
         }
-        let columns = tile.outputs(W).map(|output| match has_phases {
+        let columns = tile.outputs(W).map(|output| match has_phases || !is_ragged {
             true => axis.advance(output - tile.start[W]) as i32 - self.lead as i32,
             false => (axis.window(output).start - tile.corner[W]) as i32,
         });

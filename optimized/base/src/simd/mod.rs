@@ -25,7 +25,8 @@ type Baseline = fearless_simd::Fallback;
 #[derive(Clone, Copy, Debug)]
 pub struct Level {
     name: &'static str,
-    token: Token,
+    #[doc(hidden)]
+    pub token: Token,
     #[doc(hidden)]
     pub prefetcher: Prefetcher,
 }
@@ -68,12 +69,6 @@ impl Level {
     /// `sse2`, `sse4.2`, `avx2`, `avx512`, `neon` or `scalar`.
     pub fn name(self) -> &'static str {
         self.name
-    }
-
-    #[doc(hidden)]
-    #[inline]
-    pub fn token(self) -> Token {
-        self.token
     }
 
     /// This level, and after AVX-512 also AVX2.
@@ -188,7 +183,7 @@ pub use joined;
 #[macro_export]
 macro_rules! dispatch {
     ($level:expr, $simd:ident => $body:expr) => {
-        match $level.token() {
+        match $level.token {
             $crate::simd::Token::Baseline($simd) => $crate::dispatch!($simd => $body),
             #[cfg(target_arch = "x86_64")]
             $crate::simd::Token::Avx2($simd) => $crate::dispatch!($simd => $body),
