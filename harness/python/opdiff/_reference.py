@@ -11,7 +11,7 @@ from typing import Any
 from ._convention import Convention, form_and_tensors
 from ._errors import DefinitionError
 from ._native import Answer
-from ._tensors import Raw, dtype_name, from_raw, is_float, is_torch
+from ._tensors import Raw, dtype_name, from_raw, is_float, is_torch, packed_bytes
 from ._worker.calls import explain
 
 Outputs = str | list[tuple[str, tuple[int, ...]]]
@@ -80,7 +80,7 @@ class Reference:
             with ExitStack() as watching:
                 if most_elements is not None:
                     watching.enter_context(WrittenOut())
-                # Watching takes ten times as long as a short call does, and what one writes is known after the first.
+                # Watching takes ten times as long as a short call does, so only the first of each kind is watched.
                 if most_elements is not None or kind not in self.watched:
                     updated = watching.enter_context(Rehearsal(tensors, most_elements)).updated
                 form, outputs = form_and_tensors(self.function(*arguments, **keywords))
@@ -98,8 +98,6 @@ class Reference:
         if self.dtypes is None:
             self.convention.updated = sorted(updated)
         outputs += [tensors[n] for n in self.convention.updated]
-        if not updated <= set(self.convention.updated):
-            raise self.mistake(inputs, attrs, "updates an input in place, which it does not in every call")
         if not outputs or not all(map(is_torch, outputs)):
             kinds = ", ".join(type(each).__name__ for each in outputs) or "nothing"
             raise self.mistake(inputs, attrs, f"must give PyTorch tensors, but gives {kinds}")
@@ -115,15 +113,27 @@ class Reference:
     def answers(self, attrs: str, inputs: list[Raw], allow: str) -> list[Answer]:
         from ._trace.call import trace
 
+        traced: list[Any] = []
+
+        def fresh() -> list[Any]:
+            tensors = self.tensors(inputs)
+            # These keep their shapes whatever the call does. A backward pass may write the gradients that follow.
+            traced[:] = [each.detach() for each in tensors[: len(self.convention.names)]]
+            return tensors
+
         def call(tensors: list[Any]) -> list[Any]:
             return self.convention.call(self.function, tensors, json.loads(attrs))
 
         try:
-            return trace(call, lambda: self.tensors(inputs), self.convention, inputs[self.main][0], allow)
+            answers = trace(call, fresh, self.convention, inputs[self.main][0], allow)
         except DefinitionError:
             raise
         except Exception as error:
             raise self.mistake(inputs, attrs, f"raised {explain(error)}") from error
+        # Such a write is in no output, so a kernel that left it out would pass.
+        if any(packed_bytes(each) != inputs[n][4] for n, each in enumerate(traced) if n not in self.convention.updated):
+            raise self.mistake(inputs, attrs, "updates an input in place, which it does not in every call")
+        return answers
 
 
 def home_of(function: Callable[..., Any]) -> Any:

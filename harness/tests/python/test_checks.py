@@ -337,3 +337,9 @@ def test_a_reference_that_updates_its_input_in_one_dtype_is_refused():
     op = opdiff.operator(x="n")(lambda x: x.half().mul_(2).to(x.dtype) + 1)
     with pytest.raises(opdiff.DefinitionError, match="not in every call"):
         op.check(lambda x: x * 2 + 1, dtypes=["f16", "f32"], sizes={"n": [3]}, cases=30)
+
+
+def test_a_reference_that_updates_its_input_at_one_length_is_refused():
+    op = opdiff.operator(x="n")(lambda x: (x.mul_(2) if len(x) == 3 else x * 2) + 1)
+    with pytest.raises(opdiff.DefinitionError, match="not in every call"):
+        op.check(lambda x: x * 2 + 1, dtypes=["f32"], sizes={"n": [2, 3, 4, 7]}, cases=60)
