@@ -137,9 +137,9 @@ impl Copier {
             });
         }
         if let Some(at) = axes.iter().position(|axis| SIZE < 16 && fills(&inner, 1) && fills(axis, 0)) {
-            let plane = [inner, axes.remove(at)];
+            let plane = ([inner, axes.remove(at)], &[][..]);
             // SAFETY: the two axes span a plane of the box.
-            return self.for_each(ends, axes, 0, |own, ends| unsafe { own.transpose::<SIZE>(ends, plane) });
+            return self.for_each(ends, axes, 0, |own, ends| unsafe { own.transpose(ends, plane) });
         }
         // The innermost loop should not be a very short one.
         let goes_outside = inner.len < 8 && axes.last().is_some_and(|axis| axis.len > inner.len);

@@ -161,6 +161,7 @@ pub fn opaque(mut offset: isize) -> isize {
     offset
 }
 
+/// Were it to take the source, that would stay in memory on the usual path too.
 #[cold]
 #[inline(never)]
 fn read_edge(bytes: &[u8], start: isize) -> [u8; LINE] {

@@ -2,33 +2,58 @@
 //! by square. The last square along each axis overlaps the one before.
 #![allow(unsafe_code)]
 
-use std::slice;
+use std::{array, slice};
 
 use fearless_simd::prelude::*;
 
-use crate::copy::{Copier, Ends};
+use crate::copy::{Copier, Ends, Place};
 use crate::feed::COPYING;
+use crate::memory::{Sink, Source};
 use crate::parallel::LINE;
 use crate::prefetch::{AHEAD, prefetch_rows};
 use crate::simd::blocks::{of_blocks, zip};
 use crate::simd::lanes::{bytes, put};
-use crate::simd::{baseline, inlined, unrolled};
+use crate::simd::{baseline, dispatch, inlined, unrolled};
 use crate::tiles::Axis;
 
+/// Its axes, and the offsets of the source's rows if they are listed. Their stride then only guides prefetches.
+type Plane<'a> = ([Axis<2>; 2], &'a [isize]);
+
 impl Copier {
+    /// In place of strides, `from` lists where each row starts. The rows lie along `read`, and become columns at `to`.
+    pub fn transpose_rows(&mut self, from: Place<Source>, read: Axis<2>, sink: Sink, to: isize) {
+        let ((source, first, starts), rows) = (from, from.2.len());
+        let [size, pitch] = read.strides.map(|stride| stride as usize);
+        assert!(matches!(size, 1 | 2 | 4 | 8) && read.len.min(rows) * size >= 16 && read.strides[1] > 0);
+        let widened = |(low, high): (isize, isize), &at: &isize| (low.min(at), high.max(at));
+        let (low, high) = dispatch!(self.level, _simd => starts.iter().fold((starts[0], starts[0]), widened));
+        let from = source.address(first + low, high.abs_diff(low) + read.len * size).wrapping_offset(-low);
+        self.are_far = [source.is_far(), sink.watch().is_far()];
+        let written = Axis { len: rows, strides: [starts[rows / 2] - starts[rows / 2 - 1], size as isize] };
+        let ends = (from, sink.address(to, (read.len - 1) * pitch + rows * size));
+        // SAFETY: the rows on both sides were checked against their extents, and are long enough.
+        unsafe { self.transpose(ends, ([written, read], starts)) };
+    }
+
     /// # Safety
-    /// Each element of the plane must be `SIZE` bytes that can be read at the one end and written at the other, and
-    /// both axes must be at least 16 bytes long.
-    pub(crate) unsafe fn transpose<const SIZE: usize>(&mut self, ends: Ends, plane: [Axis<2>; 2]) {
-        #[cfg(target_arch = "x86_64")]
-        if plane[0].len * SIZE >= 32
-            && let Some(simd) = crate::dispatch!(self.level, simd => simd.level().as_avx2())
-        {
-            // SAFETY: the caller's promise, and the written axis is a vector long.
-            return crate::dispatch!(simd => unsafe { self.by_squares::<_, SIZE>(simd, ends, plane) });
+    /// Each element of the plane must be 1, 2, 4 or 8 bytes that can be read at the one end and written at the other,
+    /// and both axes must be at least 16 bytes long.
+    pub(crate) unsafe fn transpose(&mut self, ends: Ends, plane @ ([written, _], _): Plane) {
+        macro_rules! with {
+            ($simd:ident, $($size:literal)*) => {match written.strides[1] {
+                // SAFETY: the caller's promise, and the written axis is a vector long.
+                $($size => dispatch!($simd => unsafe { self.by_squares::<_, $size>($simd, ends, plane) }),)*
+                _ => unreachable!(),
+            }};
         }
-        // SAFETY: the caller's promise.
-        unsafe { self.by_squares::<_, SIZE>(baseline(), ends, plane) };
+        #[cfg(target_arch = "x86_64")]
+        if written.len as isize * written.strides[1] >= 32
+            && let Some(simd) = dispatch!(self.level, simd => simd.level().as_avx2())
+        {
+            return with!(simd, 1 2 4 8);
+        }
+        let simd = baseline();
+        with!(simd, 1 2 4 8)
     }
 
     /// In squares of 16 bytes a side, one for each block of a vector.
@@ -36,16 +61,16 @@ impl Copier {
     /// # Safety
     /// As for [`Copier::transpose`]; the written axis must be at least a vector long.
     #[inline(always)]
-    unsafe fn by_squares<S: Simd, const SIZE: usize>(&mut self, simd: S, ends: Ends, plane: [Axis<2>; 2]) {
-        if const { SIZE > 8 } {
-            unreachable!("an element of 16 bytes is a square by itself");
-        }
-        let ([written, read], side, tall, line) = (plane, 16 / SIZE, bytes::<S>() / SIZE, LINE / SIZE);
+    unsafe fn by_squares<S: Simd, const SIZE: usize>(&mut self, simd: S, ends: Ends, plane: Plane) {
+        let ([written, read], side, tall, line) = (plane.0, 16 / SIZE, bytes::<S>() / SIZE, LINE / SIZE);
         let (pitch, to_pitch, are_far) = (written.strides[0], read.strides[1], self.are_far);
+        let (starts, step) = (plane.1, if plane.1.is_empty() { pitch } else { 0 });
+        let evenly: [isize; 32] = array::from_fn(|row| if row < tall { row as isize * pitch } else { 0 });
         // It goes by patches of so many rows and columns. Lines at a round pitch share a set of the level-1 cache,
         // so there few of the sink's are begun at a time.
         let (strip, group) = match are_far {
-            [false, false] if to_pitch.trailing_zeros() > pitch.trailing_zeros().max(9) => (4 * line, side),
+            [false, _] if to_pitch.trailing_zeros() > pitch.trailing_zeros().max(9) => (4 * line, side),
+            [false, false] if read.len > written.len => (line, 4 * line),
             [false, false] => (4 * line, line),
             _ => (line, line),
         };
@@ -53,7 +78,7 @@ impl Copier {
         let later = (strip as isize * pitch.abs()).max(AHEAD) * pitch.signum();
         let ahead = if read.len * SIZE >= 8 * LINE { 4 * LINE as isize } else { later };
         let corners = inlined!(|row: usize, column: usize| (
-            ends.0.wrapping_offset(row as isize * pitch).wrapping_add(column * SIZE),
+            ends.0.wrapping_offset(row as isize * step).wrapping_add(column * SIZE),
             ends.1.wrapping_offset(column as isize * to_pitch).wrapping_add(row * SIZE)
         ));
         for rows in (0..written.len).step_by(strip).map(|first| first..written.len.min(first + strip)) {
@@ -61,12 +86,14 @@ impl Copier {
             for columns in (0..read.len).step_by(group).map(|first| first..read.len.min(first + group)) {
                 self.feed.step(pace);
                 let (from, to) = corners(rows.start, columns.start);
-                prefetch_rows(from.wrapping_offset(ahead), pitch, usize::from(are_far[0]) * rows.len());
+                let from = from.wrapping_offset(ahead + starts.get(rows.start).unwrap_or(&0));
+                prefetch_rows(from, pitch, usize::from(are_far[0]) * rows.len());
                 prefetch_rows(to.wrapping_add(2 * LINE), to_pitch, usize::from(are_far[1]) * columns.len());
                 for row in rows.clone().step_by(tall).map(|row| row.min(written.len - tall)) {
+                    let starts = &starts.get(row..row + tall).unwrap_or(&evenly)[..tall];
                     for column in columns.clone().step_by(side).map(|column| column.min(read.len - side)) {
                         // SAFETY: the squares lie inside the plane.
-                        unsafe { squares::<S, SIZE>(simd, [pitch, to_pitch], corners(row, column)) };
+                        unsafe { squares::<S, SIZE>(simd, corners(row, column), starts, to_pitch) };
                     }
                 }
             }
@@ -75,16 +102,14 @@ impl Copier {
 }
 
 /// # Safety
-/// There must be a vector's worth of lines of 16 bytes at `from`, and 16 bytes' worth of vectors at `to`.
+/// There must be a vector's worth of lines of 16 bytes at the `starts`, and 16 bytes' worth of vectors at `to`.
 #[inline(always)]
-unsafe fn squares<S: Simd, const SIZE: usize>(simd: S, pitches: [isize; 2], (from, to): Ends) {
+unsafe fn squares<S: Simd, const SIZE: usize>(simd: S, (from, to): Ends, starts: &[isize], pitch: isize) {
     let (side, tall) = (16 / SIZE, bytes::<S>() / SIZE);
     let mut lines = [S::u8s::splat(simd, 0); 16];
     for (n, line) in lines[..side].iter_mut().enumerate() {
         // SAFETY: the caller's promise.
-        let load = inlined!(|row: usize| unsafe {
-            from.offset(row as isize * pitches[0]).cast::<[u8; 16]>().read()
-        });
+        let load = inlined!(|n: usize| unsafe { *from.wrapping_offset(starts[n]).cast::<[u8; 16]>() });
         *line = of_blocks(simd, load(n), load(n + tall - side));
     }
     // Interleaving the first half of the lines with the second, log2(side) times, transposes a square.
@@ -96,7 +121,7 @@ unsafe fn squares<S: Simd, const SIZE: usize>(simd: S, pitches: [isize; 2], (fro
     });
     for (n, &line) in lines[..side].iter().enumerate() {
         // SAFETY: the caller's promise.
-        let room = unsafe { slice::from_raw_parts_mut(to.offset(n as isize * pitches[1]), bytes::<S>()) };
+        let room = unsafe { slice::from_raw_parts_mut(to.offset(n as isize * pitch), bytes::<S>()) };
         put::<S>(line, room, 0);
     }
 }

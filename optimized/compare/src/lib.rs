@@ -70,8 +70,8 @@ pub fn plan(call: &Call<LessEqual>, config: Config) -> Work {
         let packs = axes[last].strides.iter().zip([size, size, 1]).any(is_scattered);
         let elements = if packs && across.is_none() { elements } else { 8 * elements };
         let mut shape: Dims<_> = lens.iter().map(|_| 1).collect();
-        shape[last] =
-            lens[last].min(if across.is_some() { elements.isqrt().next_power_of_two() } else { elements });
+        let side = elements.isqrt().next_power_of_two().max(elements / lens[last - 1]);
+        shape[last] = lens[last].min(if across.is_some() { side } else { elements });
         shape[last - 1] = lens[last - 1].min(elements / shape[last]);
         (if across.is_some() { "transposed" } else { "rows" }, Tiles::new(&lens, &shape))
     };

@@ -7,19 +7,20 @@
 mod table;
 
 use base::Config;
-use base::copy::{Copier, Place};
+use base::copy::Copier;
 use base::job::{Job, Share, Work};
 use base::memory::{Sink, Source, is_dense};
 use base::parallel::Team;
 use base::simd::Level;
-use base::tiles::{Dims, Tile, Tiles, byte_strides, offset, packed_strides, sort_falling};
+use base::tiles::{self, Dims, Tile, Tiles, byte_strides, is_run, offset, sort_falling};
+use bytemuck::cast_slice_mut;
 use opdiff_contract::ops::ReplicationPad;
 use opdiff_contract::{Call, Spec};
 
 use crate::table::Table;
 
 /// The paths that a plan can take.
-pub const PATHS: &[&str] = &["regions", "regions-staged", "table"];
+pub const PATHS: &[&str] = &["regions", "transposed", "table"];
 
 #[derive(Clone, Copy)]
 struct Axis {
@@ -86,9 +87,7 @@ pub fn pad(padding: &[i64], input: &Spec, output: &Spec, config: Config) -> Work
     }
 
     let threads = config.threads_for(output.len().saturating_mul(2 * size));
-    // Where the input is contiguous along another axis than the output, a tile takes in enough of that
-    // axis to use whole cache lines.
-    let (lens, elements) = (lens(&axes), 4 * config.tile_bytes / size);
+    let (lens, tile) = (lens(&axes), 4 * config.tile_bytes / size);
     let across = axes.iter().rposition(|axis| axis.from == size as isize).filter(|at| at + 1 < axes.len());
     if is_dense(input)
         && across.is_none_or(|at| lens[at] * size < 16)
@@ -96,18 +95,21 @@ pub fn pad(padding: &[i64], input: &Spec, output: &Spec, config: Config) -> Work
     {
         return table;
     }
-    let width = across.map_or(1, |at| lens[at].min(elements.isqrt()));
+    let to: Dims<_> = axes.iter().map(|axis| axis.to).collect();
+    let elements = (output.len() / threads.pow(2)).clamp(tile, 4 * tile);
+    // Where the input is contiguous along another axis than the output, a tile takes in long runs of that axis.
+    let width = across.map_or(1, |at| lens[at].min(tile / 8));
     let mut shape = Tiles::of_at_most(&lens, elements / width).shape;
-    if let Some(at) = across {
-        shape[at] = shape[at].max(width);
-    }
-    let tiles = Tiles::new(&lens, &shape);
-    // Padding along several axes would leave only short rows to transpose.
-    let stages = across.filter(|_| axes.iter().filter(|axis| !axis.is_plain()).count() > 1);
-    let team = Team::new(threads, tiles.count(), &[stages.map_or(0, |_| tiles.elements() * size)]);
-    let to = axes.iter().map(|axis| axis.to).collect();
-    let job = Regions { level: config.level, axes, to, size, tiles, stages };
-    Work(Box::new(job), team, PATHS[usize::from(stages.is_some())])
+    across.into_iter().for_each(|at| shape[at] = shape[at].max(width));
+    let across = across.filter(|&at| width * size >= 16 && axes[at].is_plain() && to[at] > 0 && size < 16);
+    // Long rows of the output are transposed as quickly without a list.
+    let is_short = lens.last() <= Some(&1024);
+    let across = across.filter(|&at| is_short && is_run(&lens[at + 1..], &to[at + 1..], size));
+    shape[..across.unwrap_or(0)].fill(1);
+    let list = across.map_or(0, |at| size_of::<isize>() * shape[at + 1..].iter().product::<usize>());
+    let job = Regions { level: config.level, axes, to, size, tiles: Tiles::new(&lens, &shape), across };
+    let team = Team::new(threads, job.tiles.count(), &[list]);
+    Work(Box::new(job), team, PATHS[usize::from(across.is_some())])
 }
 
 struct Regions {
@@ -116,17 +118,17 @@ struct Regions {
     to: Dims<isize>,
     size: usize,
     tiles: Tiles,
-    /// If there is one, a tile is first padded in a buffer that has this axis innermost, as the input does.
-    stages: Option<usize>,
+    /// If the input has rows along an axis without padding, a list says which to transpose to each place.
+    across: Option<usize>,
 }
 
 impl Regions {
     /// Cuts the tile into its three stretches along each axis not yet in `from`, and copies the pieces.
-    fn copy_tile(&self, input: Source, to: &mut Place<Sink>, tile: &mut Tile, from: &mut Dims<isize>) {
+    fn copy_tile(&self, input: Source, output: &mut Sink, tile: &mut Tile, from: &mut Dims<isize>) {
         let depth = from.len();
         let Some(axis) = self.axes.get(depth) else {
             let source = (input, source(&self.axes, &tile.start), &from[..]);
-            let sink = (to.0.lend(), to.1 + offset(&tile.start, to.2), to.2);
+            let sink = (output.lend(), offset(&tile.start, &self.to), &self.to[..]);
             return Copier::new(self.level).copy(source, sink, &tile.lens, self.size);
         };
         let (start, len) = (tile.start[depth], tile.lens[depth]);
@@ -136,7 +138,7 @@ impl Regions {
             if !piece.is_empty() {
                 (tile.start[depth], tile.lens[depth]) = (piece.start, piece.len());
                 from.push(stride);
-                self.copy_tile(input, to, tile, from);
+                self.copy_tile(input, output, tile, from);
                 from.pop();
             }
         }
@@ -148,20 +150,36 @@ impl Regions {
 // SAFETY: tiles do not overlap, and are copied element by element.
 unsafe impl Job for Regions {
     fn run(&self, Share { tasks, inputs, outputs, slot, .. }: Share) {
+        let (starts, mut listed) = (cast_slice_mut(slot), Dims::new());
         for mut tile in tasks.map(|number| self.tiles.get(number)) {
-            let output = outputs[0].lend();
-            let Some(across) = self.stages else {
-                self.copy_tile(inputs[0], &mut (output, 0, &self.to), &mut tile, &mut Dims::new());
+            let places = |at: usize| tile.lens[at + 1..].iter().product::<usize>();
+            let Some(at) = self.across.filter(|&at| tile.lens[at].min(places(at)) * self.size >= 16) else {
+                self.copy_tile(inputs[0], &mut outputs[0], &mut tile, &mut Dims::new());
                 continue;
             };
-            let mut lens = tile.lens.clone();
-            lens[across..].rotate_left(1);
-            let mut strides = packed_strides(&lens, self.size);
-            strides[across..].rotate_right(1);
-            let stage = &mut (Sink::buffer(slot), -offset(&tile.start, &strides), &strides[..]);
-            self.copy_tile(inputs[0], stage, &mut tile, &mut Dims::new());
-            let to = (output, offset(&tile.start, &self.to), &self.to[..]);
-            Copier::new(self.level).copy((Source::buffer(slot), 0, &strides), to, &tile.lens, self.size);
+            let (start, starts) = (&tile.start[at + 1..], &mut starts[..places(at)]);
+            if listed[..] != *start {
+                list(&self.axes[at + 1..], start, &tile.lens[at + 1..], 0, starts);
+                listed = start.iter().copied().collect();
+            }
+            let from = (inputs[0], source(&self.axes[..=at], &tile.start), &*starts);
+            let read = tiles::Axis { len: tile.lens[at], strides: [self.size as isize, self.to[at]] };
+            Copier::new(self.level).transpose_rows(
+                from,
+                read,
+                outputs[0].lend(),
+                offset(&tile.start, &self.to),
+            );
+        }
+    }
+}
+
+/// Lists the input offset of each place of a box, counted from `first`.
+fn list(axes: &[Axis], start: &[usize], lens: &[usize], first: isize, offsets: &mut [isize]) {
+    for (part, at) in offsets.chunks_exact_mut(offsets.len() / lens[0]).zip(start[0]..) {
+        match first + axes[0].source(at) {
+            own if axes.len() == 1 => part[0] = own,
+            own => list(&axes[1..], &start[1..], &lens[1..], own, part),
         }
     }
 }
