@@ -66,6 +66,7 @@ impl<const SIGNED: bool, const LANE: usize> Fold for CodeMean<SIGNED, LANE> {
     const SIZE: usize = 1;
     const LANE: usize = LANE;
     const HAS_TABLE: bool = true;
+    const HAS_STATES: bool = true;
 
     #[inline(always)]
     fn term<S: Simd>(self, _: S, raw: S::u8s) -> S::u8s {
@@ -112,7 +113,6 @@ impl<const SIGNED: bool> CodeMax<SIGNED> {
 impl<const SIGNED: bool> Fold for CodeMax<SIGNED> {
     const SIZE: usize = 1;
     const LANE: usize = 1;
-    const IS_PLAIN: bool = true;
 
     #[inline(always)]
     fn step<S: Simd>(self, state: State<S>, later: State<S>) -> State<S> {

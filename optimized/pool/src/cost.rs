@@ -1,25 +1,24 @@
 //! Estimates the cycles that a tiling takes. The figures were measured at AVX2, and only their ratios matter.
 
-use base::{Config, copy};
+use base::copy;
 
 use crate::nest::{BLOCK, fewest_blocks};
 use crate::tiling::{Intake, Stage, Tiling};
 use crate::{C, D, H, Pooling, Reduction, W};
 
-/// For each tile, and for each group of planes that it takes in.
-const SETTING_UP: f64 = 600.0;
+/// For each tile.
+const SETTING_UP: f64 = 1200.0;
 
 /// Along an axis: the windows, the runs that they make, and the taps of each.
 type Windows = (usize, usize, f64);
 
 /// For one output.
-pub fn cycles(pooling: &Pooling, tiling: &Tiling, config: Config) -> f64 {
+pub fn cycles(pooling: &Pooling, tiling: &Tiling) -> f64 {
     let ([_, channels, depth, height, width], [.., planes, rows, span]) =
         (tiling.shape, tiling.spans(pooling));
     let (size, from, axes) = (pooling.size(), pooling.strides[0], &pooling.axes);
     let planes = if tiling.has_ring(pooling) { axes[0].input.div_ceil(axes[0].output) } else { planes };
-    let (phases, groups) =
-        (tiling.phases(pooling, width), planes.div_ceil(tiling.planes_at_once(pooling, config)));
+    let phases = tiling.phases(pooling, width);
     let copying = |lens: [usize; 4], strides: [isize; 5], size| {
         let each = copy::cost(&lens, &[D, H, W, C].map(|axis| strides[axis]), size);
         200.0 + each * lens.iter().product::<usize>() as f64
@@ -48,15 +47,13 @@ pub fn cycles(pooling: &Pooling, tiling: &Tiling, config: Config) -> f64 {
     let (widths, folded) =
         ((widths, phases.is_some() || axes[2].plain_stride() == Some(1)), (each(width), true));
     let pass = |depths, heights, widths, is_raw| pass(pooling, tiling, [depths, heights], widths, is_raw);
-    let staging =
-        |heights, widths| groups as f64 * pass(each(planes.div_ceil(groups)), heights, widths, true);
+    let staging = |heights, widths| pass(each(planes), heights, widths, true);
     cycles += match tiling.stage {
         Stage::None => pass(depths, heights, widths, true),
         Stage::Rows => staging(each(rows), widths) + pass(depths, heights, folded, false),
         Stage::Planes => staging(heights, widths) + pass(depths, (height, heights.1, 1.0), folded, false),
-        Stage::Terms => staging(each(rows), (each(span), true)) + pass(depths, heights, widths, false),
     };
-    (cycles + SETTING_UP * (1 + groups) as f64) / tiling.elements() as f64
+    (cycles + SETTING_UP) / tiling.elements() as f64
 }
 
 /// A pass over elements or states. The windows along W come with whether neighbours follow each other in memory.

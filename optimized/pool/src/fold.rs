@@ -23,8 +23,8 @@ pub trait Fold: Copy + Send + Sync + 'static {
     const INDEXED: bool = false;
     /// Whether its outputs need a number for each lane: a scale or a column.
     const HAS_TABLE: bool = Self::INDEXED;
-    /// Whether a state is just an element.
-    const IS_PLAIN: bool = false;
+    /// Whether it can be staged as states that are not just elements.
+    const HAS_STATES: bool = Self::INDEXED;
 
     /// From elements packed at the front of a vector to lanes.
     #[inline(always)]
@@ -78,7 +78,6 @@ pub struct Mean<F, const SQUARES: bool>(F);
 impl<F: Float, const SQUARES: bool> Fold for Mean<F, SQUARES> {
     const SIZE: usize = F::SIZE;
     const HAS_TABLE: bool = true;
-    const IS_PLAIN: bool = F::SIZE == 4 && !SQUARES;
 
     #[inline(always)]
     fn term<S: Simd>(self, simd: S, raw: S::u8s) -> S::u8s {

@@ -5,7 +5,7 @@ use base::simd::dispatch;
 use base::simd::float::{BF16, F16, F32, Float};
 use opdiff_contract::DType;
 
-use crate::codes::{CodeMax, CodeMean, Requantize};
+use crate::codes::{CodeMax, CodeMean};
 use crate::fold::{Fold, Mean};
 use crate::maxima::{HalfMax, Max};
 use crate::results::Results;
@@ -20,7 +20,7 @@ impl<F: Fold> Kernel for F {
     fn sweep(&self, copier: &mut Copier, own: &Sweep, carried: &mut [u8], results: &mut Results) {
         let feed = &mut copier.feed;
         // The constant condition keeps a second copy from being compiled.
-        if const { F::IS_PLAIN } || own.labels_apart.is_none() {
+        if const { !F::HAS_STATES } || own.labels_apart.is_none() {
             dispatch!(copier.level, simd => sweep::<_, F, true>(simd, *self, own, feed, carried, results));
         } else {
             dispatch!(copier.level, simd => sweep::<_, F, false>(simd, *self, own, feed, carried, results));
@@ -29,21 +29,16 @@ impl<F: Fold> Kernel for F {
 }
 
 pub fn kernel(pooling: &Pooling) -> Box<dyn Kernel> {
-    match (pooling.reduction, pooling.dtype) {
-        (Reduction::CodeMax(quant), DType::I8) => Box::new(CodeMax::<true>(quant)),
-        (Reduction::CodeMax(quant), _) => Box::new(CodeMax::<false>(quant)),
-        (Reduction::CodeMean(quant), DType::I8) => of_codes::<true>(pooling, quant),
-        (Reduction::CodeMean(quant), _) => of_codes::<false>(pooling, quant),
-        (_, DType::F16) => of_floats::<F16>(pooling),
-        (_, DType::BF16) => of_floats::<BF16>(pooling),
+    match (pooling.reduction, pooling.dtype, pooling.lane_bytes()) {
+        (Reduction::CodeMax(quant), DType::I8, _) => Box::new(CodeMax::<true>(quant)),
+        (Reduction::CodeMax(quant), ..) => Box::new(CodeMax::<false>(quant)),
+        (Reduction::CodeMean(quant), DType::I8, 2) => Box::new(CodeMean::<true, 2>(quant)),
+        (Reduction::CodeMean(quant), DType::I8, _) => Box::new(CodeMean::<true, 4>(quant)),
+        (Reduction::CodeMean(quant), _, 2) => Box::new(CodeMean::<false, 2>(quant)),
+        (Reduction::CodeMean(quant), ..) => Box::new(CodeMean::<false, 4>(quant)),
+        (_, DType::F16, _) => of_floats::<F16>(pooling),
+        (_, DType::BF16, _) => of_floats::<BF16>(pooling),
         _ => of_floats::<F32>(pooling),
-    }
-}
-
-fn of_codes<const SIGNED: bool>(pooling: &Pooling, quant: Requantize) -> Box<dyn Kernel> {
-    match pooling.lane_bytes() {
-        2 => Box::new(CodeMean::<SIGNED, 2>(quant)),
-        _ => Box::new(CodeMean::<SIGNED, 4>(quant)),
     }
 }
 

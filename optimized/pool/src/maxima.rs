@@ -6,22 +6,6 @@ use fearless_simd::prelude::*;
 
 use crate::fold::{Fold, Notes, State};
 
-/// Where a later tap replaces the best so far.
-#[inline(always)]
-fn wins<S: Simd>(later: S::f32s, best: S::f32s) -> S::mask32s {
-    later.simd_gt(best) | later.is_nan()
-}
-
-/// The better of two maxima that were not found in scan order, so that their labels must settle ties
-/// and NaNs.
-#[inline(always)]
-pub fn merged<S: Simd>(own: State<S>, other: State<S>) -> State<S> {
-    let (best, x) = (S::f32s::from_bytes(own.value), S::f32s::from_bytes(other.value));
-    let is_later = other.label.simd_gt(own.label);
-    let replaces = (is_later & wins::<S>(x, best)) | !(is_later | wins::<S>(best, x));
-    State { value: replaces.select(x, best).to_bytes(), label: replaces.select(other.label, own.label) }
-}
-
 /// In `f32` lanes.
 #[derive(Clone, Copy, Default)]
 pub struct Max<F, const INDEXED: bool>(F);
@@ -29,7 +13,6 @@ pub struct Max<F, const INDEXED: bool>(F);
 impl<F: Float, const INDEXED: bool> Fold for Max<F, INDEXED> {
     const SIZE: usize = F::SIZE;
     const INDEXED: bool = INDEXED;
-    const IS_PLAIN: bool = F::SIZE == 4 && !INDEXED;
 
     #[inline(always)]
     fn term<S: Simd>(self, simd: S, raw: S::u8s) -> S::u8s {
@@ -90,7 +73,6 @@ impl<const INDEXED: bool> Fold for HalfMax<INDEXED> {
     const SIZE: usize = 2;
     const LANE: usize = 2;
     const INDEXED: bool = INDEXED;
-    const IS_PLAIN: bool = !INDEXED;
 
     #[inline(always)]
     fn step<S: Simd>(self, state: State<S>, later: State<S>) -> State<S> {

@@ -118,7 +118,9 @@ impl<'a> Writer<'a> {
                     indices::<S, F>(states[n].label, room!(table, n, 4, place.lane, lanes), row + rows[n])
             });
             match form {
-                Form::Outputs => unrolled!(BLOCK, |n| put_4::<S, F>(own[n], room!(labels, n, 4))),
+                Form::Outputs => unrolled!(BLOCK, |n| unrolled!(4 / F::LANE, |half| {
+                    put::<S>(own[n][half].to_bytes(), room!(labels, n, 4), half * bytes::<S>())
+                })),
                 Form::LongIndices => unrolled!(BLOCK, |n| put_8::<S, F, false>(own[n], room!(labels, n, 8))),
                 _ => unrolled!(BLOCK, |n| put_8::<S, F, true>(own[n], room!(labels, n, 8))),
             }
@@ -161,12 +163,7 @@ fn indices<S: Simd, F: Fold>(labels: S::u32s, columns: &[u8], row: S::i32s) -> [
     [of(low, 0), of(high, 1)]
 }
 
-/// Stores indices of 4 bytes, as [`put_8`] does those of 8.
-#[inline(always)]
-fn put_4<S: Simd, F: Fold>(indices: [S::u32s; 2], room: &mut [u8]) {
-    unrolled!(4 / F::LANE, |half| put::<S>(indices[half].to_bytes(), room, half * bytes::<S>()));
-}
-
+/// Stores a vector's indices in 8 bytes each.
 #[inline(always)]
 fn put_8<S: Simd, F: Fold, const STREAMS: bool>(indices: [S::u32s; 2], room: &mut [u8]) {
     unrolled!(8 / F::LANE, |n| {

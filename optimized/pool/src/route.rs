@@ -9,7 +9,7 @@ use crate::scan::{self, Scan};
 use crate::tiled::Tiled;
 use crate::tiling::{Intake, Stage, Tiling};
 use crate::volumes::Volumes;
-use crate::{C, D, H, N, Pooling, Reduction, W, cost};
+use crate::{C, D, H, N, Pooling, W, cost};
 
 pub fn plan(pooling: Pooling, config: Config) -> Work {
     let outputs: usize = pooling.lens.iter().product();
@@ -29,9 +29,9 @@ pub fn plan(pooling: Pooling, config: Config) -> Work {
     // Few channels would leave the widest vectors mostly empty.
     for config in config.level.and_narrower().map(|level| Config { level, ..config }) {
         for (pooling, channels) in choices {
-            let cutter = Cutter { pooling, config };
-            for tiling in layouts(pooling, *channels, config).filter_map(|whole| cutter.cut(whole)) {
-                let cycles = cost::cycles(pooling, &tiling, config);
+            for tiling in layouts(pooling, *channels, config).filter_map(|whole| cut(pooling, whole, config))
+            {
+                let cycles = cost::cycles(pooling, &tiling);
                 if cycles < least {
                     (least, best) = (cycles, Some((pooling, tiling, config)));
                 }
@@ -70,13 +70,11 @@ fn layouts(pooling: &Pooling, channels: usize, config: Config) -> impl Iterator<
         (if is_run && *dense { Intake::InPlace } else { Intake::Packed }, true),
         (Intake::Phases, gains_by_phases && (is_run || channels == 1)),
     ];
-    let (is_ordered, is_plain) =
-        (pooling.keeps_order(), matches!(pooling.reduction, Reduction::Mean) && size == 4);
+    let is_ordered = pooling.keeps_order();
     let stages = [
         (Stage::None, true),
         (Stage::Rows, !is_ordered && width.kernel() > 1 && pooling.kernel() > width.kernel()),
         (Stage::Planes, !is_ordered && height.kernel() > 1 && depth.kernel() > 1),
-        (Stage::Terms, is_ordered && !is_plain && pooling.axes.iter().any(|axis| axis.overlap() > 0)),
     ];
     let (shape, lanes) = ([1, channels, 1, lens[H], lens[W]], config.level.vector_bytes() / lane_bytes);
     intakes.into_iter().flat_map(move |(intake, suits)| {
@@ -85,61 +83,57 @@ fn layouts(pooling: &Pooling, channels: usize, config: Config) -> impl Iterator<
     })
 }
 
-struct Cutter<'a> {
-    pooling: &'a Pooling,
-    config: Config,
+/// Whether a tile's buffers are small enough; and if `snugly`, whether all that it reads again is still in
+/// the level-2 cache.
+fn fits(pooling: &Pooling, tiling: &Tiling, config: Config, snugly: bool) -> bool {
+    let (tile, [_, channels, depth, height, width]) = (config.tile_bytes, tiling.shape);
+    if depth.max(height).max(width / 2) > tile / 16 || width.saturating_mul(channels) > tile / 2 {
+        return false;
+    }
+    let [copied, staged, values, indices, carried] = tiling.buffers(pooling, config);
+    let input = tiling.spans(pooling).into_iter().fold(pooling.size(), usize::saturating_mul);
+    // Whole volumes are best read one after another, unless it takes several to fill a few blocks.
+    let is_read_once = copied == 0
+        && pooling.axes.iter().all(|axis| axis.output == 1 || axis.is_identity())
+        && (depth == 1 || tiling.elements() < 4 * BLOCK * tiling.lanes);
+    let is_shared = pooling.axes.iter().any(|axis| axis.overlap() > 0);
+    values + indices <= 8 * tile
+        && carried <= 16 * tile
+        && copied.saturating_add(staged) <= if snugly { 16 * tile - values - indices } else { 32 * tile }
+        && (!snugly || is_read_once || input <= if is_shared { 32 * tile } else { 16 * tile })
 }
 
-impl Cutter<'_> {
-    /// Whether a tile's buffers are small enough; and if `snugly`, whether all that it reads again is still in
-    /// the level-2 cache.
-    fn fits(&self, tiling: &Tiling, snugly: bool) -> bool {
-        let (pooling, tile, [_, channels, depth, height, width]) =
-            (self.pooling, self.config.tile_bytes, tiling.shape);
-        if depth.max(height).max(width / 2) > tile / 16 || width.saturating_mul(channels) > tile / 2 {
-            return false;
-        }
-        let [copied, staged, values, indices, carried] = tiling.buffers(pooling, self.config);
-        let input = tiling.spans(pooling).into_iter().fold(pooling.size(), usize::saturating_mul);
-        // Whole volumes are best read one after another, unless it takes several to fill a few blocks.
-        let is_read_once = copied == 0
-            && pooling.axes.iter().all(|axis| axis.output == 1 || axis.is_identity())
-            && (depth == 1 || tiling.elements() < 4 * BLOCK * tiling.lanes);
-        let is_shared = pooling.axes.iter().any(|axis| axis.overlap() > 0);
-        values + indices <= 8 * tile
-            && carried <= 16 * tile
-            && copied.saturating_add(staged) <= if snugly { 16 * tile - values - indices } else { 32 * tile }
-            && (!snugly || is_read_once || input <= if is_shared { 32 * tile } else { 16 * tile })
-    }
+/// Cuts a plane of outputs down to a tile, first where that does the least harm, and then lets it grow along D.
+fn cut(pooling: &Pooling, mut tiling: Tiling, config: Config) -> Option<Tiling> {
+    let (lanes, lens) = (tiling.lanes, pooling.lens);
+    let fits = |tiling: &Tiling, snugly| fits(pooling, tiling, config, snugly);
+    let (overlaps, line) = (pooling.axes.map(|axis| axis.overlap()), LINE / pooling.size());
+    let lie_apart = pooling.has_channels_apart();
+    // Where windows overlap, each cut repeats some work. Cutting channels that lie together breaks up the reads.
+    let mild = [
+        (C, if lie_apart { lanes * BLOCK.div_ceil(lens[H] * lens[W]) } else { usize::MAX }),
+        (H, 1 + 3 * overlaps[1]),
+        (W, (8 * BLOCK * lanes).div_ceil(tiling.shape[C]).max(4 + 4 * overlaps[2])),
+        (C, if overlaps == [0; 3] { usize::MAX } else { 8 * line }),
+    ];
+    // What a window shares with the next should still be in the level-1 cache.
+    let window = |own: &Tiling| own.taps(pooling)[1].saturating_mul(own.shape[C] * own.lane_bytes);
+    halve(&mut tiling, &[(C, BLOCK * lanes)], |own| overlaps[2] == 0 || window(own) <= 2 * config.tile_bytes);
+    halve(&mut tiling, &mild, |tiling| fits(tiling, true));
+    let harsh = [(C, BLOCK * lanes), (H, 1), (W, BLOCK), (C, lanes), (W, 1), (C, 1)];
+    halve(&mut tiling, &harsh, |tiling| fits(tiling, false));
 
-    /// Cuts a plane of outputs down to a tile, first where that does the least harm, and then lets it grow along D.
-    fn cut(&self, mut tiling: Tiling) -> Option<Tiling> {
-        let (pooling, lanes, lens) = (self.pooling, tiling.lanes, self.pooling.lens);
-        let (overlaps, line) = (pooling.axes.map(|axis| axis.overlap()), LINE / pooling.size());
-        let lie_apart = pooling.has_channels_apart();
-        // Where windows overlap, each cut repeats some work. Cutting channels that lie together breaks up the reads.
-        let mild = [
-            (C, if lie_apart { lanes * BLOCK.div_ceil(lens[H] * lens[W]) } else { usize::MAX }),
-            (H, 1 + 3 * overlaps[1]),
-            (W, (8 * BLOCK * lanes).div_ceil(tiling.shape[C]).max(4 + 4 * overlaps[2])),
-            (C, if overlaps == [0; 3] { usize::MAX } else { 8 * line }),
-        ];
-        halve(&mut tiling, &mild, |tiling| self.fits(tiling, true));
-        let harsh = [(C, BLOCK * lanes), (H, 1), (W, BLOCK), (C, lanes), (W, 1), (C, 1)];
-        halve(&mut tiling, &harsh, |tiling| self.fits(tiling, false));
-
-        let (flat, mut deeper) = (tiling, tiling);
-        while deeper.shape[D] < lens[D] && tiling.shape[D] == deeper.shape[D] {
-            deeper.shape[D] = lens[D].min(2 * deeper.shape[D]);
-            tiling = if self.fits(&deeper, true) { deeper } else { tiling };
-        }
-        // Where planes are shared, a ring may repeat less work than tiles a few windows deep do.
-        let cycles = |tiling| cost::cycles(pooling, tiling, self.config);
-        if tiling.shape[D] > 1 && flat.has_ring(pooling) && cycles(&flat) < cycles(&tiling) {
-            tiling = flat;
-        }
-        self.fits(&tiling, false).then_some(tiling)
+    let (flat, mut deeper) = (tiling, tiling);
+    while deeper.shape[D] < lens[D] && tiling.shape[D] == deeper.shape[D] {
+        deeper.shape[D] = lens[D].min(2 * deeper.shape[D]);
+        tiling = if fits(&deeper, true) { deeper } else { tiling };
     }
+    // Where planes are shared, a ring may repeat less work than tiles a few windows deep do.
+    let cycles = |tiling| cost::cycles(pooling, tiling);
+    if tiling.shape[D] > 1 && flat.has_ring(pooling) && cycles(&flat) < cycles(&tiling) {
+        tiling = flat;
+    }
+    fits(&tiling, false).then_some(tiling)
 }
 
 /// Halves each axis in turn, to no less than the length that goes with it, until the tile `will_do`.

@@ -57,14 +57,21 @@ fn channels(pooling: &Pooling, lanes: usize) -> usize {
     if pooling.keeps_order() { lanes.min(pooling.lens[C]) } else { 1 }
 }
 
+/// Whether a row of taps can be read where it lies. A sum of floats loads a whole vector at each.
+fn is_in_place(pooling: &Pooling, row: Axis<2>, channels: usize) -> bool {
+    let is_summed = pooling.keeps_order() && pooling.dense && row.strides[0] > 0;
+    is_summed && !pooling.has_channels_apart() || channels == 1 && row.strides[0] == pooling.size() as isize
+}
+
 /// Roughly the cycles for one output.
 pub fn cost(pooling: &Pooling, level: Level) -> f64 {
     let lanes = level.vector_bytes() / 4;
     let taps = Taps::new(pooling, &pooling.axes.map(|axis| axis.output / 2));
-    let (row, channels) = (taps.axes[2], channels(pooling, lanes) as f64);
-    let in_place = row.strides[0] == pooling.size() as isize && channels == 1.0;
-    let (lens, strides) = ([row.len, channels as usize], [row.strides[0], pooling.strides[0][C]]);
+    let (row, channels) = (taps.axes[2], channels(pooling, lanes));
+    let in_place = is_in_place(pooling, row, channels);
+    let (lens, strides) = ([row.len, channels], [row.strides[0], pooling.strides[0][C]]);
     let packing = base::copy::cost(&lens, &strides, pooling.size());
+    let channels = pooling.lens[C] as f64 / pooling.lens[C].div_ceil(channels) as f64;
     let each_tap = if pooling.keeps_order() { 4.0 / channels } else { 2.0 / lanes as f64 }
         + if in_place { 0.0 } else { packing };
     let each_row = if in_place { 60.0 } else { 200.0 } + if row.len < lanes { 40.0 } else { 0.0 };
@@ -135,14 +142,15 @@ impl Scan {
             let [first, index] = [0, 1].map(|side| {
                 taps.corner[side] + offset(&at, &[planes, rows, row].map(|axis| axis.strides[side]))
             });
-            let bytes = if channels == 1 && row.strides[0] == size as isize {
-                input.run(volume + first, len * size)
+            let (bytes, pitch) = if is_in_place(&self.pooling, row, channels) {
+                let pitch = row.strides[0] as usize;
+                (input.run(volume + first, (len - 1) * pitch + channels * size), pitch)
             } else {
                 let place = (input, volume + first, &[row.strides[0], from[C]][..]);
                 Copier::new(self.level).pack(place, &[len, channels], size, buffer);
-                &buffer[..len * channels * size]
+                (&buffer[..len * channels * size], channels * size)
             };
-            let piece = Piece { bytes, channels, index: index as usize, index_step: row.strides[1] as usize };
+            let piece = Piece { bytes, pitch, index: index as usize, index_step: row.strides[1] as usize };
             self.scanner.feed(self.level, &mut partial, piece);
             next += len;
             at = match at {

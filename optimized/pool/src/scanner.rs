@@ -28,10 +28,10 @@ pub struct Partial {
     is_started: u32,
 }
 
-/// Taps that follow each other in scan order and in memory, `channels` to a tap.
+/// Taps that follow each other in scan order and lie `pitch` bytes apart.
 pub struct Piece<'a> {
     pub bytes: &'a [u8],
-    pub channels: usize,
+    pub pitch: usize,
     pub index: usize,
     pub index_step: usize,
 }
@@ -128,7 +128,7 @@ impl<F: Float, const SQUARES: bool> Scanner for Mean<F, SQUARES> {
         #[inline(always)]
         fn add<S: Simd, F: Fold>(simd: S, fold: F, sums: &mut [u8], piece: Piece) {
             let mut state = State::<S> { value: get(simd, sums, 0), label: S::u32s::splat(simd, 0) };
-            for at in (0..piece.bytes.len()).step_by(piece.channels * F::SIZE) {
+            for at in (0..piece.bytes.len()).step_by(piece.pitch) {
                 let raw = load(simd, Source::buffer(piece.bytes), at as isize, lanes::<S>() * F::SIZE);
                 state = fold.step(state, State { value: fold.term(simd, raw), ..state });
             }

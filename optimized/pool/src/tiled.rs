@@ -27,7 +27,6 @@ pub struct Tiled {
     pub form: Form,
     /// How many tiles the input and the outputs would fill.
     pub moved_tiles: usize,
-    pub planes_at_once: usize,
     /// The bytes of a worker's.
     pub buffers: [usize; 5],
     pub tables: [usize; 6],
@@ -83,7 +82,6 @@ impl Tiled {
             },
             moved_tiles: (inputs + outputs) / (config.tile_bytes / pooling.size())
                 + outputs / config.tile_bytes * pooling.index_size,
-            planes_at_once: tiling.planes_at_once(&pooling, config),
             buffers,
             tables,
             pooling,

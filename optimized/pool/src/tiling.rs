@@ -20,7 +20,7 @@ pub enum Intake {
     Phases,
 }
 
-/// What is done to each plane of input once, however many windows share it.
+/// What is done once to each plane of input, however many windows share it. A sum of floats allows nothing.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stage {
     None,
@@ -28,8 +28,6 @@ pub enum Stage {
     Rows,
     /// They are folded along W and H.
     Planes,
-    /// Its elements become terms. A sum of floats can do no more, since it must take each tap in turn.
-    Terms,
 }
 
 #[derive(Clone, Copy)]
@@ -85,22 +83,13 @@ impl Tiling {
             && (self.intake, self.stage) != (Intake::InPlace, Stage::None)
     }
 
-    /// How many planes of input are taken in together. A copy that is staged next should stay in the level-1 cache.
-    pub fn planes_at_once(&self, pooling: &Pooling, config: Config) -> usize {
-        let [_, channels, planes, rows, positions] = self.spans(pooling);
-        match (self.intake, self.stage) {
-            (Intake::InPlace, _) | (_, Stage::None) => planes,
-            _ => (config.tile_bytes / product([channels, rows, positions, pooling.size()])).clamp(1, planes),
-        }
-    }
-
     /// The rows and the positions of a plane as the first sweep reads it, and as the last one does, for a tile
     /// with these lengths of its outputs and its inputs.
     pub fn plane_shapes(&self, pooling: &Pooling, lens: [usize; 5], spans: [usize; 5]) -> [[usize; 2]; 2] {
         let dealt = self.phases(pooling, lens[W]).map(|phases| phases.count.saturating_mul(phases.len));
         let taken = [spans[H], dealt.unwrap_or(spans[W])];
         match self.stage {
-            Stage::None | Stage::Terms => [taken, taken],
+            Stage::None => [taken, taken],
             Stage::Rows => [taken, [spans[H], lens[W]]],
             Stage::Planes => [taken, [lens[H], lens[W]]],
         }
@@ -123,7 +112,7 @@ impl Tiling {
         match self.stage {
             Stage::Rows => [width, depth * height],
             Stage::Planes => [height.saturating_mul(width), depth],
-            Stage::None | Stage::Terms => [1, product([depth, height, width])],
+            Stage::None => [1, product([depth, height, width])],
         }
     }
 
@@ -147,7 +136,7 @@ impl Tiling {
         let room = |planes, [rows, positions]: [usize; 2], size| {
             product([planes, rows, positions, channels, size]).saturating_add(LINE)
         };
-        let copied = room(self.planes_at_once(pooling, config), taken, pooling.size());
+        let copied = room(spans[D], taken, pooling.size());
         let staged =
             product([room(spans[D], kept, self.lane_bytes), 1 + usize::from(pooling.index_size > 0)]);
         let outputs = if self.writes_in_place(pooling) { 0 } else { depth * height * width * channels };

@@ -1,4 +1,4 @@
-//! The maximum of each of many small, contiguous volumes, as at the head of a network.
+//! The maximum of each of many small, contiguous `f32` volumes, as at the head of a network.
 //!
 //! Reducing one vector to a number is slow, and would cost more than the volume itself. So each volume
 //! is only folded to a vector, and a vector's worth of those are merged together, neighbouring lanes first.
@@ -8,54 +8,51 @@ use base::job::{Job, Share, Work};
 use base::memory::Source;
 use base::parallel::{LINE, Team};
 use base::prefetch::{AHEAD, prefetch};
-use base::simd::float::{BF16, F16, F32, Float};
-use base::simd::lanes::{bytes, front, lanes, store};
+use base::simd::float::F32;
+use base::simd::lanes::{bytes, get, lanes, store};
 use base::simd::{Level, dispatch, inlined};
 use base::tiles::is_run;
 use fearless_simd::prelude::*;
 use opdiff_contract::DType;
 
 use crate::fold::{Fold, State};
-use crate::maxima::{Max, merged};
+use crate::maxima::Max;
 use crate::{C, D, N, Pooling, Reduction};
 
 pub struct Volumes {
     pooling: Pooling,
     level: Level,
-    /// The elements of a volume: at least a vector's.
-    len: usize,
 }
 
 impl Volumes {
     pub fn plan(pooling: &Pooling, config: Config, threads: usize) -> Option<Work> {
         let (lens, lanes) = (pooling.axes.map(|axis| axis.input), config.level.vector_bytes() / 4);
-        let (len, [from, values, indices]) = (lens.iter().product(), pooling.strides);
+        let [from, values, indices] = pooling.strides;
         let suits = matches!(pooling.reduction, Reduction::Max)
+            && pooling.dtype == DType::F32
             && pooling.axes.iter().all(|axis| axis.is_whole())
-            && (lanes..=2048).contains(&len)
+            && (lanes..=1024).contains(&pooling.volume())
             && is_run(&lens, &from[D..], pooling.size())
             && pooling.lens[N] == 1
             && [values[C], indices[C]] == [pooling.size(), pooling.index_size].map(|size| size as isize);
-        let job = suits.then(|| Self { pooling: pooling.clone(), level: config.level, len })?;
+        let job = suits.then(|| Self { pooling: pooling.clone(), level: config.level })?;
         Some(Work(Box::new(job), Team::new(threads, pooling.lens[C].div_ceil(lanes), &[]), "volumes"))
     }
 
     #[inline(always)]
-    fn pool<S: Simd, F: Float>(&self, simd: S, Share { tasks: groups, inputs, outputs, .. }: Share) {
-        let (lanes, index_size) = (lanes::<S>(), self.pooling.index_size);
+    fn pool<S: Simd>(&self, simd: S, Share { tasks: groups, inputs, outputs, .. }: Share) {
+        let (lanes, len, index_size) = (lanes::<S>(), self.pooling.volume(), self.pooling.index_size);
         let volumes = groups.start * lanes..self.pooling.lens[C].min(groups.end * lanes);
         let mut outputs = outputs.iter_mut();
-        let [values, indices] = [F::SIZE, index_size].map(|size| {
-            let run =
-                outputs.next().map(|sink| sink.run((volumes.start * size) as isize, volumes.len() * size));
-            run.unwrap_or_default()
+        let [values, indices] = [4, index_size].map(|size| {
+            let (first, len) = ((volumes.start * size) as isize, volumes.len() * size);
+            outputs.next().map(|sink| sink.run(first, len)).unwrap_or_default()
         });
-        let input = inputs[0];
         let unused = S::u32s::splat(simd, 0);
         let mut states = [State::<S> { value: unused.to_bytes(), label: unused }; LINE / 4];
         for first in volumes.clone().step_by(lanes) {
             for (volume, state) in (first..volumes.end).zip(&mut states[..lanes]) {
-                *state = fold::<S, F>(simd, input, volume as isize * self.pooling.strides[0][C], self.len);
+                *state = fold(simd, inputs[0], volume as isize * self.pooling.strides[0][C], len);
             }
             for round in 1..=lanes.ilog2() {
                 for n in 0..lanes >> round {
@@ -67,7 +64,7 @@ impl Volumes {
                 }
             }
             let (State { value, label }, at) = (states[0], first - volumes.start);
-            store::<S>(F::extract::<S>(value.bitcast()), lanes * F::SIZE, values, at * F::SIZE);
+            store::<S>(value, bytes::<S>(), values, 4 * at);
             if index_size == 4 {
                 store::<S>(label.to_bytes(), bytes::<S>(), indices, 4 * at);
             } else if index_size == 8 {
@@ -79,31 +76,35 @@ impl Volumes {
     }
 }
 
-/// The maximum of each lane of a volume. The last vector overlaps the one before.
+/// The better of two maxima that were not found in scan order, so that their labels must settle ties and NaNs.
 #[inline(always)]
-fn fold<S: Simd, F: Float>(simd: S, input: Source, first: isize, len: usize) -> State<S> {
-    let (lanes, volume) = (lanes::<S>(), input.run(first, len * F::SIZE));
+fn merged<S: Simd>(own: State<S>, other: State<S>) -> State<S> {
+    let wins = inlined!(|later: S::f32s, best: S::f32s| later.simd_gt(best) | later.is_nan());
+    let (best, x) = (S::f32s::from_bytes(own.value), S::f32s::from_bytes(other.value));
+    let is_later = other.label.simd_gt(own.label);
+    let replaces = (is_later & wins(x, best)) | !(is_later | wins(best, x));
+    State { value: replaces.select(x, best).to_bytes(), label: replaces.select(other.label, own.label) }
+}
+
+/// The maximum of each lane of a volume, which fills at least a vector. The last vector overlaps the one before.
+#[inline(always)]
+fn fold<S: Simd>(simd: S, input: Source, first: isize, len: usize) -> State<S> {
+    let (lanes, volume, max) = (lanes::<S>(), input.run(first, 4 * len), Max::<F32, true>::default());
     let lane = S::u32s::from_fn(simd, inlined!(|lane| lane as u32));
-    let max = Max::<F, true>::default();
-    let tap = inlined!(|vector: &[u8], label| State { value: max.term(simd, front(simd, vector)), label });
-    let (mut state, mut index) = (tap(&volume[..lanes * F::SIZE], lane), lane);
-    for (n, vector) in volume.chunks_exact(lanes * F::SIZE).enumerate() {
-        prefetch(input.hint(first + (n * lanes * F::SIZE) as isize + AHEAD));
-        state = max.step(state, tap(vector, index));
-        index += lanes as u32;
+    let (mut state, mut label) = (State { value: get(simd, volume, 0), label: lane }, lane);
+    for vector in volume.chunks_exact(bytes::<S>()) {
+        prefetch(vector.as_ptr().wrapping_offset(AHEAD));
+        (state, label) =
+            (max.step(state, State { value: get(simd, vector, 0), label }), label + lanes as u32);
     }
     prefetch(input.hint(first + volume.len() as isize + AHEAD - 1));
-    max.step(state, tap(&volume[(len - lanes) * F::SIZE..][..lanes * F::SIZE], lane + (len - lanes) as u32))
+    max.step(state, State { value: get(simd, volume, 4 * (len - lanes)), label: lane + (len - lanes) as u32 })
 }
 
 #[allow(unsafe_code)]
 // SAFETY: the volumes and the outputs have no gaps, and each task has its own volumes.
 unsafe impl Job for Volumes {
     fn run(&self, share: Share) {
-        match self.pooling.dtype {
-            DType::F16 => dispatch!(self.level, simd => self.pool::<_, F16>(simd, share)),
-            DType::BF16 => dispatch!(self.level, simd => self.pool::<_, BF16>(simd, share)),
-            _ => dispatch!(self.level, simd => self.pool::<_, F32>(simd, share)),
-        }
+        dispatch!(self.level, simd => self.pool(simd, share));
     }
 }

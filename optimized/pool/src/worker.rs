@@ -77,7 +77,7 @@ impl<'a> Worker<'a> {
         }
         while !planes.is_empty() {
             let slot = (ring.0 + planes.start) % ring.1;
-            let count = planes.len().min(ring.1 - slot).min(self.job.planes_at_once);
+            let count = planes.len().min(ring.1 - slot);
             self.take_in(tile, planes.start..planes.start + count, slot);
             planes.start += count;
         }
@@ -129,15 +129,11 @@ impl<'a> Worker<'a> {
         if !is_staged {
             return;
         }
-        let each = [planes.len(), rows, taken[1]].map(|count| [Run::dense(count, 1)]);
+        let [each_plane, each_row] = [planes.len(), rows].map(|count| [Run::dense(count, 1)]);
         let in_phases = [Run::dense(tile.lens[W], pooling.axes[2].kernel())];
         let [_, heights, widths] = self.runs.each_ref().map(|(runs, used)| &runs[..*used]);
         let widths = if tiling.intake == Intake::Phases { &in_phases } else { widths };
-        let runs = match tiling.stage {
-            Stage::Planes => [&each[0], heights, widths],
-            Stage::Rows => [&each[0], &each[1], widths],
-            Stage::None | Stage::Terms => each.each_ref().map(|own| &own[..]),
-        };
+        let runs = [&each_plane[..], if tiling.stage == Stage::Planes { heights } else { &each_row }, widths];
         let planes = elements(job, [self.input, Source::buffer(self.copied)], tile, planes.start);
         let to = packed(kept, channels);
         let pass = Pass { planes, runs, has_own_rows: false, channels, index: 0, to, form: Form::States };
@@ -151,7 +147,8 @@ impl<'a> Worker<'a> {
         let ([_, kept], [_, channels, depth, height, width]) = (self.shapes, tile.lens);
         let mut planes = elements(job, [self.input, Source::buffer(self.copied)], tile, 0);
         planes.ring = ring;
-        if tiling.stage != Stage::None {
+        let is_folded = tiling.stage != Stage::None;
+        if is_folded {
             (planes.source, planes.first, planes.size) = (Source::buffer(self.staged), 0, tiling.lane_bytes);
             planes.strides = packed(kept, channels * tiling.lane_bytes);
             planes.labels_apart = Some(self.labels_apart);
@@ -164,7 +161,6 @@ impl<'a> Worker<'a> {
             }
             to = [D, H, W].map(|axis| pooling.strides[1][axis] >> pooling.size().ilog2());
         }
-        let is_folded = matches!(tiling.stage, Stage::Rows | Stage::Planes);
         let dense = [Run::dense(width, if is_folded { 1 } else { pooling.axes[2].kernel() })];
         let [depths, heights, widths] = self.runs.each_ref().map(|(runs, used)| &runs[..*used]);
         let runs =
