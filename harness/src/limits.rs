@@ -17,6 +17,9 @@ pub const HEADER: usize = 64 << 10;
 /// The steps of a reference over `Real`: those of a 1024 × 1024 × 2048 matrix product, which takes a minute or two.
 pub const REFERENCE_STEPS: u64 = 1 << 31;
 
+/// The terms of all the outputs of a drawn call together, unless the user asks for larger tensors.
+pub const DRAWN_TERMS: usize = 1 << 20;
+
 /// The bytes from one end of a sparse tensor to the other.
 const SPAN: usize = 1 << 38;
 

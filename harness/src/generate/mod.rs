@@ -14,7 +14,7 @@ use anyhow::{Result, bail};
 
 pub use crate::case::Layouts;
 use opdiff_contract::profile::{Profile, Row, broken};
-use opdiff_contract::{DType, Error, Format, Spec, Status};
+use opdiff_contract::{DType, Error, Format, Status};
 pub use sharing::sharers;
 pub use values::Values;
 
@@ -22,6 +22,7 @@ use self::extremes::{Extreme, with_huge_attribute};
 use crate::case::layout::Layout;
 use crate::case::write::fingerprint;
 use crate::case::{Abilities, Attrs, Tensor};
+use crate::limits::DRAWN_TERMS;
 use crate::noise::Noise;
 use crate::operator::Case;
 use crate::operator::Draw;
@@ -76,9 +77,8 @@ impl Default for Scope {
 /// `None` to be asked again; an error is a mistake in the operator's definition.
 type Drawn<T> = Result<Option<T>, Error>;
 
-/// The most elements of a drawn tensor unless the user says otherwise, and the most terms of all its outputs together.
+/// The most elements of a drawn tensor unless the user says otherwise.
 pub const MOST_ELEMENTS: usize = 1 << 19;
-const MOST_TERMS: usize = 1 << 20;
 /// The bytes that checking a drawn case may take, or three for each of `most_elements` if that is more.
 const MEMORY: usize = 6_000_000_000;
 /// One case in this many may have a dtype or strides that the backend is not known to take.
@@ -206,7 +206,7 @@ impl Scope {
             let most = draw.most_elements;
             let is_valid = |attrs: &Attrs| {
                 let request = Request::new(op, attrs, case.input_specs(), None);
-                request.valid().is_ok_and(|call| call.work() <= Some(MOST_TERMS as u64))
+                request.valid().is_ok_and(|call| call.work() <= Some(DRAWN_TERMS as u64))
                     && request.largest() <= most
                     && self.can_afford(&request)
             };
@@ -332,16 +332,9 @@ impl Scope {
 
     /// Whether a valid call is within the limits on size and on terms.
     fn can_afford(&self, request: &Request) -> bool {
-        let output = &request.outputs[0];
-        let middle = || Vec::from_iter(output.shape.iter().map(|len| len / 2));
-        let inputs = request.inputs.iter().map(Spec::len).sum::<usize>();
-        // A formula lists its terms, which for billions of them would take more memory than the case.
-        let is_countable = inputs / output.len().max(1) < 1 << 26;
-        let terms = || request.valid().map_or(0, |call| call.formula(&middle()).terms.len() * output.len());
         request.largest() <= self.most_elements
             && request.memory().is_ok_and(|bytes| bytes <= MEMORY.max(self.most_elements.saturating_mul(3)))
-            && (inputs.saturating_mul(output.len()) <= MOST_TERMS
-                || is_countable && terms() <= MOST_TERMS.max(self.most_elements.saturating_mul(2)))
+            && request.terms() <= DRAWN_TERMS.max(self.most_elements.saturating_mul(2))
     }
 }
 
@@ -357,6 +350,8 @@ pub fn fill(case: &mut Case, seed: u64) {
 
 #[cfg(test)]
 mod tests {
+    use opdiff_contract::Spec;
+
     use super::*;
 
     #[test]

@@ -55,6 +55,20 @@ impl Request {
         self.inputs.iter().chain(&self.outputs).map(elements).max().unwrap_or(0)
     }
 
+    /// About how many terms go into all the outputs of a valid call. A formula lists its terms, so where billions of
+    /// them would take more memory than the case, this is `usize::MAX`.
+    pub fn terms(&self) -> usize {
+        let (inputs, output) = (self.inputs.iter().map(Spec::len).sum::<usize>(), &self.outputs[0]);
+        let middle = Vec::from_iter(output.shape.iter().map(|len| len / 2));
+        match inputs.saturating_mul(output.len()) {
+            few @ ..=limits::DRAWN_TERMS => few,
+            _ if inputs / output.len() >= 1 << 26 => usize::MAX,
+            _ => {
+                self.valid().map_or(0, |call| call.formula(&middle).terms.len().saturating_mul(output.len()))
+            }
+        }
+    }
+
     /// Whether the first output of a valid call could be its first input.
     pub fn fits_in_place(&self) -> bool {
         self.inputs[0].packed() == self.outputs[0].packed() && self.inputs[0].is_disjoint()

@@ -13,9 +13,10 @@ use crate::case::layout::Layout;
 use crate::case::{Kind, Tensor};
 use crate::check::{Checker, Failure, Worth, check_size};
 use crate::generate::Scope;
+use crate::limits::DRAWN_TERMS;
 use crate::operator::Case;
 use crate::operator::edit::Edit;
-use crate::operator::{AnyCall, Arithmetic};
+use crate::operator::{AnyCall, Arithmetic, Request};
 use crate::scalar::{self, Bits};
 
 /// Values are simplified one by one only in inputs this small; larger ones get this many ranges.
@@ -84,14 +85,9 @@ impl Shrinker<'_, '_> {
     /// Runs a neighbour of the case as the case itself was run; `None` if it is out of bounds or proves nothing.
     fn outcome(&mut self, case: &Case, variant: Option<usize>) -> Result<Option<Option<Failure>>> {
         let is_inside = |call: &Case| self.scope.admits(call) && check_size(&call.request()).is_ok();
-        // An edit of an attribute can make the output much larger.
-        let is_near = || {
-            case.request().outputs[0].len()
-                <= 4 * (self.case.request().outputs[0].len() + self.case.input_elements()) + 1000
-        };
         let is_in_bounds = || match case.expect_error {
             Some(_) => objection(case) == objection(&self.case),
-            None => case.earlier.iter().chain([case]).all(is_inside) && is_near(),
+            None => case.earlier.iter().chain([case]).all(is_inside) && is_near(case, &self.case),
         };
         if !self.has_time() || !is_in_bounds() {
             return Ok(None);
@@ -232,6 +228,17 @@ impl Shrinker<'_, '_> {
     }
 }
 
+/// An edit of an attribute or a format can make the output much larger, or the reference much slower. The deadline
+/// cannot stop a run that has begun.
+fn is_near(neighbour: &Case, case: &Case) -> bool {
+    let steps = |request: &Request| {
+        request.valid().ok().and_then(AnyCall::work).map_or_else(|| request.terms(), |work| work as usize)
+    };
+    let (edited, own) = (neighbour.request(), case.request());
+    edited.outputs[0].len() <= 4 * (own.outputs[0].len() + case.input_elements()) + 1000
+        && steps(&edited).checked_sub(4 * DRAWN_TERMS).is_none_or(|more| more / 4 <= steps(&own))
+}
+
 /// Why a call is refused, without the numbers. One rule can be broken in several ways.
 fn objection(case: &Case) -> Option<String> {
     Some(case.admit(&case.request()).err()?.to_string().replace(|c: char| !c.is_alphabetic(), ""))
@@ -239,4 +246,17 @@ fn objection(case: &Case) -> Option<String> {
 
 fn in_dtype(values: &[f64], dtype: DType) -> Vec<Bits> {
     values.iter().map(|&value| scalar::nearest(dtype, value)).collect()
+}
+
+#[test]
+fn a_neighbour_may_not_take_much_longer_than_the_case() {
+    let op = crate::operator::Operator::built_in("adaptive_max_pool3d").unwrap();
+    let case = |shape: [usize; 4]| {
+        let attrs = serde_json::json!({"output_size": [1, 1, 30_000]}).as_object().unwrap().clone();
+        Case::new(op.clone(), attrs, vec![Tensor::blank(opdiff_contract::Spec::new(DType::F32, shape))])
+    };
+    // Both have as many inputs and outputs, but each output of the second reads the whole input.
+    let (along, across) = (case([1, 1, 1, 50_000]), case([1, 1, 50_000, 1]));
+    assert!(!is_near(&across, &along));
+    assert!(is_near(&along, &across) && is_near(&case([1, 1, 49_999, 1]), &across));
 }
