@@ -103,7 +103,7 @@ pub fn pad(padding: &[i64], input: &Spec, output: &Spec, config: Config) -> Work
     across.into_iter().for_each(|at| shape[at] = shape[at].max(width));
     let across = across.filter(|&at| width * size >= 16 && axes[at].is_plain() && to[at] > 0 && size < 16);
     // Long rows of the output are transposed as quickly without a list.
-    let is_short = lens.last() <= Some(&1024);
+    let is_short = lens.last() <= Some(&640);
     let across = across.filter(|&at| is_short && is_run(&lens[at + 1..], &to[at + 1..], size));
     shape[..across.unwrap_or(0)].fill(1);
     let list = across.map_or(0, |at| size_of::<isize>() * shape[at + 1..].iter().product::<usize>());
