@@ -20,8 +20,8 @@
 //! [`Fuzz`] narrows or lengthens the run, [`replay`] runs case files, and [`serve`] turns kernels into a
 //! worker for the `opdiff` command.
 #![cfg_attr(
-    not(feature = "cli"),
-    allow(dead_code, reason = "the command uses more of the stages than a test does")
+    not(feature = "host"),
+    allow(dead_code, unused_imports, reason = "only the Python package uses all of the stages")
 )]
 
 // In the order of the layers: a module imports only from those before it. First come the small helpers.
@@ -64,7 +64,7 @@ mod faults;
 #[cfg(feature = "cli")]
 mod cli;
 
-#[cfg(feature = "cli")]
+#[cfg(feature = "host")]
 #[doc(hidden)]
 pub mod host;
 

@@ -2,6 +2,7 @@
 //! takes a tenth of a second every time.
 
 use std::cmp::Ordering;
+use std::collections::BTreeMap;
 
 /// The numbers below `len`, in this `order`.
 pub fn sorted_positions(len: usize, order: &dyn Fn(usize, usize) -> Ordering) -> Vec<usize> {
@@ -29,6 +30,13 @@ pub fn sort_by_key<T, K: Ord>(items: &mut [T], key: impl Fn(&T) -> K) {
 
 pub fn sort<T: Ord>(items: &mut [T]) {
     sort_by(items, T::cmp);
+}
+
+/// As `collect`, which would sort the entries with a body of its own.
+pub fn map_of<K: Ord, V>(entries: impl IntoIterator<Item = (K, V)>) -> BTreeMap<K, V> {
+    let mut map = BTreeMap::new();
+    map.extend(entries);
+    map
 }
 
 #[test]

@@ -12,6 +12,7 @@ use super::{About, InProcess, Job, Outcome};
 use crate::case::{Abilities, Allowance};
 use crate::operator::typed::{Collector, Complete};
 use crate::operator::{Attributes, DeclaredCall, Operator, Registry, Request};
+use crate::sorting::map_of;
 
 type Planner = Arc<dyn Fn(&Request) -> Result<Box<dyn Plan>, Error> + Send + Sync>;
 type Function = Arc<dyn Fn(&Attributes, Operands) -> Result<(), Error> + Send + Sync>;
@@ -86,7 +87,7 @@ impl Kernels {
 
     pub(crate) fn about(&self) -> About {
         About {
-            ops: self.planners.keys().map(|op| (op.clone(), Vec::new())).collect(),
+            ops: map_of(self.planners.keys().map(|op| (op.clone(), Vec::new()))),
             lists_ops: true,
             operators: Registry::with(&self.operators),
             allow: self.allow.clone(),

@@ -11,6 +11,7 @@ use super::{About, Job, Outcome};
 use crate::case::{Abilities, Allowance, Kind, Layouts, Names};
 use crate::names;
 use crate::operator::{Operator, Registry, Request};
+use crate::sorting::map_of;
 
 /// The variants in which a plan is run twice.
 const AGAIN: Option<Side> = Some(Side::Before);
@@ -60,20 +61,19 @@ impl Partner {
         };
         let allowances =
             |names: &[String]| names.iter().map(|name| Allowance::parse(name)).collect::<Result<Vec<_>>>();
+        let granted = |(op, names): (&String, &Vec<String>)| {
+            Ok((operators.named(op)?.name().into(), allowances(names)?))
+        };
         let about = About {
             name: name.into(),
             variants: settings.iter().map(describe).collect(),
-            ops: hello.ops.iter().filter_map(declared).collect::<Result<_>>()?,
+            ops: map_of(hello.ops.iter().filter_map(declared).collect::<Result<Vec<_>>>()?),
             on_request: hello.on_request,
             other_functions: hello.other_functions,
             doubts: hello.warnings,
             accepts: hello.accepts,
             allow: allowances(&hello.allow)?,
-            allow_for: hello
-                .allow_for
-                .iter()
-                .map(|(op, names)| Ok((operators.named(op)?.name().into(), allowances(names)?)))
-                .collect::<Result<_>>()?,
+            allow_for: map_of(hello.allow_for.iter().map(granted).collect::<Result<Vec<_>>>()?),
             memory_checks: hello
                 .memory_checks
                 .into_iter()

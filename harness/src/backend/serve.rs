@@ -12,6 +12,7 @@ use super::protocol::{Answer, Hello, MAGIC, Order, Reply, VERSION, receive, send
 use super::{Backend, Job, Kernels, Outcome, Region};
 use crate::case::Kind;
 use crate::operator::Request;
+use crate::sorting::map_of;
 
 /// Makes this process a worker for `opdiff --backend cmd:PROGRAM`, which gives the kernels guard pages and
 /// survives their crashes and hangs. It returns when the harness is done.
@@ -47,6 +48,10 @@ pub fn serve_backend(open: impl FnOnce() -> Result<Box<dyn Backend>>) -> ExitCod
     )
 }
 
+fn texts(items: &[impl ToString]) -> Vec<String> {
+    items.iter().map(ToString::to_string).collect()
+}
+
 fn hello(backend: &Result<Box<dyn Backend>>) -> Hello {
     let about = match backend {
         Ok(backend) => backend.about().clone(),
@@ -59,12 +64,8 @@ fn hello(backend: &Result<Box<dyn Backend>>) -> Hello {
         error: None,
         version: about.version,
         device: about.device,
-        ops: about
-            .ops
-            .into_iter()
-            .map(|(op, dtypes)| (op, dtypes.iter().map(ToString::to_string).collect()))
-            .collect(),
-        allow: about.allow.iter().map(ToString::to_string).collect(),
+        ops: map_of(about.ops.into_iter().map(|(op, dtypes)| (op, texts(&dtypes)))),
+        allow: texts(&about.allow),
         variants: about.variants,
         guard_pages: !about.is_outside,
         runs_again: true,
@@ -75,11 +76,7 @@ fn hello(backend: &Result<Box<dyn Backend>>) -> Hello {
         compiles: about.is_outside,
         memory_checks: about.memory_checks,
         on_request: about.on_request,
-        allow_for: about
-            .allow_for
-            .into_iter()
-            .map(|(op, allow)| (op, allow.iter().map(ToString::to_string).collect()))
-            .collect(),
+        allow_for: map_of(about.allow_for.into_iter().map(|(op, allow)| (op, texts(&allow)))),
         other_functions: about.other_functions,
         warnings: about.doubts,
         abilities: about.abilities,

@@ -11,6 +11,7 @@ use crate::backend::in_process::{MEMORY_CHECKS, caught};
 use crate::backend::race::at_once;
 use crate::backend::{About, Backend, Job, Outcome, Session};
 use crate::case::Abilities;
+use crate::sorting::map_of;
 
 pub struct Planted {
     fault: Fault,
@@ -22,7 +23,7 @@ impl Fault {
         let about = About {
             name: format!("fault:{}", self.name),
             variants: vec![String::new()],
-            ops: [(self.op.into(), Vec::new())].into(),
+            ops: map_of([(self.op.into(), Vec::new())]),
             lists_ops: true,
             allow: self.lawful_under.into_iter().flatten().copied().collect(),
             memory_checks: MEMORY_CHECKS.map(String::from).into(),

@@ -34,7 +34,7 @@ pub use self::draw::Draw;
 pub use self::formula::{Arithmetic, Formula, Term};
 pub use self::outline::{Extent, Outline, Port, PortType};
 pub use self::real::Real;
-#[cfg(feature = "cli")]
+#[cfg(feature = "host")]
 pub use self::real::{Batch, Model};
 pub use self::registry::Registry;
 pub use self::request::Request;

@@ -12,6 +12,7 @@ use crate::case::{Allowance, Kind};
 use crate::check::{Difference, Failure, Symptom};
 use crate::operator::Case;
 use crate::scalar;
+use crate::sorting::map_of;
 use crate::text::listed;
 
 /// The most elements of an input whose values are shown.
@@ -84,7 +85,7 @@ impl Finding {
             symptom: failure.symptom,
             message: failure.message,
             difference: failure.difference,
-            counts: [(case.dtype().map_or("no input", DType::name).into(), 1)].into(),
+            counts: map_of([(case.dtype().map_or("no input", DType::name).into(), 1)]),
             call: case.summary(),
             inputs: shown_inputs(&case),
             explained_by: None,

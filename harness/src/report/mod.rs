@@ -18,6 +18,7 @@ use crate::backend::About;
 use crate::case::Allowance;
 use crate::check::{Verdict, Widths};
 use crate::operator::Case;
+use crate::sorting::map_of;
 
 pub const VERSION: u32 = 1;
 /// Ends the group of the findings that are listed apart, because they need such inputs.
@@ -211,7 +212,7 @@ impl Report {
             .bound_widths
             .iter()
             .filter_map(|(dtype, widths)| Some((dtype.clone(), widths.median()? as f64)));
-        self.median_bound_ulps = medians.collect();
+        self.median_bound_ulps = map_of(medians);
     }
 
     /// Adds up two parts of one run.

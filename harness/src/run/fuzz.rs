@@ -27,6 +27,7 @@ use crate::operator::Operator;
 use crate::operator::{Registry, mistake};
 use crate::report::Claim;
 use crate::report::{Report, Shard};
+use crate::sorting::map_of;
 use crate::text::listed;
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -342,7 +343,7 @@ impl Fuzz {
                 digest(listed(self.settings.known.iter().map(Known::conditions))),
             ),
         ];
-        terms.map(|(name, value)| (name.into(), value)).into()
+        map_of(terms.map(|(name, value)| (name.into(), value)))
     }
 }
 

@@ -13,6 +13,7 @@ use crate::case::{Attribute, Form, Schema, read};
 use crate::names;
 use crate::operator::{Operator, Outline, Port, PortType};
 use crate::sorting;
+use crate::sorting::map_of;
 use crate::text::listed;
 
 /// What is passed for a parameter.
@@ -68,7 +69,7 @@ impl<'a> Matching<'a> {
 
     /// The conditions that a call must meet.
     pub fn row(&self) -> Row {
-        self.fixed.iter().map(|(fact, values)| (fact.clone(), Condition::OneOf(values.clone()))).collect()
+        map_of(self.fixed.iter().map(|(fact, values)| (fact.clone(), Condition::OneOf(values.clone()))))
     }
 
     /// What each parameter stands for, for people to read.

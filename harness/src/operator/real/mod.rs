@@ -5,10 +5,10 @@
 #![forbid(unsafe_code)]
 
 mod arithmetic;
-#[cfg(feature = "cli")]
+#[cfg(any(test, feature = "host"))]
 mod batch;
 mod choices;
-#[cfg(feature = "cli")]
+#[cfg(any(test, feature = "host"))]
 mod columns;
 mod functions;
 mod matrix;
@@ -23,7 +23,7 @@ mod traits;
 
 use opdiff_contract::DType;
 
-#[cfg(feature = "cli")]
+#[cfg(feature = "host")]
 pub use self::batch::Batch;
 pub use self::model::Model;
 use self::model::{CENTRE_ROUNDOFF, Precision};

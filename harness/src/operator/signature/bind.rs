@@ -107,7 +107,7 @@ impl Declared {
         let (partial, sites) = self.sites(inputs, &axes)?;
         let ranks = most_axes(&partial);
         let integers = values.iter().filter_map(|(name, value)| Some((name.clone(), Value::as_i64(value)?)));
-        let lengths = solve(&sites, integers.collect());
+        let lengths = solve(&sites, sorting::map_of(integers));
         for Site { input, axis, len, expression, slack } in &sites {
             let named = expression.value(&lengths);
             require(slack.admits(*len, named), "shape", || {
@@ -116,8 +116,9 @@ impl Declared {
             })?;
         }
         let names = self.signature.inputs.iter().enumerate();
-        let shapes =
-            names.map(|(n, own)| (own.0.clone(), inputs.get(n).map(|spec| spec.shape.clone()))).collect();
+        let shapes = sorting::map_of(
+            names.map(|(n, own)| (own.0.clone(), inputs.get(n).map(|spec| spec.shape.clone()))),
+        );
         Ok(Binding {
             attributes: Attributes { dtype, values, lengths, ranks, axes, axis_lists, shapes },
             sites,
@@ -182,8 +183,8 @@ impl Declared {
             let is_fixed = |(group, slack): (&String, Slack)| {
                 fixed.get_key_value(group.as_str()).filter(|_| slack != Slack::Broadcast)
             };
-            let mut own: BTreeMap<&str, usize> =
-                shape.groups().filter_map(is_fixed).map(|(&group, &rank)| (group, rank)).collect();
+            let mut own =
+                sorting::map_of(shape.groups().filter_map(is_fixed).map(|(&group, &rank)| (group, rank)));
             if let (Some(axis), [(first, _), _, ..]) =
                 (self.signature.axis_of(input), &shape.groups().collect::<Vec<_>>()[..])
             {

@@ -14,6 +14,7 @@ use super::values::{draw_axes, draw_in_span, draw_value};
 use crate::case::{Attrs, Tensor};
 use crate::operator::{Case, Definition, Draw};
 use crate::sorting;
+use crate::sorting::map_of;
 
 /// The widths of real models' layers and vocabularies, and those just past a block.
 const WIDTHS: [usize; 16] =
@@ -124,8 +125,7 @@ impl Declared {
         let given = self.signature.inputs.iter().take_while(is_given).count();
         let axes: Vec<_> =
             self.shapes.inputs[..given].iter().map(|shape| shape.axes(|group| ranks[group])).collect();
-        let integers =
-            attrs.iter().filter_map(|(name, value)| Some((name.clone(), value.as_i64()?))).collect();
+        let integers = map_of(attrs.iter().filter_map(|(name, value)| Some((name.clone(), value.as_i64()?))));
         let lengths = self.draw_lengths(draw, &axes, integers, budget);
 
         let is_loose = draw.flag("broadcasts", 60);

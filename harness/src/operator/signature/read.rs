@@ -10,6 +10,7 @@ use super::input::Holds;
 use super::shape::{Expression, Lengths, Shape, Slack, is_name};
 use super::{Attr, Declaration, Input, Signature, is_real};
 use crate::case::Form;
+use crate::sorting::map_of;
 use crate::text::listed;
 use opdiff_contract::profile::Facts;
 
@@ -179,7 +180,7 @@ impl Signature {
             );
         }
         let required = &shapes.inputs[..self.required_inputs().len()];
-        let mut known: Lengths = integers.map(|attr| (attr.0.clone(), 1)).collect();
+        let mut known: Lengths = map_of(integers.map(|attr| (attr.0.clone(), 1)));
         let expressions = || shapes.inputs.iter().flat_map(Shape::expressions);
         let mut names = Vec::new();
         while let Some(name) = required
