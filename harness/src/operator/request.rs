@@ -59,11 +59,11 @@ impl Request {
     /// them would take more memory than the case, this is `usize::MAX`.
     pub fn terms(&self) -> usize {
         let (inputs, output) = (self.inputs.iter().map(Spec::len).sum::<usize>(), &self.outputs[0]);
-        let middle = Vec::from_iter(output.shape.iter().map(|len| len / 2));
         match inputs.saturating_mul(output.len()) {
             few @ ..=limits::DRAWN_TERMS => few,
             _ if inputs / output.len() >= 1 << 26 => usize::MAX,
             _ => {
+                let middle = Vec::from_iter(output.shape.iter().map(|len| len / 2));
                 self.valid().map_or(0, |call| call.formula(&middle).terms.len().saturating_mul(output.len()))
             }
         }

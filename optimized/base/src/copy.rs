@@ -36,7 +36,7 @@ pub fn cost(lens: &[usize], strides: &[isize], size: usize) -> f64 {
     );
     let read = axes.iter().find(|axis| axis.strides[0] == size as isize);
     match (axes.last(), read) {
-        (Some(inner), _) if inner.strides[0] == size as isize => size as f64 / 16.0 + 12.0 / inner.len as f64,
+        (Some(inner), _) if inner.strides[0] == size as isize => size as f64 / 8.0 + 12.0 / inner.len as f64,
         (Some(inner), Some(read)) if inner.len.min(read.len) * size >= 16 => 0.1 + size as f64 / 8.0,
         _ => 2.0,
     }

@@ -41,11 +41,11 @@ pub fn prefetch_rows(first: *const u8, pitch: isize, rows: usize) {
     }
 }
 
-/// Whether a byte takes longer to load than it would from any cache. On a shared machine a tensor's size does not tell,
-/// since the neighbours may leave nothing of the last cache.
-pub fn is_in_memory(byte: &u8) -> bool {
+/// Whether any of these bytes takes longer to load than it would from a cache. On a shared machine a tensor's size does
+/// not tell, since the neighbours may leave little of the last cache.
+pub fn any_in_memory(bytes: &[&u8]) -> bool {
     let start = Instant::now();
-    black_box(*black_box(byte));
+    black_box(black_box(bytes).iter().fold(0, |all, &&byte| all | byte));
     start.elapsed() > Duration::from_nanos(100)
 }
 

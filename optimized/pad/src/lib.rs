@@ -22,6 +22,9 @@ use crate::table::Table;
 /// The paths that a plan can take.
 pub const PATHS: &[&str] = &["regions", "transposed", "table"];
 
+/// Longer rows of the output are transposed as quickly without a list.
+const LONGEST_LISTED_ROW: usize = 640;
+
 #[derive(Clone, Copy)]
 struct Axis {
     /// Output positions below `copied.start` repeat the first copied element, those from `copied.end` the last.
@@ -88,23 +91,26 @@ pub fn pad(padding: &[i64], input: &Spec, output: &Spec, config: Config) -> Work
 
     let threads = config.threads_for(output.len().saturating_mul(2 * size));
     let (lens, tile) = (lens(&axes), 4 * config.tile_bytes / size);
-    let across = axes.iter().rposition(|axis| axis.from == size as isize).filter(|at| at + 1 < axes.len());
+    let along = axes.iter().rposition(|axis| axis.from == size as isize).filter(|at| at + 1 < axes.len());
     if is_dense(input)
-        && across.is_none_or(|at| lens[at] * size < 16)
+        && along.is_none_or(|at| lens[at] * size < 16)
         && let Some(table) = Table::plan(&axes, size, threads, config)
     {
         return table;
     }
     let to: Dims<_> = axes.iter().map(|axis| axis.to).collect();
-    let elements = (output.len() / threads.pow(2)).clamp(tile, 4 * tile);
+    // Tiles are as large as leaves each thread as many as there are threads.
+    let elements = (output.len() / threads / threads).clamp(tile, 4 * tile);
     // Where the input is contiguous along another axis than the output, a tile takes in long runs of that axis.
-    let width = across.map_or(1, |at| lens[at].min(tile / 8));
+    let width = along.map_or(1, |at| lens[at].min(tile / 8));
     let mut shape = Tiles::of_at_most(&lens, elements / width).shape;
-    across.into_iter().for_each(|at| shape[at] = shape[at].max(width));
-    let across = across.filter(|&at| width * size >= 16 && axes[at].is_plain() && to[at] > 0 && size < 16);
-    // Long rows of the output are transposed as quickly without a list.
-    let is_short = lens.last() <= Some(&640);
-    let across = across.filter(|&at| is_short && is_run(&lens[at + 1..], &to[at + 1..], size));
+    if let Some(at) = along {
+        shape[at] = shape[at].max(width);
+    }
+    let fills_squares = width * size >= 16 && size < 16 && lens.last() <= Some(&LONGEST_LISTED_ROW);
+    let is_plane =
+        |at: usize| axes[at].is_plain() && to[at] > 0 && is_run(&lens[at + 1..], &to[at + 1..], size);
+    let across = along.filter(|&at| fills_squares && is_plane(at));
     shape[..across.unwrap_or(0)].fill(1);
     let list = across.map_or(0, |at| size_of::<isize>() * shape[at + 1..].iter().product::<usize>());
     let job = Regions { level: config.level, axes, to, size, tiles: Tiles::new(&lens, &shape), across };

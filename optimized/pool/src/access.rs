@@ -82,18 +82,12 @@ impl<'a> Rooms<'a> {
     ) -> Self {
         let ((least, span), bytes) = (nest.reach(&field), size as isize);
         let origin = sink.address(least * bytes, (span + len) * size).wrapping_offset(-least * bytes);
-        let mut starts = [origin; BLOCK];
-        unrolled!(BLOCK, |n| starts[n] = origin.wrapping_offset(field(&nest.cells()[n]) * bytes));
+        let starts = nest.cells().each_ref().map(|cell| origin.wrapping_offset(field(cell) * bytes));
         Self { starts, borrow: PhantomData }
     }
 
-    /// For just one block, at place 0, whose vectors each take a quarter of `buffer`.
-    #[inline(always)]
-    pub fn in_quarters(buffer: &'a mut [u8]) -> Self {
-        let (mut starts, quarter) = ([buffer.as_mut_ptr(); BLOCK], buffer.len() / BLOCK);
-        unrolled!(BLOCK, |n| starts[n] = starts[n].wrapping_add(n * quarter));
-        Self { starts, borrow: PhantomData }
-    }
+    /// For what a sweep does not write.
+    pub const NONE: Self = Self { starts: [std::ptr::null_mut(); BLOCK], borrow: PhantomData };
 
     /// # Safety
     /// `at` must be the field of one of the nest's blocks, and `len` and `size` at most those that were given.

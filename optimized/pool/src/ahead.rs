@@ -1,7 +1,7 @@
 //! Decides what a feed loads while a tile is pooled.
 
 use base::memory::Sink;
-use base::prefetch::is_in_memory;
+use base::prefetch::any_in_memory;
 use base::tiles::offset;
 
 use crate::D;
@@ -22,10 +22,11 @@ impl Worker<'_> {
         let is_huge = tiling.intake == Intake::InPlace && bytes > 48 * config.tile_bytes;
         // Several volumes side by side are not read in the order of their addresses.
         let is_in_order = tile.lens[D] == 1 || tiling.stage != Stage::None;
-        // From the last cache, a feed only costs time.
+        // From the last cache, a feed costs a little time. If even a part has left it, it saves much more.
         let is_far = |own: &&Tile| {
-            let sample = offset(&own.corner, from) + offset(&own.spans.map(|len| len - 1 - len / 4), from);
-            *moved_tiles > CACHED_TILES || is_in_memory(&input.run(sample, 1)[0])
+            let on_diagonal = |n: usize| own.spans.map(|len| len * (2 * n + 1) / 16);
+            let sample = |n| &input.run(offset(&own.corner, from) + offset(&on_diagonal(n), from), 1)[0];
+            *moved_tiles > CACHED_TILES || any_in_memory(&std::array::from_fn::<_, 8, _>(sample))
         };
         feed.renew();
         let own = if is_huge { is_in_order.then_some(tile) } else { after };

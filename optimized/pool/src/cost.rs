@@ -1,4 +1,4 @@
-//! Estimates the cycles that a tiling takes. The figures were measured at AVX2, and only their ratios matter.
+//! Estimates the cycles that a tiling takes. The figures were measured at AVX2 and AVX-512, and only their ratios matter.
 
 use base::copy;
 
@@ -26,8 +26,10 @@ pub fn cycles(pooling: &Pooling, tiling: &Tiling) -> f64 {
     let mut cycles = match (tiling.intake, phases) {
         (Intake::InPlace, _) => 0.0,
         (_, None) => copying([planes, rows, span, channels], from, size),
-        (_, Some(own)) if own.are_quick(span, channels * size) => {
-            (planes * rows * (10 + span * channels * size / 12)) as f64
+        (_, Some(own)) if own.padding.is_some() => {
+            let (vector, unit) = (tiling.vector_bytes(), channels * size);
+            let each = if vector < 64 && matches!(unit, 1 | 2 | 4 | 8) { 4 } else { 6 };
+            (planes * (40 + rows * own.count * own.len / (vector / unit) * each)) as f64
         }
         (_, Some(own)) => {
             let strides = [0, from[C], from[D], from[H], from[W].wrapping_mul(own.stride as isize)];
@@ -66,12 +68,12 @@ fn pass(
 ) -> f64 {
     let (is_indexed, channels) = (pooling.index_size > 0, tiling.shape[C]);
     let each_tap = match (pooling.reduction, pooling.size(), is_raw) {
-        (Reduction::Max, _, false) if is_indexed => 3.2,
+        (Reduction::Max, _, false) if is_indexed => 4.5,
         (Reduction::Max, size, _) if is_indexed => 2.4 * (tiling.lane_bytes / size) as f64,
         (Reduction::Max, 2, _) | (Reduction::RootMeanSquare, 2, true) | (Reduction::CodeMean(_), _, true) => {
             1.45
         }
-        (Reduction::Max, ..) | (Reduction::Mean, 2, true) => 1.15,
+        (Reduction::Max, ..) | (Reduction::Mean, 2, true) => 1.25,
         _ => 0.9,
     };
     let ([planes, lines], taps) =
@@ -79,13 +81,14 @@ fn pass(
     // Taps that lie whole pages apart crowd each other out of the level-1 cache.
     let crowds =
         is_raw && tiling.intake == Intake::InPlace && pooling.strides[0][W] % 4096 == 0 && taps > 16.0;
-    let wide = if tiling.lanes * tiling.lane_bytes == 64 { 1.35 } else { 1.0 };
+    let is_wide = tiling.vector_bytes() == 64;
     let sweep = |windows: usize, len: usize| {
-        let writing = if is_indexed { 7.0 } else { 4.0 } * if len < tiling.lanes { 2.0 } else { 1.0 };
+        let writing =
+            if is_indexed { 7.0 } else { 4.0 } * if len < tiling.lanes && !is_wide { 2.5 } else { 1.0 };
         // Vectors of a single element mostly wait for memory.
         let folding = taps * each_tap * if len == 1 { 1.5 } else { 1.0 } * if crowds { 2.0 } else { 1.0 };
         let vectors = BLOCK * fewest_blocks([planes, lines, windows, len.div_ceil(tiling.lanes)]).0;
-        250.0 + 6.0 * taps + vectors as f64 * (writing + folding) * wide
+        250.0 + 15.0 * taps + vectors as f64 * (writing + folding) * if is_wide { 1.35 } else { 1.0 }
     };
     let line = match (widths, are_joined) {
         ((count, runs, _), true) => sweep(1, count * channels) + (runs - 1) as f64 * sweep(2, channels),

@@ -140,45 +140,42 @@ impl Pooling {
         } else if strides.iter().all(|tensor| tensor[N] == tensor[C].wrapping_mul(lens[C] as isize)) {
             (lens[N], lens[C]) = (1, lens[N] * lens[C]);
         }
-        let mut pooling = Self {
-            dtype: call.inputs[0].dtype,
-            reduction,
-            axes: array::from_fn(|n| order[D + n]).map(|at| axis(at - D, input[at].0, values[at].0)),
-            lens,
-            strides,
-            index_size: call.outputs.get(1).map_or(0, |indices| indices.dtype.size()),
-            index_strides: [0; 3],
-            dense: is_dense(&call.inputs[0]),
-        };
-        pooling.join_rows();
-        pooling.join_rows();
-        let [_, height, width] = pooling.axes.map(|axis| axis.input);
-        Self { index_strides: [height * width, width, 1], ..pooling }
+        let axes = array::from_fn(|n| order[D + n]).map(|at| axis(at - D, input[at].0, values[at].0));
+        let (dtype, dense) = (call.inputs[0].dtype, is_dense(&call.inputs[0]));
+        let index_size = call.outputs.get(1).map_or(0, |indices| indices.dtype.size());
+        let index_strides = [axes[1].input * axes[2].input, axes[2].input, 1];
+        Self { dtype, reduction, axes, lens, strides, index_size, index_strides, dense }
     }
 
-    /// Makes one row of a plane that is not pooled at all, or is pooled whole.
-    fn join_rows(&mut self) {
+    /// The same call with one row for a plane that is not pooled at all, or is pooled whole.
+    fn joined(mut self) -> Self {
         let [depth, height, width] = self.axes;
         let follows = |tensor: &[isize; 5]| tensor[H] == tensor[W].wrapping_mul(width.input as isize);
         if height.is_identity() && width.is_identity() && self.strides.iter().all(follows)
             || height.is_whole() && width.is_whole() && follows(&self.strides[0])
         {
             let row = Axis::adaptive(height.input * width.input, height.output * width.output);
-            self.axes = [Axis::adaptive(1, 1), depth, row];
+            (self.axes, self.index_strides) = ([Axis::adaptive(1, 1), depth, row], [0, row.input, 1]);
             self.lens[D..].copy_from_slice(&[1, depth.output, row.output]);
             self.strides.iter_mut().for_each(|tensor| (tensor[D], tensor[H]) = (0, tensor[D]));
         }
+        self
     }
 
-    /// If there is no depth, the same call with `axis` in its place, so that a tile can take many planes.
+    /// The same call with the volumes along `axis` stacked into one, so that a tile can take several. That needs
+    /// volumes without depth, or else windows that do not reach across their seams and have no indices.
     fn stacked(&self, axis: usize) -> Self {
-        let mut stacked = self.clone();
-        if self.axes[0].is_whole() && self.axes[0].input == 1 {
-            stacked.lens.swap(axis, D);
+        let (mut stacked, depth, count) = (self.clone(), self.axes[0], self.lens[axis]);
+        let [from, to, _] = self.strides.map(|tensor| (tensor[axis], tensor[D]));
+        let follows = |(outer, inner): (isize, isize), len: usize| outer == inner.wrapping_mul(len as isize);
+        let is_seamless = depth.is_partition() && follows(from, depth.input) && follows(to, depth.output);
+        if depth.is_whole() && depth.input == 1 {
             stacked.strides.iter_mut().for_each(|tensor| tensor.swap(axis, D));
-            (stacked.axes[0], stacked.index_strides[0]) =
-                (Axis::adaptive(self.lens[axis], self.lens[axis]), 0);
+        } else if !is_seamless || self.index_size > 0 {
+            return stacked;
         }
+        (stacked.lens[axis], stacked.lens[D], stacked.index_strides[0]) = (1, count * depth.output, 0);
+        stacked.axes[0] = Axis::adaptive(count * depth.input, count * depth.output);
         stacked
     }
 
@@ -196,17 +193,16 @@ impl Pooling {
         }
     }
 
-    /// The bytes of an element that changes no result.
-    fn neutral(&self) -> [u8; 4] {
+    /// Four bytes of elements that change no result.
+    fn neutral(&self) -> u32 {
         match (self.reduction, self.dtype) {
             (Reduction::Mean | Reduction::RootMeanSquare, _) => 0,
-            (Reduction::CodeMean(quant), _) => quant.input_zero as u32,
-            (Reduction::CodeMax(quant), _) => quant.least as u32,
-            (Reduction::Max, DType::F16) => 0xfc00,
-            (Reduction::Max, DType::BF16) => 0xff80,
+            (Reduction::CodeMean(quant), _) => quant.input_zero as u8 as u32 * 0x101_0101,
+            (Reduction::CodeMax(quant), _) => quant.least as u8 as u32 * 0x101_0101,
+            (Reduction::Max, DType::F16) => 0xfc00_fc00,
+            (Reduction::Max, DType::BF16) => 0xff80_ff80,
             (Reduction::Max, _) => f32::NEG_INFINITY.to_bits(),
         }
-        .to_le_bytes()
     }
 
     fn volume(&self) -> usize {

@@ -7,7 +7,7 @@ use crate::access::Tap;
 use crate::kernel::Kernel;
 use crate::nest::{Nest, Place};
 use crate::phases::Phases;
-use crate::results::{Form, Results, SPILL_BYTES};
+use crate::results::{Form, Results};
 use crate::sweep::Sweep;
 use crate::table::Table;
 use crate::windows::Run;
@@ -58,7 +58,6 @@ pub struct Sweeper<'a> {
     /// Room for the most taps of one sweep.
     pub taps: &'a mut [Tap],
     pub carried: &'a mut [u8],
-    pub spill: &'a mut [u8; SPILL_BYTES],
 }
 
 impl Sweeper<'_> {
@@ -105,7 +104,7 @@ impl Sweeper<'_> {
         let nest = &self.nest(pass, runs);
         let Planes { source, strides, labels_apart, ring, phases, .. } = pass.planes;
         let Self { kernel, steps, index_strides, label_unit, .. } = *self;
-        let mut results = Results { sinks, form: pass.form, table: self.table.numbers, spill: self.spill };
+        let mut results = Results { sinks, form: pass.form, table: self.table.numbers };
         let mut resumes = false;
         let bytes = runs.iter().fold(pass.channels * pass.planes.size, |all, run| all * run.count);
         let mut sweep = |taps: &[Tap], is_last: bool| {

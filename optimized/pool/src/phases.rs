@@ -6,10 +6,11 @@
 use base::copy::{Copier, Place};
 use base::feed::{COPYING, Feed};
 use base::memory::{Sink, Source};
-use base::simd::{dispatch, inlined};
-use base::tiles::is_run;
+use base::prefetch::{AHEAD, prefetch_run};
+use base::simd::blocks::{in_order, unzip};
+use base::simd::lanes::{below, bytes, get, put};
+use base::simd::{dispatch, inlined, tabled, unrolled};
 use fearless_simd::prelude::*;
-use fearless_simd::{u8x16, u16x8, u32x4, u64x2};
 
 #[derive(Clone, Copy)]
 pub struct Phases {
@@ -18,14 +19,11 @@ pub struct Phases {
     pub count: usize,
     /// The positions of each.
     pub len: usize,
+    /// If they are dealt in whole vectors, padding and all: four bytes of the padding.
+    pub padding: Option<u32>,
 }
 
 impl Phases {
-    /// Whether rows of positions of `unit` bytes are dealt out in vectors.
-    pub fn are_quick(self, positions: usize, unit: usize) -> bool {
-        (self.stride, self.count) == (2, 2) && matches!(unit, 1 | 2 | 4 | 8) && positions / 2 * unit >= 16
-    }
-
     /// Deals out a box of planes, rows, positions and channels, whose rows have `lead` positions of padding before them.
     pub fn deal(
         self,
@@ -35,76 +33,92 @@ impl Phases {
         (size, lead): (usize, usize),
         out: &mut [u8],
     ) {
-        let unit = channels * size;
-        let pitch = self.count * self.len * unit;
-        // Where the box's position `at` goes.
-        let place = |at: usize| ((lead + at) % self.stride * self.len + (lead + at) / self.stride) * unit;
-        if self.are_quick(positions, unit) && is_run(&[positions, channels], &strides[2..], size) {
-            let (strides, lens) = ([strides[0], strides[1]], [planes, rows, positions * unit]);
-            let rows = Rows { source, first, strides, lens, pitch, places: [place(0), place(1)] };
-            return dispatch!(copier.level, simd => match unit {
-                1 => rows.deal::<_, u8x16<_>>(simd, &mut copier.feed, out),
-                2 => rows.deal::<_, u16x8<_>>(simd, &mut copier.feed, out),
-                4 => rows.deal::<_, u32x4<_>>(simd, &mut copier.feed, out),
-                _ => rows.deal::<_, u64x2<_>>(simd, &mut copier.feed, out),
-            });
+        let (Self { stride, count, len, .. }, unit) = (self, channels * size);
+        let pitch = count * len * unit;
+        if let Some(padding) = self.padding {
+            let (first, inside) = (first - (lead * unit) as isize, [lead * unit, (lead + positions) * unit]);
+            let own = Rows { from: (source, first, strides), planes, rows, inside, unit, pitch, padding };
+            return match stride {
+                2 => own.deal::<2>(copier, out),
+                _ => own.deal::<4>(copier, out),
+            };
         }
-        for phase in 0..self.count {
-            let at = (phase + self.stride - lead % self.stride) % self.stride;
-            let count = positions.saturating_sub(at).div_ceil(self.stride);
-            if count > 0 {
-                let from =
-                    [strides[0], strides[1], strides[2].wrapping_mul(self.stride as isize), strides[3]];
+        for phase in 0..count {
+            let at = (phase + stride - lead % stride) % stride;
+            if at < positions {
+                let from = [strides[0], strides[1], strides[2].wrapping_mul(stride as isize), strides[3]];
                 let to = [rows * pitch, pitch, unit, size].map(|bytes| bytes as isize);
                 let source = (source, first + at as isize * strides[2], &from[..]);
-                let sink = (Sink::buffer(out), place(at) as isize, &to[..]);
-                copier.copy(source, sink, &[planes, rows, count, channels], size);
+                let sink =
+                    (Sink::buffer(out), (phase * len + (lead + at) / stride) as isize * to[2], &to[..]);
+                copier.copy(source, sink, &[planes, rows, (positions - at).div_ceil(stride), channels], size);
             }
         }
     }
 }
 
-/// Planes of rows, each of which is one run of the source.
+/// The rows that are dealt out together, since they have their padding in the same lanes.
+const GROUP: usize = 16;
+
+/// Planes of padded rows, each of which is one run of a dense source.
 struct Rows<'a> {
-    source: Source<'a>,
-    first: isize,
-    strides: [isize; 2],
-    /// The last is in bytes.
-    lens: [usize; 3],
-    /// Of the rows that they are dealt into, and where in those the even and the odd lanes go.
+    from: Place<'a, Source<'a>>,
+    planes: usize,
+    rows: usize,
+    /// The bytes of a row that are not padding.
+    inside: [usize; 2],
+    /// The bytes of a position, and of a row that is dealt out.
+    unit: usize,
     pitch: usize,
-    places: [usize; 2],
+    padding: u32,
 }
 
 impl Rows<'_> {
-    /// Wider vectors would gain nothing: their shuffles are slower, and they fit fewer rows.
+    fn deal<const STRIDE: usize>(&self, Copier { level, feed, .. }: &mut Copier, out: &mut [u8]) {
+        dispatch!(level, simd => match self.unit {
+            1 => self.by::<_, STRIDE, 1>(simd, feed, out),
+            2 => self.by::<_, STRIDE, 2>(simd, feed, out),
+            4 => self.by::<_, STRIDE, 4>(simd, feed, out),
+            8 => self.by::<_, STRIDE, 8>(simd, feed, out),
+            _ => self.by::<_, STRIDE, 0>(simd, feed, out),
+        })
+    }
+
+    /// A vector takes as many whole positions as fit. They have `UNIT` bytes, or any number if that is 0.
     #[inline(always)]
-    fn deal<S: Simd, V: SimdBase<S, ByteVector = u8x16<S>>>(&self, simd: S, feed: &mut Feed, out: &mut [u8]) {
-        let ([planes, rows, bytes], unit) = (self.lens, size_of::<V::Element>());
-        let (half, [even, odd]) = (bytes / (2 * unit) * unit, self.places);
-        let pace = feed.pace(COPYING * planes * rows * bytes, planes * rows);
-        let deal = inlined!(|pair: &[u8; 32]| {
-            let (a, b) = (u8x16::from_slice(simd, &pair[..16]), u8x16::from_slice(simd, &pair[16..]));
-            let (evens, odds) = V::from_bytes(a).deinterleave(V::from_bytes(b));
-            (*evens.to_bytes(), *odds.to_bytes())
+    fn by<S: Simd, const STRIDE: usize, const UNIT: usize>(&self, simd: S, feed: &mut Feed, out: &mut [u8]) {
+        let Self { from: (source, first, strides), planes, rows, inside, unit, pitch, padding } = *self;
+        let (vector, padding) = (bytes::<S>(), S::u32s::splat(simd, padding).to_bytes());
+        let (step, phase) = (if UNIT == 0 { vector / unit * unit } else { vector }, pitch / STRIDE);
+        // The bytes of the even positions and of the odd ones, in two vectors that each end with a gap.
+        let evens = get(simd, &tabled!(32, |less, at| at + at / (less + 1) * (less + 1))[unit - 1], 0);
+        let picks = inlined!(|at: S::u8s| at.simd_lt(step as u8).select(at, at + (vector - step) as u8));
+        let parted = inlined!(|[a, b]: [S::u8s; 2], is_odd: usize| match UNIT {
+            0 => a.concat_swizzle_dyn(b, picks(evens + (is_odd * unit) as u8)),
+            _ => in_order::<S>(<[_; 2]>::from(unzip::<S, UNIT>(a, b))[is_odd]),
         });
-        for (plane, out) in (0..planes as isize).zip(out.chunks_mut(rows * self.pitch)) {
-            for (row, out) in (0..).zip(out.chunks_exact_mut(self.pitch)) {
-                feed.step(pace);
-                let row =
-                    self.source.run(self.first + plane * self.strides[0] + row * self.strides[1], bytes);
-                out[even + bytes - unit - half..][..unit].copy_from_slice(&row[bytes - unit..]);
-                let [evens, odds] =
-                    out.get_disjoint_mut([even..even + half, odd..odd + half]).expect("phases lie apart");
-                let whole = evens.as_chunks_mut().0.iter_mut().zip(odds.as_chunks_mut().0);
-                for ((evens, odds), pair) in whole.zip(row.as_chunks().0) {
-                    (*evens, *odds) = deal(pair);
-                }
-                // The last vectors overlap the ones before.
-                if let (Some(evens), Some(odds), Some(pair)) =
-                    (evens.last_chunk_mut(), odds.last_chunk_mut(), row[..2 * half].last_chunk())
-                {
-                    (*evens, *odds) = deal(pair);
+        let before = inlined!(|end: usize, start: usize| below(simd, end.saturating_sub(start)));
+        let is_inside = inlined!(|start: usize| before(inside[1], start) & !before(inside[0], start));
+        let (steps, mut spare) = ((phase - vector) / step + 1, Vec::new());
+        let pace = feed.pace(COPYING * planes * rows * pitch, planes * rows.div_ceil(GROUP) * steps);
+        for (plane, out) in (0..planes as isize).zip(out.chunks_mut(rows * pitch)) {
+            for (row, out) in (0..).step_by(GROUP).zip(out.chunks_mut(GROUP * pitch)) {
+                let first = first + plane * strides[0] + row * strides[1];
+                let row = source.runs([first, strides[1]], [out.len() / pitch, pitch], &mut spare);
+                for (from, to) in (0..steps).map(|done| (STRIDE * done * step, done * step)) {
+                    let mut kept = [padding; STRIDE];
+                    unrolled!(STRIDE, |n| kept[n] = is_inside(from + n * step));
+                    feed.step(pace);
+                    for (number, out) in out.chunks_exact_mut(pitch).enumerate() {
+                        let (mut own, run) = (kept, &row(number)[from..]);
+                        prefetch_run(run.as_ptr().wrapping_offset(2 * AHEAD), STRIDE * vector);
+                        unrolled!(STRIDE, |n| own[n] &= get(simd, run, n * step) ^ padding);
+                        unrolled!(STRIDE.ilog2() as usize, |_round| {
+                            let (old, half) = (own, STRIDE / 2);
+                            unrolled!(STRIDE, |n| own[n] = parted(old.as_chunks().0[n % half], n / half));
+                        });
+                        unrolled!(STRIDE, |n| put::<S>(own[n] ^ padding, out, n * phase + to));
+                    }
                 }
             }
         }

@@ -1,9 +1,8 @@
 //! Writes a sweep's results.
 #![allow(unsafe_code)]
 
-use base::memory::{Sink, copy_run};
-use base::parallel::LINE;
-use base::simd::lanes::{bytes, get, put, put_front};
+use base::memory::Sink;
+use base::simd::lanes::{bytes, get, store};
 use base::simd::{inlined, unrolled};
 use base::stream::stream_vector;
 use fearless_simd::prelude::*;
@@ -24,18 +23,6 @@ pub enum Form {
     StreamedIndices,
 }
 
-/// The room for a block whose vectors are not full. A lane's index takes up to four times its bytes.
-pub const SPILL_BYTES: usize = 2 * BLOCK * 4 * LINE;
-
-/// The bytes of a value, and of a label or an index.
-pub const fn sizes(form: Form, size: usize, lane: usize) -> [usize; 2] {
-    match form {
-        Form::States => [lane; 2],
-        Form::Outputs => [size, 4],
-        Form::LongIndices | Form::StreamedIndices => [size, 8],
-    }
-}
-
 pub struct Results<'a, 'b> {
     /// For the values, and for the labels or indices.
     pub sinks: &'a mut [Sink<'b>; 2],
@@ -43,16 +30,13 @@ pub struct Results<'a, 'b> {
     /// Four bytes for each lane: a mean's scale, or the column where a maximum's window starts, which may be in
     /// the padding.
     pub table: &'a mut [u8],
-    pub spill: &'a mut [u8; SPILL_BYTES],
 }
 
 pub struct Writer<'a> {
     form: Form,
-    nest: &'a Nest,
-    /// Where whole vectors go: the results, or the spill.
+    /// The lanes that hold results.
+    width: usize,
     rooms: [Rooms<'a>; 2],
-    /// The results, if the vectors are not full.
-    behind: Option<[Rooms<'a>; 2]>,
     table: Rooms<'a>,
     /// Each vector's `index`, from its block's.
     rows: [i32; BLOCK],
@@ -62,90 +46,69 @@ impl<'a> Writer<'a> {
     /// Compiling this into each sweep would take seconds.
     #[inline(never)]
     pub fn new<F: Fold>(results: &'a mut Results, nest: &'a Nest, lanes: usize) -> Self {
-        let Results { sinks: [values, labels], form, table, spill } = results;
-        let sizes = sizes(*form, F::SIZE, F::LANE);
+        let Results { sinks: [values, labels], form, table } = results;
+        let [size, label_size] = match form {
+            Form::States => [F::LANE; 2],
+            Form::Outputs => [F::SIZE, 4],
+            Form::LongIndices | Form::StreamedIndices => [F::SIZE, 8],
+        };
         let own = inlined!(|sink, size| Rooms::new(sink, nest, |place| place.to, nest.width, size));
-        let none = || Rooms::in_quarters(&mut []);
-        let own =
-            [own(values.lend(), sizes[0]), if F::INDEXED { own(labels.lend(), sizes[1]) } else { none() }];
+        let labels = if F::INDEXED { own(labels.lend(), label_size) } else { Rooms::NONE };
         let table = match F::HAS_TABLE && *form != Form::States {
             true => Rooms::new(Sink::buffer(table), nest, |place| place.lane, lanes, 4),
-            false => none(),
+            false => Rooms::NONE,
         };
-        let (values, labels) = spill.split_at_mut(SPILL_BYTES / 2);
-        let (rooms, behind) = match nest.width == lanes {
-            true => (own, None),
-            false => ([Rooms::in_quarters(values), Rooms::in_quarters(labels)], Some(own)),
-        };
-        Self { form: *form, nest, rooms, behind, table, rows: nest.cells().map(|cell| cell.index as i32) }
+        let rows = nest.cells().map(|cell| cell.index as i32);
+        Self { form: *form, width: nest.width, rooms: [own(values.lend(), size), labels], table, rows }
     }
 
     /// # Safety
-    /// `place` must be that of one of the nest's blocks, and `F` and its lanes those that the writer was made for.
+    /// `at` must be that of one of the nest's blocks, and `F` and its lanes those that the writer was made for.
     #[inline(always)]
-    pub unsafe fn write<S: Simd, F: Fold>(
-        &mut self,
-        simd: S,
-        fold: F,
-        states: [State<S>; BLOCK],
-        place: Place,
-    ) {
-        let Self { form, nest, rooms: [values, labels], behind, table, rows } = self;
-        let (lanes, at) = (lanes_of::<S, F>(), if behind.is_some() { 0 } else { place.to });
+    pub unsafe fn write<S: Simd, F: Fold>(&mut self, simd: S, fold: F, states: [State<S>; BLOCK], at: Place) {
+        let (Self { form, width, rooms: [values, labels], table, rows }, lanes) = (self, lanes_of::<S, F>());
         macro_rules! room {
-            ($rooms:expr, $n:expr, $size:expr) => {
-                room!($rooms, $n, $size, at, lanes)
-            };
             ($rooms:expr, $n:expr, $size:expr, $at:expr, $lanes:expr) => {
-                // SAFETY: the caller's promise; the rooms were made for these sizes, and the spill holds any.
+                // SAFETY: the caller's promise; the rooms were made for these sizes.
                 unsafe { $rooms.of_vector($at, $n, $lanes, $size) }
             };
         }
+        // The elements of vector `n` have `size` bytes there, and so may take several parts.
+        let put = inlined!(|rooms: &mut Rooms, n: usize, size: usize, part: usize, vector: S::u8s| {
+            let room = room!(rooms, n, size, at.to, *width);
+            store::<S>(vector, bytes::<S>().min(lanes * size), room, part * bytes::<S>())
+        });
         if *form == Form::States {
-            unrolled!(BLOCK, |n| put::<S>(states[n].value, room!(values, n, F::LANE), 0));
+            unrolled!(BLOCK, |n| put(values, n, F::LANE, 0, states[n].value));
         } else {
             unrolled!(BLOCK, |n| {
-                let scales = if F::HAS_TABLE { &*room!(table, n, 4, place.lane, lanes) } else { &[] };
-                put_front::<S>(fold.finish(simd, states[n].value, scales), room!(values, n, F::SIZE))
+                let scales = if F::HAS_TABLE { &*room!(table, n, 4, at.lane, lanes) } else { &[] };
+                put(values, n, F::SIZE, 0, fold.finish(simd, states[n].value, scales))
             });
         }
         if const { F::INDEXED } && *form == Form::States {
-            unrolled!(BLOCK, |n| put::<S>(states[n].label.to_bytes(), room!(labels, n, F::LANE), 0));
+            unrolled!(BLOCK, |n| put(labels, n, F::LANE, 0, states[n].label.to_bytes()));
         } else if const { F::INDEXED } {
-            let (row, mut own) = (S::i32s::splat(simd, place.index as i32), [[states[0].label; 2]; BLOCK]);
+            let (row, mut own) = (S::i32s::splat(simd, at.index as i32), [[states[0].label; 2]; BLOCK]);
             unrolled!(BLOCK, |n| {
-                own[n] =
-                    indices::<S, F>(states[n].label, room!(table, n, 4, place.lane, lanes), row + rows[n])
+                let columns = room!(table, n, 4, at.lane, lanes);
+                own[n] = indices::<S, F>(states[n].label, columns, row + rows[n])
             });
+            let long = inlined!(|n: usize, part: usize| <[_; 2]>::from(own[n][part / 2].widen())[part % 2]);
             match form {
-                Form::Outputs => unrolled!(BLOCK, |n| unrolled!(4 / F::LANE, |half| {
-                    put::<S>(own[n][half].to_bytes(), room!(labels, n, 4), half * bytes::<S>())
+                Form::Outputs => unrolled!(BLOCK, |n| {
+                    unrolled!(4 / F::LANE, |part| put(labels, n, 4, part, own[n][part].to_bytes()))
+                }),
+                Form::LongIndices => unrolled!(BLOCK, |n| {
+                    unrolled!(8 / F::LANE, |part| put(labels, n, 8, part, long(n, part).to_bytes()))
+                }),
+                _ => unrolled!(BLOCK, |n| unrolled!(8 / F::LANE, |part| {
+                    let room = &mut room!(labels, n, 8, at.to, *width)[part * bytes::<S>()..];
+                    stream_vector::<S>(long(n, part).to_bytes(), &mut room[..bytes::<S>()])
                 })),
-                Form::LongIndices => unrolled!(BLOCK, |n| put_8::<S, F, false>(own[n], room!(labels, n, 8))),
-                _ => unrolled!(BLOCK, |n| put_8::<S, F, true>(own[n], room!(labels, n, 8))),
-            }
-        }
-        if let Some(behind) = behind {
-            let sizes = sizes(*form, F::SIZE, F::LANE);
-            for (output, spill) in [values, labels].into_iter().enumerate().take(1 + usize::from(F::INDEXED))
-            {
-                // SAFETY: as above.
-                unsafe { pass_on(spill, &mut behind[output], place.to, nest.width, sizes[output]) };
             }
         }
     }
-}
-
-/// Copies the first `width` elements of each vector in the `spill` to its room.
-///
-/// # Safety
-/// As for [`Rooms::of_vector`].
-#[inline(never)]
-unsafe fn pass_on(spill: &mut Rooms, rooms: &mut Rooms, at: isize, width: usize, size: usize) {
-    // SAFETY: the caller's promise.
-    unrolled!(BLOCK, |n| unsafe {
-        copy_run(spill.of_vector(0, n, width, size), rooms.of_vector(at, n, width, size))
-    });
 }
 
 /// A vector's indices. In 16-bit lanes they fill two.
@@ -161,14 +124,4 @@ fn indices<S: Simd, F: Fold>(labels: S::u32s, columns: &[u8], row: S::i32s) -> [
     }
     let (low, high) = labels.bitcast::<S::u16s>().widen();
     [of(low, 0), of(high, 1)]
-}
-
-/// Stores a vector's indices in 8 bytes each.
-#[inline(always)]
-fn put_8<S: Simd, F: Fold, const STREAMS: bool>(indices: [S::u32s; 2], room: &mut [u8]) {
-    unrolled!(8 / F::LANE, |n| {
-        let (vector, at) = (<[_; 2]>::from(indices[n / 2].widen())[n % 2].to_bytes(), n * bytes::<S>());
-        let room = &mut room[at..][..bytes::<S>()];
-        if STREAMS { stream_vector::<S>(vector, room) } else { put::<S>(vector, room, 0) }
-    });
 }

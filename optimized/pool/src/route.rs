@@ -11,7 +11,8 @@ use crate::tiling::{Intake, Stage, Tiling};
 use crate::volumes::Volumes;
 use crate::{C, D, H, N, Pooling, W, cost};
 
-pub fn plan(pooling: Pooling, config: Config) -> Work {
+pub fn plan(given: Pooling, config: Config) -> Work {
+    let pooling = given.clone().joined().joined();
     let outputs: usize = pooling.lens.iter().product();
     let taps: f64 = pooling.axes.iter().map(|axis| axis.usual_taps()).product();
     let bytes = outputs as f64 * (taps * pooling.size() as f64 + pooling.index_size as f64);
@@ -21,10 +22,12 @@ pub fn plan(pooling: Pooling, config: Config) -> Work {
     }
     // Lanes hold indices, and sums of codes, in 31 bits.
     let fits_lanes = i32::try_from(pooling.volume()).is_ok() && pooling.kernel() <= 1 << 23;
-    // A tile may have a single channel, unless they lie side by side.
+    // A tile may have a single channel, unless they lie side by side. Then rows can be staged, if they are not joined.
     let lie_apart = pooling.lens[C] > 1 && pooling.has_channels_apart();
-    let choices = [(pooling.stacked(N), pooling.lens[C]), (pooling.stacked(C), 1)];
-    let choices = &choices[..usize::from(fits_lanes) * (1 + usize::from(lie_apart))];
+    let has_rows = !pooling.keeps_order() && pooling.axes[2].is_whole();
+    let other = if lie_apart { (pooling.stacked(C), 1) } else { (given, pooling.lens[C]) };
+    let choices = [(pooling.stacked(N), pooling.lens[C]), other];
+    let choices = &choices[..usize::from(fits_lanes) * (1 + usize::from(lie_apart || has_rows))];
     let (mut least, mut best) = (scan::cost(&pooling, config.level), None);
     // Few channels would leave the widest vectors mostly empty.
     for config in config.level.and_narrower().map(|level| Config { level, ..config }) {

@@ -9,7 +9,7 @@ use base::tiles::Tiles;
 
 use crate::access::Tap;
 use crate::kernel::{Kernel, kernel};
-use crate::results::{Form, SPILL_BYTES};
+use crate::results::Form;
 use crate::tiling::{Stage, Tiling};
 use crate::windows::Run;
 use crate::worker::Worker;
@@ -29,7 +29,7 @@ pub struct Tiled {
     pub moved_tiles: usize,
     /// The bytes of a worker's.
     pub buffers: [usize; 5],
-    pub tables: [usize; 6],
+    pub tables: [usize; 5],
     tiles: Tiles,
 }
 
@@ -64,7 +64,7 @@ impl Tiled {
         let [depths, heights, widths] = [D, H, W].map(|axis| tiling.shape[axis] * size_of::<Run>());
         let table = 4 * (tiling.shape[W] * tiling.most_channels(&pooling) + LINE);
         let taps = tiling.sweep_taps(&pooling, config) * size_of::<Tap>();
-        let tables = [depths, heights, widths, table, taps, SPILL_BYTES];
+        let tables = [depths, heights, widths, table, taps];
         let outputs = pooling.lens.iter().product::<usize>();
         let inputs = pooling.volume() * pooling.lens[N] * pooling.lens[C];
         // Indices are seldom read soon, and 2 MB of them would empty a level-2 cache. Squaring lets tiny tiles stream.

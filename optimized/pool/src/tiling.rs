@@ -4,6 +4,7 @@ use std::array;
 
 use base::Config;
 use base::parallel::LINE;
+use base::tiles::is_run;
 
 use crate::nest::fewest_blocks;
 use crate::phases::Phases;
@@ -65,6 +66,10 @@ impl Tiling {
         self.shape[C] + if rest < self.lanes { rest } else { 0 }
     }
 
+    pub fn vector_bytes(&self) -> usize {
+        self.lanes * self.lane_bytes
+    }
+
     pub fn elements(&self) -> usize {
         self.shape.iter().product()
     }
@@ -72,8 +77,17 @@ impl Tiling {
     /// For a tile of so many `windows` along W.
     pub fn phases(&self, pooling: &Pooling, windows: usize) -> Option<Phases> {
         let (stride, kernel) = (pooling.axes[2].plain_stride()?, pooling.axes[2].kernel());
-        let len = windows + (kernel - 1) / stride;
-        (self.intake == Intake::Phases).then_some(Phases { stride, count: stride.min(kernel), len })
+        let (channels, size, from) = (self.shape[C], pooling.size(), pooling.strides[0]);
+        let (len, unit, vector) = (windows + (kernel - 1) / stride, channels * size, self.vector_bytes());
+        let is_run = pooling.dense && is_run(&[2, channels], &[from[W], from[C]], size);
+        (self.intake == Intake::Phases).then(|| match stride {
+            // The last vector of a phase must end inside it.
+            2 | 4 if is_run && 2 * unit <= vector => {
+                let len = len.next_multiple_of(vector / unit) + usize::from(vector % unit != 0);
+                Phases { stride, count: stride, len, padding: Some(pooling.neutral()) }
+            }
+            _ => Phases { stride, count: stride.min(kernel), len, padding: None },
+        })
     }
 
     /// Whether planes that are copied or staged wait for the next tile.
@@ -150,7 +164,7 @@ impl Tiling {
             if self.stage == Stage::None { 0 } else { staged },
             outputs * pooling.size(),
             outputs * pooling.index_size,
-            blocks.max().unwrap_or(0) * carried_bytes(self.lanes * self.lane_bytes),
+            blocks.max().unwrap_or(0) * carried_bytes(self.vector_bytes()),
         ]
     }
 }

@@ -2,7 +2,6 @@
 //!
 //! Where tiles are one window deep, copied and staged planes wait in a ring for the next tiles that share them.
 
-use std::array;
 use std::ops::Range;
 
 use base::copy::Copier;
@@ -46,7 +45,7 @@ impl<'a> Worker<'a> {
     pub fn new(job: &'a Tiled, input: Source<'a>, mut slot: &'a mut [u8]) -> Self {
         let Tiled { pooling, tiling, config, .. } = job;
         let [copied, staged, values, indices, carried] = carve(&mut slot, job.buffers);
-        let [depths, heights, widths, table, taps, spill] = carve(&mut slot, job.tables);
+        let [depths, heights, widths, table, taps] = carve(&mut slot, job.tables);
         let sweeper = Sweeper {
             copier: Copier::new(config.level),
             kernel: &*job.kernel,
@@ -58,7 +57,6 @@ impl<'a> Worker<'a> {
             table: Table::new(pooling, table),
             taps: cast_slice_mut(taps),
             carried,
-            spill: spill.try_into().expect("the spill has one size"),
         };
         let runs = [depths, heights, widths].map(|runs| (cast_slice_mut(runs), 0));
         let (outputs, shapes) = ([values, indices], [[0; 2]; 2]);
@@ -98,9 +96,8 @@ impl<'a> Worker<'a> {
         let (axis, has_phases) = (&pooling.axes[2], tiling.intake == Intake::Phases);
         self.lead = axis.window(tile.start[W]).skipped;
         let is_ragged = axis.is_ragged();
-        if has_phases && is_ragged {
-            let (neutral, size) = (pooling.neutral(), pooling.size());
-            self.copied.as_chunks_mut::<4>().0.fill(array::from_fn(|byte| neutral[byte % size]));
+        if is_ragged && tiling.phases(pooling, 1).is_some_and(|phases| phases.padding.is_none()) {
+            self.copied.as_chunks_mut().0.fill(pooling.neutral().to_ne_bytes());
         }
         let columns = tile.outputs(W).map(|output| match has_phases || !is_ragged {
             true => axis.advance(output - tile.start[W]) as i32 - self.lead as i32,

@@ -5,7 +5,7 @@ use base::memory::Source;
 use base::parallel::LINE;
 use base::prefetch::{AHEAD, prefetch_run};
 use base::simd::blocks::{has_two_blocks, in_order, unzip, zip};
-use base::simd::lanes::{bytes, get, load, put};
+use base::simd::lanes::{below, bytes, get, load, put};
 use base::simd::{Level, inlined, joined, unrolled};
 use fearless_simd::prelude::*;
 
@@ -103,8 +103,7 @@ fn halved<S: Simd, F: Factor>(simd: S, vectors: &mut [u8], mut count: usize) -> 
 /// Which lanes of a row's last vector are the row's, if it does not fill it.
 #[inline(always)]
 fn inside<S: Simd, F: Factor>(simd: S, len: usize) -> S::u8s {
-    static RAMP: [[u8; LINE]; 2] = [[u8::MAX; LINE], [0; LINE]];
-    get(simd, RAMP.as_flattened(), LINE - len % lanes_of::<S, F>() * F::WIDE)
+    below(simd, len % lanes_of::<S, F>() * F::WIDE)
 }
 
 /// Rows of a power of two that follow each other. It does only whole vectors of them, and says how many rows that is.

@@ -1,12 +1,12 @@
-//! Loads and stores, two of which are `unsafe` inside to keep the build short.
+//! Loads and stores. They are `unsafe` inside to keep the build short, and for AVX-512's masks.
 //!
 //! Kernels have no tail loops. They load whole vectors, past the end of a row if need be, and store whole
-//! vectors that overlap. Only at the very end of a tensor or tile is a load or store cut short.
+//! vectors that overlap. A load or store is cut short only at the very end, or if a run fills no vector.
 #![allow(unsafe_code)]
 
 use fearless_simd::prelude::*;
 
-use crate::memory::{Source, copy_bytes};
+use crate::memory::{Source, copy_bytes, copy_run};
 use crate::prefetch::{AHEAD, prefetch};
 
 /// The bytes of a vector.
@@ -56,24 +56,38 @@ pub fn put<S: Simd>(vector: S::u8s, buffer: &mut [u8], at: usize) {
     unsafe { buffer.as_mut_ptr().add(at).cast::<S::u8s>().write_unaligned(vector) }
 }
 
-/// Fills `room` from the front of a vector.
+/// Ones in the first `len` bytes, and zeros after them.
 #[inline(always)]
-pub fn put_front<S: Simd>(vector: S::u8s, room: &mut [u8]) {
-    copy_bytes(&vector.as_slice()[..room.len()], room);
+pub fn below<S: Simd>(simd: S, len: usize) -> S::u8s {
+    static RAMP: [[u8; 64]; 2] = [[u8::MAX; 64], [0; 64]];
+    get(simd, RAMP.as_flattened(), 64_usize.saturating_sub(len))
 }
 
-/// Stores the first `len` bytes of `vector` at `at`, or as many as there is room for.
+/// Stores the first `len` bytes of `vector` at `at`, or as many as there is room for. `len` is a constant.
 #[inline(always)]
 pub fn store<S: Simd>(vector: S::u8s, len: usize, out: &mut [u8], at: usize) {
     #[cold]
     #[inline(never)]
-    fn store_edge(line: &[u8], out: &mut [u8], at: usize) {
-        if let Some(room) = out.get_mut(at..) {
-            room.copy_from_slice(&line[..room.len()]);
-        }
+    fn store_edge(line: &[u8; 64], out: &mut [u8], at: usize) {
+        let room = out.get_mut(at..).unwrap_or_default();
+        copy_run(&line[..room.len()], room);
+    }
+    #[cfg(target_arch = "x86_64")]
+    if const { bytes::<S>() == 64 } {
+        use std::arch::x86_64::*;
+        let (from, to) = (&raw const vector, out.as_mut_ptr().wrapping_add(at).cast());
+        // SAFETY: the mask keeps to the room, and the vector shows that the instructions are there.
+        return unsafe {
+            let mask = _bzhi_u64(!0, out.len().saturating_sub(at).min(len) as u32);
+            match len {
+                ..=16 => _mm_mask_storeu_epi8(to, mask as u16, *from.cast()),
+                17..=32 => _mm256_mask_storeu_epi8(to, mask as u32, *from.cast()),
+                _ => _mm512_mask_storeu_epi8(to, mask, *from.cast()),
+            }
+        };
     }
     if at < out.len().saturating_sub(len - 1) {
-        return put_front::<S>(vector, &mut out[at..][..len]);
+        return copy_bytes(&vector.as_slice()[..len], &mut out[at..][..len]);
     }
     // Lending the vector itself would keep it in memory on the usual path too.
     let mut line = [0; 64];
