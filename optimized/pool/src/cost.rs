@@ -88,7 +88,7 @@ fn pass(
         // Vectors of a single element mostly wait for memory.
         let folding = taps * each_tap * if len == 1 { 1.5 } else { 1.0 } * if crowds { 2.0 } else { 1.0 };
         let vectors = BLOCK * fewest_blocks([planes, lines, windows, len.div_ceil(tiling.lanes)]).0;
-        250.0 + 15.0 * taps + vectors as f64 * (writing + folding) * if is_wide { 1.35 } else { 1.0 }
+        250.0 + 10.0 * taps + vectors as f64 * (writing + folding) * if is_wide { 1.35 } else { 1.0 }
     };
     let line = match (widths, are_joined) {
         ((count, runs, _), true) => sweep(1, count * channels) + (runs - 1) as f64 * sweep(2, channels),
