@@ -39,6 +39,27 @@ fn many_short_rows_are_multiplied_rightly() {
     folder.sh("opdiff replay rows.jsonl").exits(0).says("72 checked");
 }
 
+/// Positions of a few channels share a vector, and leave a gap that depends on their bytes. A draw seldom has them at
+/// a stride of 4, in rows of several vectors.
+#[test]
+fn strided_rows_of_few_channels_are_pooled_rightly() {
+    let mut cases = String::new();
+    for (dtype, most) in [("f32", 9), ("bf16", 17), ("u8", 33)] {
+        for (channels, stride) in (1..=most).flat_map(|channels| [(channels, 2), (channels, 4)]) {
+            let inputs =
+                [json!({"dtype": dtype, "shape": [2, 2, 19, 37 + channels, channels], "format": "NDHWC"})];
+            let (kernel, stride, padding) = ([1, 2, stride + 1], [1, 1, stride], [0, 0, channels % 2]);
+            let mean = json!({"kind": "avg", "kernel": kernel, "stride": stride, "pad_before": padding});
+            let argmax = json!({"kernel": kernel, "stride": stride, "padding": padding});
+            let calls = [("pool3d", mean), ("max_pool3d_with_argmax", argmax)];
+            for (op, attrs) in calls.into_iter().take(if dtype == "u8" { 1 } else { 2 }) {
+                cases += &format!("{}\n", json!({"op": op, "attrs": attrs, "inputs": inputs}));
+            }
+        }
+    }
+    Folder::new().write("rows.jsonl", cases).sh("opdiff replay rows.jsonl").exits(0).says("170 checked");
+}
+
 #[test]
 fn the_reference_does_not_depend_on_layout() {
     Folder::new().sh("opdiff fuzz --backend reference --seed 1 --cases 3000").exits(0);
