@@ -99,7 +99,7 @@ pub fn pad(padding: &[i64], input: &Spec, output: &Spec, config: Config) -> Work
         return table;
     }
     let to: Dims<_> = axes.iter().map(|axis| axis.to).collect();
-    // Tiles are as large as leaves each thread as many as there are threads.
+    // The more threads there are, the more tiles each needs to stay evenly busy.
     let elements = (output.len() / threads / threads).clamp(tile, 4 * tile);
     // Where the input is contiguous along another axis than the output, a tile takes in long runs of that axis.
     let width = along.map_or(1, |at| lens[at].min(tile / 8));

@@ -111,7 +111,9 @@ impl Rows<'_> {
                     feed.step(pace);
                     for (number, out) in out.chunks_exact_mut(pitch).enumerate() {
                         let (mut own, run) = (kept, &row(number)[from..]);
+                        // Going down the rows defeats the processor's own prefetcher.
                         prefetch_run(run.as_ptr().wrapping_offset(2 * AHEAD), STRIDE * vector);
+                        // Until the store, bytes are held as their difference from the padding.
                         unrolled!(STRIDE, |n| own[n] &= get(simd, run, n * step) ^ padding);
                         unrolled!(STRIDE.ilog2() as usize, |_round| {
                             let (old, half) = (own, STRIDE / 2);
