@@ -76,11 +76,11 @@ impl Tiling {
 
     /// For a tile of so many `windows` along W.
     pub fn phases(&self, pooling: &Pooling, windows: usize) -> Option<Phases> {
-        let (stride, kernel) = (pooling.axes[2].plain_stride()?, pooling.axes[2].kernel());
-        let (channels, size, from) = (self.shape[C], pooling.size(), pooling.strides[0]);
+        let stride = pooling.axes[2].plain_stride().filter(|_| self.intake == Intake::Phases)?;
+        let (kernel, channels, size) = (pooling.axes[2].kernel(), self.shape[C], pooling.size());
         let (len, unit, vector) = (windows + (kernel - 1) / stride, channels * size, self.vector_bytes());
-        let is_run = pooling.dense && is_run(&[2, channels], &[from[W], from[C]], size);
-        (self.intake == Intake::Phases).then(|| match stride {
+        let is_run = pooling.dense && is_run(&[2, channels], &[W, C].map(|at| pooling.strides[0][at]), size);
+        Some(match stride {
             // The last vector of a phase must end inside it.
             2 | 4 if is_run && 2 * unit <= vector => {
                 let len = len.next_multiple_of(vector / unit) + usize::from(vector % unit != 0);

@@ -12,8 +12,7 @@ use crate::case::json::Json;
 use crate::case::{Attribute, Form, Schema, read};
 use crate::names;
 use crate::operator::{Operator, Outline, Port, PortType};
-use crate::sorting;
-use crate::sorting::map_of;
+use crate::sorting::{self, map_of};
 use crate::text::listed;
 
 /// What is passed for a parameter.

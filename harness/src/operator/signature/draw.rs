@@ -13,8 +13,7 @@ use super::shape::{Axes, Expression, Lengths, Slack};
 use super::values::{draw_axes, draw_in_span, draw_value};
 use crate::case::{Attrs, Tensor};
 use crate::operator::{Case, Definition, Draw};
-use crate::sorting;
-use crate::sorting::map_of;
+use crate::sorting::{self, map_of};
 
 /// The widths of real models' layers and vocabularies, and those just past a block.
 const WIDTHS: [usize; 16] =
