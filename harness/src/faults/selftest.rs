@@ -6,7 +6,6 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use rayon::prelude::*;
 use serde::Serialize;
 use serde_json::json;
 
@@ -167,6 +166,16 @@ impl Lawful {
     }
 }
 
+fn side_by_side<T: Send>(faults: &[Fault], measure: impl Fn(Fault) -> Result<T> + Sync) -> Result<Vec<T>> {
+    let mut results: Vec<_> = faults.iter().map(|_| None).collect();
+    rayon_core::scope_fifo(|scope| {
+        for (result, fault) in results.iter_mut().zip(faults) {
+            scope.spawn_fifo(|_| *result = Some(measure(*fault)));
+        }
+    });
+    results.into_iter().flatten().collect()
+}
+
 pub fn run(options: &Options) -> Result<u8> {
     disk::check_apart([&options.json, &options.markdown].into_iter().flatten(), &[])?;
     let (lawful, planted): (Vec<_>, Vec<_>) = super::all()
@@ -177,18 +186,12 @@ pub fn run(options: &Options) -> Result<u8> {
         "no fault's name contains {:?}; `opdiff list` names them",
         options.only
     );
-    let planted = planted
-        .par_iter()
-        // Large cases take turns at the memory.
-        .with_min_len(if options.large { usize::MAX } else { 1 })
-        .with_max_len(1)
-        .map(|&fault| Planted::measure(fault, options))
-        .collect::<Result<Vec<_>>>()?;
-    let lawful = lawful
-        .par_iter()
-        .with_max_len(1)
-        .map(|&fault| Lawful::measure(fault, options))
-        .collect::<Result<Vec<_>>>()?;
+    // Large cases take turns at the memory.
+    let planted = match options.large {
+        true => planted.into_iter().map(|fault| Planted::measure(fault, options)).collect(),
+        false => side_by_side(&planted, |fault| Planted::measure(fault, options)),
+    }?;
+    let lawful = side_by_side(&lawful, |fault| Lawful::measure(fault, options))?;
 
     let mut faults = Table::new(
         [

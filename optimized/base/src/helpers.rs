@@ -23,7 +23,7 @@ pub fn with_helpers(threads: usize, work: Work) {
     attempt(&shared.1, &|| {
         for thread in (1..threads).take_while(|_| OFFERS.with(Arc::strong_count) < 4 * threads) {
             let (shared, offer) = (shared.clone(), OFFERS.with(Arc::clone));
-            rayon::spawn(move || {
+            rayon_core::spawn(move || {
                 drop(offer);
                 shared.0.read().unwrap().iter().for_each(|work| attempt(&shared.1, &|| work(thread)))
             });

@@ -27,7 +27,7 @@ pub struct Config {
 impl Default for Config {
     fn default() -> Self {
         // A tile is a third of a level-1 data cache: two of them and their result fit together.
-        let (level, threads) = (simd::Level::best(), rayon::current_num_threads());
+        let (level, threads) = (simd::Level::best(), rayon_core::current_num_threads());
         Self { level, threads, tile_bytes: 16 << 10, acts_threads: false, may_stream: stream::pays_here() }
     }
 }

@@ -6,7 +6,7 @@ use opdiff_optimized_base::parallel::Team;
 
 #[test]
 fn a_team_does_each_task_once_even_if_no_helper_turns_up() {
-    let (done, pool) = (Mutex::new(Vec::new()), rayon::ThreadPoolBuilder::new().num_threads(1).build());
+    let (done, pool) = (Mutex::new(Vec::new()), rayon_core::ThreadPoolBuilder::new().num_threads(1).build());
     let team = Team::new(3, 100, &[]);
     pool.unwrap().install(|| team.run(&mut [], false, &|tasks, _| done.lock().unwrap().extend(tasks)));
     assert!(done.into_inner().unwrap().into_iter().eq(0..100));
