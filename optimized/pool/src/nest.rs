@@ -2,8 +2,6 @@
 
 use std::array;
 
-use base::simd::inlined;
-
 /// The vectors that are folded side by side, to share a loop and hide each other's latency.
 pub const BLOCK: usize = 4;
 
@@ -45,17 +43,15 @@ struct Loop {
 }
 
 impl Loop {
+    /// Moves `place` on to its next turn, if any steps are `left`.
     #[inline(always)]
-    fn for_each(&self, first: Place, mut visit: impl FnMut(Place)) {
-        let (mut place, mut left) = (first, self.last);
-        loop {
-            visit(place);
-            (place, left) = match left.checked_sub(self.stride) {
-                Some(left) => (place.moved(1, self.leap), left),
-                None if left == 0 => return,
-                None => (place.moved(left, self.step), 0),
-            };
-        }
+    fn goes_on(&self, (place, left): &mut (Place, usize)) -> bool {
+        (*place, *left) = match left.checked_sub(self.stride) {
+            Some(left) => (place.moved(1, self.leap), left),
+            None if *left == 0 => return false,
+            None => (place.moved(*left, self.step), 0),
+        };
+        true
     }
 }
 
@@ -121,11 +117,15 @@ impl Nest {
     }
 
     #[inline(always)]
-    #[expect(clippy::redundant_closure, reason = "a call through a reference need not be inlined")]
     pub fn for_each_block(&self, mut visit: impl FnMut(Place)) {
-        let [planes, lines, windows, vectors] = &self.loops;
-        let mut window = inlined!(|place| vectors.for_each(place, inlined!(|place| visit(place))));
-        let mut line = inlined!(|place| windows.for_each(place, inlined!(|place| window(place))));
-        planes.for_each(self.first, inlined!(|place| lines.for_each(place, inlined!(|place| line(place)))));
+        // Each layer of closures would be one more copy of `visit` for the compiler to make.
+        macro_rules! nested {
+            ($place:expr,) => { visit($place) };
+            ($place:expr, $outer:literal $($inner:literal)*) => {{
+                let mut turn = ($place, self.loops[$outer].last);
+                while { nested!(turn.0, $($inner)*); self.loops[$outer].goes_on(&mut turn) } {}
+            }};
+        }
+        nested!(self.first, 0 1 2 3)
     }
 }

@@ -6,7 +6,7 @@ use base::feed::{Feed, Pace};
 use base::memory::Source;
 use base::parallel::LINE;
 use base::simd::lanes::{bytes, front, get, load, put};
-use base::simd::{inlined, unrolled};
+use base::simd::{dispatch, inlined, unrolled};
 use fearless_simd::prelude::*;
 
 use crate::access::{Loads, Tap};
@@ -167,7 +167,7 @@ impl<S: Simd, F: Fold, const RAW: bool> Reader<S, F, RAW> {
     #[inline(never)]
     fn carefully(self, sweep: &Sweep, at: isize, earlier: Option<&[u8]>) -> [u8; carried_bytes(LINE)] {
         let (Self { simd, fold, .. }, mut states) = (self, [0; carried_bytes(LINE)]);
-        simd.vectorize(inlined!(|| {
+        dispatch!(simd => {
             for (n, cell) in sweep.nest.cells().iter().enumerate() {
                 let state = inlined!(|tap: &Tap| {
                     let at = at + cell.from + tap.offset;
@@ -185,7 +185,7 @@ impl<S: Simd, F: Fold, const RAW: bool> Reader<S, F, RAW> {
                 }
                 carry::<S, F>(best, &mut states, n);
             }
-        }));
+        });
         states
     }
 }

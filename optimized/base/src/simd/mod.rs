@@ -192,11 +192,18 @@ macro_rules! dispatch {
         }
     };
     ($simd:ident => $body:expr) => {
-        $crate::simd::Simd::vectorize(
-            $simd,
-            #[inline(always)]
-            || $body,
-        )
+        // Through `inlined!`, the closure would get a wrapper, in which it would be optimised once more.
+        $crate::simd::compiled($simd, #[inline(always)] || $body)
     };
 }
 pub use dispatch;
+
+/// Keeps `body` in a function of its own. The baseline's would otherwise be optimised again in each caller up the chain.
+#[inline(always)]
+pub fn compiled<S: Simd, R>(simd: S, body: impl FnOnce() -> R) -> R {
+    #[inline(never)]
+    fn apart<R>(body: impl FnOnce() -> R) -> R {
+        body()
+    }
+    if const { lanes::bytes::<S>() == 16 } { apart(body) } else { simd.vectorize(body) }
+}
