@@ -79,8 +79,9 @@ fn pass(
     let ([planes, lines], taps) =
         (outer.map(|own| own.0.div_ceil(own.1)), outer[0].2 * outer[1].2 * widths.2);
     // Taps that lie whole pages apart crowd each other out of the level-1 cache.
-    let crowds =
-        is_raw && tiling.intake == Intake::InPlace && pooling.strides[0][W] % 4096 == 0 && taps > 16.0;
+    let is_in_place = is_raw && tiling.intake == Intake::InPlace && !tiling.has_pieces(pooling);
+    let crowds = is_in_place && pooling.strides[0][W] % 4096 == 0 && taps > 16.0;
+    let listed = if outer[0].2 * outer[1].2 == 1.0 { taps.min(64.0) } else { taps };
     let is_wide = tiling.vector_bytes() == 64;
     let sweep = |windows: usize, len: usize| {
         let writing =
@@ -88,7 +89,7 @@ fn pass(
         // Vectors of a single element mostly wait for memory.
         let folding = taps * each_tap * if len == 1 { 1.5 } else { 1.0 } * if crowds { 2.0 } else { 1.0 };
         let vectors = BLOCK * fewest_blocks([planes, lines, windows, len.div_ceil(tiling.lanes)]).0;
-        250.0 + 10.0 * taps + vectors as f64 * (writing + folding) * if is_wide { 1.35 } else { 1.0 }
+        250.0 + 10.0 * listed + vectors as f64 * (writing + folding) * if is_wide { 1.35 } else { 1.0 }
     };
     let line = match (widths, are_joined) {
         ((count, runs, _), true) => sweep(1, count * channels) + (runs - 1) as f64 * sweep(2, channels),

@@ -117,7 +117,7 @@ impl Nest {
     }
 
     #[inline(always)]
-    pub fn for_each_block(&self, mut visit: impl FnMut(Place)) {
+    pub fn for_each_block(&self, shift: isize, mut visit: impl FnMut(Place)) {
         // Each layer of closures would be one more copy of `visit` for the compiler to make.
         macro_rules! nested {
             ($place:expr,) => { visit($place) };
@@ -126,6 +126,6 @@ impl Nest {
                 while { nested!(turn.0, $($inner)*); self.loops[$outer].goes_on(&mut turn) } {}
             }};
         }
-        nested!(self.first, 0 1 2 3)
+        nested!(Place { from: self.first.from + shift, ..self.first }, 0 1 2 3)
     }
 }

@@ -1,5 +1,7 @@
 //! Folds a box of windows, as a sweep for each kind of window in it.
 
+use std::ops::Range;
+
 use base::copy::Copier;
 use base::memory::{Sink, Source};
 
@@ -107,9 +109,10 @@ impl Sweeper<'_> {
         let mut results = Results { sinks, form: pass.form, table: self.table.numbers };
         let mut resumes = false;
         let bytes = runs.iter().fold(pass.channels * pass.planes.size, |all, run| all * run.count);
-        let mut sweep = |taps: &[Tap], is_last: bool| {
-            let pace = self.copier.feed.pace(bytes * (taps.len() + 4 * usize::from(is_last)), nest.blocks);
-            let own = Sweep { nest, source, taps, labels_apart, resumes, is_last, pace };
+        let mut sweep = |taps: &[Tap], is_last: bool, rounds: Range<usize>, leap: Tap| {
+            let work = bytes * (rounds.len() * taps.len() + 4 * usize::from(is_last));
+            let pace = self.copier.feed.pace(work, rounds.len() * nest.blocks);
+            let own = Sweep { nest, source, taps, labels_apart, resumes, is_last, rounds, leap, pace };
             kernel.sweep(&mut self.copier, &own, self.carried, &mut results);
             resumes = true;
         };
@@ -121,16 +124,19 @@ impl Sweeper<'_> {
             1 => w as isize * step,
             _ => (w / phases) as isize * step + (w % phases) as isize * phase_bytes,
         };
-        let mut listed = 0;
+        // Of one long row, only the last piece is listed. The first is short, and takes the end of that list.
+        let (mut listed, piece, none) = (0, self.taps.len(), Tap { offset: 0, label: 0 });
+        let is_one_row = runs[0].taps * runs[1].taps * phases == 1;
+        let skipped = if is_one_row { runs[2].taps.saturating_sub(piece) } else { 0 };
         for d in 0..runs[0].taps {
             let slot = ring.0 + runs[0].start + d * steps[0];
             let plane = (if slot < ring.1 { slot } else { slot - ring.1 }) as isize * strides[0];
             for h in 0..runs[1].taps {
                 let (start, label) = (plane + h as isize * row_step, d * labels[0] + h * labels[1]);
-                let mut left = 0..runs[2].taps;
+                let mut left = skipped..runs[2].taps;
                 while !left.is_empty() {
                     if listed == self.taps.len() {
-                        sweep(self.taps, false);
+                        sweep(self.taps, false, 0..1, none);
                         listed = 0;
                     }
                     let own = left.start..left.end.min(left.start + self.taps.len() - listed);
@@ -141,6 +147,11 @@ impl Sweeper<'_> {
                 }
             }
         }
-        sweep(&self.taps[..listed], true);
+        let (rounds, rest) = if skipped > 0 { (runs[2].taps / piece, skipped % piece) } else { (1, 0) };
+        let leap = Tap { offset: step.wrapping_mul(piece as isize), label: piece * labels[2] };
+        if rest > 0 {
+            sweep(&self.taps[piece - rest..], false, rounds..rounds + 1, leap);
+        }
+        sweep(&self.taps[..listed], true, 0..rounds, leap);
     }
 }

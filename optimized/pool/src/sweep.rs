@@ -1,6 +1,7 @@
 //! The one kernel of tiled pooling: it folds a list of taps for each vector of a nest, with plain loads.
 
 use std::mem::replace;
+use std::ops::Range;
 
 use base::feed::{Feed, Pace};
 use base::memory::Source;
@@ -25,6 +26,9 @@ pub struct Sweep<'a> {
     /// A window of many taps takes several sweeps. Each resumes from the states that the one before has carried.
     pub resumes: bool,
     pub is_last: bool,
+    /// The taps are folded so many leaps back, the furthest first. Carried labels go back a leap in each round.
+    pub rounds: Range<usize>,
+    pub leap: Tap,
     /// Of the feed, for each block.
     pub pace: Pace,
 }
@@ -44,35 +48,44 @@ pub fn sweep<S: Simd, F: Fold, const RAW: bool>(
     carried: &mut [u8],
     results: &mut Results,
 ) {
-    let Sweep { nest, source, taps, resumes, is_last, .. } = *sweep;
+    let Sweep { nest, source, taps, mut resumes, leap, .. } = *sweep;
     let labels_apart = sweep.labels_apart.filter(|_| F::INDEXED && !RAW).unwrap_or(0);
     let reader = Reader::<S, F, RAW> { simd, fold, labels_apart };
     let loads = Loads::new(source, nest, taps);
     let (mut writer, each) =
         (Writer::new::<F>(results, nest, lanes_of::<S, F>()), carried_bytes(bytes::<S>()));
-    let (mut read, mut written, next) = (0, 0, |at: &mut usize| replace(at, *at + each)..*at);
-    nest.for_each_block(inlined!(|place: Place| {
-        feed.step(sweep.pace);
-        let earlier = if resumes { Some(&carried[next(&mut read)]) } else { None };
-        let mut states = [State { value: S::u8s::splat(simd, 0), label: S::u32s::splat(simd, 0) }; BLOCK];
-        if !reader.quickly(&loads, place.from, earlier, &mut states) {
-            let careful = reader.carefully(sweep, place.from, earlier);
-            unrolled!(BLOCK, |n| states[n] = carried_state::<S>(simd, &careful, n));
-        }
-        if RAW {
-            unrolled!(BLOCK, |n| states[n].value = fold.complete::<S>(states[n].value, taps.len()));
-        }
-        if is_last {
-            #[allow(unsafe_code)]
-            // SAFETY: the place is the nest's.
-            unsafe {
-                writer.write(simd, fold, states, place);
-            }
-        } else {
-            let room = &mut carried[next(&mut written)];
-            unrolled!(BLOCK, |n| carry::<S, F>(states[n], room, n));
-        }
-    }));
+    for round in sweep.rounds.clone().rev() {
+        let (mut read, mut written, next) = (0, 0, |at: &mut usize| replace(at, *at + each)..*at);
+        let is_last = sweep.is_last && round == 0;
+        nest.for_each_block(
+            -(round as isize) * leap.offset,
+            inlined!(|place: Place| {
+                feed.step(sweep.pace);
+                let earlier = if resumes { Some(&carried[next(&mut read)]) } else { None };
+                let mut states =
+                    [State { value: S::u8s::splat(simd, 0), label: S::u32s::splat(simd, 0) }; BLOCK];
+                if !reader.quickly(&loads, place.from, earlier, &mut states) {
+                    let careful = reader.carefully(sweep, place.from, earlier);
+                    unrolled!(BLOCK, |n| states[n] = carried_state::<S>(simd, &careful, n));
+                }
+                if RAW {
+                    unrolled!(BLOCK, |n| states[n].value = fold.complete::<S>(states[n].value, taps.len()));
+                }
+                if is_last {
+                    #[allow(unsafe_code)]
+                    // SAFETY: the place is the nest's.
+                    unsafe {
+                        writer.write(simd, fold, states, place);
+                    }
+                } else {
+                    let room = &mut carried[next(&mut written)];
+                    unrolled!(BLOCK, |n| states[n].label -= leap.label as u32);
+                    unrolled!(BLOCK, |n| carry::<S, F>(states[n], room, n));
+                }
+            }),
+        );
+        resumes = true;
+    }
 }
 
 #[inline(always)]

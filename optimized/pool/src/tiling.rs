@@ -130,13 +130,17 @@ impl Tiling {
         }
     }
 
+    /// Whether the windows are so long that they are read from memory a piece at a time, with all their channels.
+    pub fn has_pieces(&self, pooling: &Pooling) -> bool {
+        let is_long = self.taps(pooling).into_iter().any(|taps| taps > 36);
+        is_long && self.intake == Intake::InPlace && pooling.axes[2].overlap() == 0
+    }
+
     /// The most taps of one sweep.
     pub fn sweep_taps(&self, pooling: &Pooling, config: Config) -> usize {
         let (most, taps) = (config.tile_bytes / 64, self.taps(pooling).into_iter().fold(1, usize::max));
-        // A long window is read from memory a piece at a time, with all its channels.
-        let is_long = self.intake == Intake::InPlace && pooling.axes[2].overlap() == 0 && taps > 36;
-        let piece = (config.tile_bytes / (self.shape[C] * pooling.size())).min(most);
-        taps.min(if is_long { piece } else { most }.max(8))
+        let piece = (config.tile_bytes / (self.shape[C] * pooling.size())).min(most / 2);
+        taps.min(if self.has_pieces(pooling) { piece } else { most }.max(8))
     }
 
     /// The bytes of the planes that are copied, and of those staged, values and then labels; of the values and the
