@@ -78,7 +78,7 @@ impl Prefetcher {
         const PAGE: usize = 4096;
         const PAGES: usize = 4;
         if self.is_amd {
-            return prefetch_run(start.wrapping_add(PAGE), len);
+            return prefetch_run(start.wrapping_add(2 * PAGE), len);
         }
         for done in (0..len).step_by(PAGES * LINE) {
             let piece = (len - done).min(PAGES * LINE);
