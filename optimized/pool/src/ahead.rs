@@ -4,11 +4,11 @@ use base::memory::Sink;
 use base::prefetch::any_in_memory;
 use base::tiles::offset;
 
-use crate::D;
 use crate::results::Form;
 use crate::tiled::{Tile, Tiled};
 use crate::tiling::{Intake, Stage};
 use crate::worker::Worker;
+use crate::{D, N};
 
 /// The most tiles of a call that may all be in the last cache.
 const CACHED_TILES: usize = 768;
@@ -21,7 +21,7 @@ impl Worker<'_> {
         let bytes = tile.spans.into_iter().fold(size, usize::saturating_mul);
         let is_huge = tiling.intake == Intake::InPlace && bytes > 48 * config.tile_bytes;
         // Several volumes side by side are not read in the order of their addresses.
-        let is_in_order = tile.lens[D] == 1 || tiling.stage != Stage::None;
+        let is_in_order = tile.lens[N] * tile.lens[D] == 1 || tiling.stage != Stage::None;
         // From the last cache, a feed costs a little time. If even a part has left it, it saves much more.
         let is_far = |own: &&Tile| {
             let on_diagonal = |n: usize| own.spans.map(|len| len * (2 * n + 1) / 16);

@@ -4,7 +4,7 @@ use base::copy;
 
 use crate::nest::{BLOCK, fewest_blocks};
 use crate::tiling::{Intake, Stage, Tiling};
-use crate::{C, D, H, Pooling, Reduction, W};
+use crate::{C, D, H, N, Pooling, Reduction, W};
 
 /// For each tile.
 const SETTING_UP: f64 = 1200.0;
@@ -14,18 +14,18 @@ type Windows = (usize, usize, f64);
 
 /// For one output.
 pub fn cycles(pooling: &Pooling, tiling: &Tiling) -> f64 {
-    let ([_, channels, depth, height, width], [.., planes, rows, span]) =
+    let ([volumes, channels, depth, height, width], [.., planes, rows, span]) =
         (tiling.shape, tiling.spans(pooling));
     let (size, from, axes) = (pooling.size(), pooling.strides[0], &pooling.axes);
     let planes = if tiling.has_ring(pooling) { axes[0].input.div_ceil(axes[0].output) } else { planes };
     let phases = tiling.phases(pooling, width);
-    let copying = |lens: [usize; 4], strides: [isize; 5], size| {
-        let each = copy::cost(&lens, &[D, H, W, C].map(|axis| strides[axis]), size);
+    let copying = |lens: [usize; 5], strides: [isize; 5], size| {
+        let each = copy::cost(&lens, &[N, D, H, W, C].map(|axis| strides[axis]), size);
         200.0 + each * lens.iter().product::<usize>() as f64
     };
     let mut cycles = match (tiling.intake, phases) {
         (Intake::InPlace, _) => 0.0,
-        (_, None) => copying([planes, rows, span, channels], from, size),
+        (_, None) => copying([1, planes, rows, span, channels], from, size),
         (_, Some(own)) if own.padding.is_some() => {
             let (vector, unit) = (tiling.vector_bytes(), channels * size);
             let each = if vector < 64 && matches!(unit, 1 | 2 | 4 | 8) { 4 } else { 6 };
@@ -33,12 +33,12 @@ pub fn cycles(pooling: &Pooling, tiling: &Tiling) -> f64 {
         }
         (_, Some(own)) => {
             let strides = [0, from[C], from[D], from[H], from[W].wrapping_mul(own.stride as isize)];
-            own.count as f64 * copying([planes, rows, own.len, channels], strides, size)
+            own.count as f64 * copying([1, planes, rows, own.len, channels], strides, size)
         }
     };
     for (size, to) in [size, pooling.index_size].into_iter().zip(&pooling.strides[1..]) {
         if size > 0 && !tiling.writes_in_place(pooling) {
-            cycles += copying([depth, height, width, channels], *to, size);
+            cycles += copying([volumes, depth, height, width, channels], *to, size);
         }
     }
 
@@ -48,12 +48,13 @@ pub fn cycles(pooling: &Pooling, tiling: &Tiling) -> f64 {
     let widths = if phases.is_some() { (width, 1, axes[2].kernel() as f64) } else { own(2, width) };
     let (widths, folded) =
         ((widths, phases.is_some() || axes[2].plain_stride() == Some(1)), (each(width), true));
-    let pass = |depths, heights, widths, is_raw| pass(pooling, tiling, [depths, heights], widths, is_raw);
-    let staging = |heights, widths| pass(each(planes), heights, widths, true);
+    let staging = |heights, widths| pass(pooling, tiling, [each(1), each(planes), heights], widths, true);
+    let pass =
+        |heights, widths, is_raw| pass(pooling, tiling, [each(volumes), depths, heights], widths, is_raw);
     cycles += match tiling.stage {
-        Stage::None => pass(depths, heights, widths, true),
-        Stage::Rows => staging(each(rows), widths) + pass(depths, heights, folded, false),
-        Stage::Planes => staging(heights, widths) + pass(depths, (height, heights.1, 1.0), folded, false),
+        Stage::None => pass(heights, widths, true),
+        Stage::Rows => staging(each(rows), widths) + pass(heights, folded, false),
+        Stage::Planes => staging(heights, widths) + pass((height, heights.1, 1.0), folded, false),
     };
     (cycles + SETTING_UP) / tiling.elements() as f64
 }
@@ -62,7 +63,7 @@ pub fn cycles(pooling: &Pooling, tiling: &Tiling) -> f64 {
 fn pass(
     pooling: &Pooling,
     tiling: &Tiling,
-    outer: [Windows; 2],
+    outer: [Windows; 3],
     (widths, are_joined): (Windows, bool),
     is_raw: bool,
 ) -> f64 {
@@ -76,24 +77,24 @@ fn pass(
         (Reduction::Max, ..) | (Reduction::Mean, 2, true) => 1.25,
         _ => 0.9,
     };
-    let ([planes, lines], taps) =
-        (outer.map(|own| own.0.div_ceil(own.1)), outer[0].2 * outer[1].2 * widths.2);
+    let ([volumes, planes, lines], taps) =
+        (outer.map(|own| own.0.div_ceil(own.1)), outer[1].2 * outer[2].2 * widths.2);
     // Taps that lie whole pages apart crowd each other out of the level-1 cache.
     let is_in_place = is_raw && tiling.intake == Intake::InPlace && !tiling.has_pieces(pooling);
     let crowds = is_in_place && pooling.strides[0][W] % 4096 == 0 && taps > 16.0;
-    let listed = if outer[0].2 * outer[1].2 == 1.0 { taps.min(64.0) } else { taps };
+    let listed = if outer[1].2 * outer[2].2 == 1.0 { taps.min(64.0) } else { taps };
     let is_wide = tiling.vector_bytes() == 64;
     let sweep = |windows: usize, len: usize| {
         let writing =
             if is_indexed { 7.0 } else { 4.0 } * if len < tiling.lanes && !is_wide { 2.5 } else { 1.0 };
         // Vectors of a single element mostly wait for memory.
         let folding = taps * each_tap * if len == 1 { 1.5 } else { 1.0 } * if crowds { 2.0 } else { 1.0 };
-        let vectors = BLOCK * fewest_blocks([planes, lines, windows, len.div_ceil(tiling.lanes)]).0;
+        let vectors = BLOCK * fewest_blocks([volumes, planes, lines, windows, len.div_ceil(tiling.lanes)]).0;
         250.0 + 10.0 * listed + vectors as f64 * (writing + folding) * if is_wide { 1.35 } else { 1.0 }
     };
     let line = match (widths, are_joined) {
         ((count, runs, _), true) => sweep(1, count * channels) + (runs - 1) as f64 * sweep(2, channels),
         ((count, runs, _), false) => runs as f64 * sweep(count.div_ceil(runs), channels),
     };
-    (outer[0].1 * outer[1].1) as f64 * line
+    (outer[1].1 * outer[2].1) as f64 * line
 }

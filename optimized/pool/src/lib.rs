@@ -162,21 +162,25 @@ impl Pooling {
         self
     }
 
-    /// The same call with the volumes along `axis` stacked into one, so that a tile can take several. That needs
-    /// volumes without depth, or else windows that do not reach across their seams and have no indices.
-    fn stacked(&self, axis: usize) -> Self {
-        let (mut stacked, depth, count) = (self.clone(), self.axes[0], self.lens[axis]);
-        let [from, to, _] = self.strides.map(|tensor| (tensor[axis], tensor[D]));
-        let follows = |(outer, inner): (isize, isize), len: usize| outer == inner.wrapping_mul(len as isize);
-        let is_seamless = depth.is_partition() && follows(from, depth.input) && follows(to, depth.output);
-        if depth.is_whole() && depth.input == 1 {
-            stacked.strides.iter_mut().for_each(|tensor| tensor.swap(axis, D));
-        } else if !is_seamless || self.index_size > 0 {
-            return stacked;
+    /// The same call with `axis` as its batch.
+    fn batched(mut self, axis: usize) -> Self {
+        self.lens.swap(N, axis);
+        self.strides.iter_mut().for_each(|tensor| tensor.swap(N, axis));
+        // The stride of a lone plane is free, and this one lets volumes stack.
+        if self.axes[0].input == 1 {
+            self.strides[0][D] = self.strides[0][N];
         }
-        (stacked.lens[axis], stacked.lens[D], stacked.index_strides[0]) = (1, count * depth.output, 0);
-        stacked.axes[0] = Axis::adaptive(count * depth.input, count * depth.output);
-        stacked
+        self
+    }
+
+    /// Whether the volumes of the input are one stack of planes, so that a tile can take several.
+    fn is_stack(&self) -> bool {
+        self.strides[0][N] == self.strides[0][D].wrapping_mul(self.axes[0].input as isize)
+    }
+
+    /// The spans of an input box, with all its volumes in one stack of planes.
+    fn stacked(&self, [volumes, channels, planes, rows, positions]: [usize; 5]) -> [usize; 5] {
+        [1, channels, (volumes - 1) * self.axes[0].input + planes, rows, positions]
     }
 
     /// The fewest bytes of a lane that will hold a window's sum, or its labels.

@@ -1,4 +1,4 @@
-//! The loops of a sweep: over planes of outputs, their lines, the windows of a line, and the vectors of a window.
+//! The loops of a sweep: over volumes of outputs, their planes and lines, the windows of a line, and the vectors of a window.
 
 use std::array;
 
@@ -57,7 +57,7 @@ impl Loop {
 
 pub struct Nest {
     first: Place,
-    loops: [Loop; 4],
+    loops: [Loop; 5],
     /// From a block's place to each of its vectors'.
     cells: [Place; BLOCK],
     /// The lanes of a vector that hold outputs.
@@ -66,23 +66,26 @@ pub struct Nest {
 }
 
 /// The fewest blocks that cover a box of vectors, give or take a sixth, and the axis that they run along.
-pub fn fewest_blocks(lens: [usize; 4]) -> (usize, usize) {
+pub fn fewest_blocks(lens: [usize; 5]) -> (usize, usize) {
     let blocks =
-        |along: usize| (0..4).map(move |n| if n == along { lens[n].div_ceil(BLOCK) } else { lens[n] });
+        |along: usize| (0..5).map(move |n| if n == along { lens[n].div_ceil(BLOCK) } else { lens[n] });
     // An inner axis reads memory in a better order, which is worth a few more blocks.
     let better =
         |best: (usize, usize), own: (usize, usize)| if own.0 + own.0 / 6 < best.0 { own } else { best };
-    [2, 1, 0].map(|along| (blocks(along).product(), along)).into_iter().fold((blocks(3).product(), 3), better)
+    [3, 2, 1, 0]
+        .map(|along| (blocks(along).product(), along))
+        .into_iter()
+        .fold((blocks(4).product(), 4), better)
 }
 
 impl Nest {
-    /// `axes` are the count and the step of the planes, the lines, the windows, and the elements of a window.
+    /// `axes` are the count and the step of the volumes, the planes, the lines, the windows, and the elements of a window.
     #[inline]
-    pub fn new(first: Place, axes: [(usize, Place); 4], lanes: usize) -> Self {
-        let (len, strides) = (axes[3].0, [1, 1, 1, lanes]);
+    pub fn new(first: Place, axes: [(usize, Place); 5], lanes: usize) -> Self {
+        let (len, strides) = (axes[4].0, [1, 1, 1, 1, lanes]);
         let (blocks, along) =
-            fewest_blocks([axes[0].0, axes[1].0, axes[2].0, (len + lanes - 1) >> lanes.ilog2()]);
-        let loops = [Loop { last: 0, stride: 1, step: first, leap: first }; 4];
+            fewest_blocks([axes[0].0, axes[1].0, axes[2].0, axes[3].0, (len + lanes - 1) >> lanes.ilog2()]);
+        let loops = [Loop { last: 0, stride: 1, step: first, leap: first }; 5];
         let mut nest = Self { first, loops, cells: [first; BLOCK], width: len.min(lanes), blocks };
         // Loops of one turn cost least on the outside.
         let mut free = nest.loops.iter_mut().rev();
@@ -126,6 +129,6 @@ impl Nest {
                 while { nested!(turn.0, $($inner)*); self.loops[$outer].goes_on(&mut turn) } {}
             }};
         }
-        nested!(Place { from: self.first.from + shift, ..self.first }, 0 1 2 3)
+        nested!(Place { from: self.first.from + shift, ..self.first }, 0 1 2 3 4)
     }
 }

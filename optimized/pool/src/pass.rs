@@ -14,13 +14,13 @@ use crate::sweep::Sweep;
 use crate::table::Table;
 use crate::windows::Run;
 
-/// Planes of rows of positions of channels. The channels lie side by side.
+/// Volumes of planes of rows of positions of channels. The channels lie side by side.
 #[derive(Clone, Copy)]
 pub struct Planes<'a> {
     pub source: Source<'a>,
     pub first: isize,
-    /// Along D, H and W.
-    pub strides: [isize; 3],
+    /// Along N, D, H and W.
+    pub strides: [isize; 4],
     /// The bytes of an element, or of a state's value.
     pub size: usize,
     /// If they hold states: as [`Sweep::labels_apart`].
@@ -33,6 +33,7 @@ pub struct Planes<'a> {
 /// The windows to fold.
 pub struct Pass<'a> {
     pub planes: Planes<'a>,
+    pub volumes: usize,
     /// Along D, H and W.
     pub runs: [&'a [Run]; 3],
     /// Whether the planes are folded along H already, so that each window has one row.
@@ -40,8 +41,8 @@ pub struct Pass<'a> {
     pub channels: usize,
     /// The index of the planes' corner.
     pub index: usize,
-    /// The results' strides along D, H and W, in elements.
-    pub to: [isize; 3],
+    /// The results' strides along N, D, H and W, in elements.
+    pub to: [isize; 4],
     pub form: Form,
 }
 
@@ -79,7 +80,8 @@ impl Sweeper<'_> {
     }
 
     fn nest(&self, pass: &Pass, runs: [&Run; 3]) -> Nest {
-        let Pass { planes: Planes { first, strides, size, .. }, channels, to, .. } = *pass;
+        let Pass { planes: Planes { first, strides, size, .. }, volumes, channels, to, .. } = *pass;
+        let ([from_volume, strides @ ..], [to_volume, to @ ..]) = (strides, to);
         let (lane, width) = (isize::from(self.table.lanes_differ), runs[2]);
         let place = |axis: usize, start: usize, number: usize| Place {
             from: if axis == 1 && pass.has_own_rows { number } else { start } as isize * strides[axis],
@@ -99,16 +101,22 @@ impl Sweeper<'_> {
             width.apart == 1 && [next.from, next.to] == [(channels * size) as isize, channels as isize];
         let (windows, len) = if are_joined { (1, width.count * channels) } else { (width.count, channels) };
         let element = Place { from: size as isize, to: 1, lane, index: 0 };
-        Nest::new(corner, [along(0), along(1), (windows, next), (len, element)], self.lanes)
+        let volume = Place { from: from_volume, to: to_volume, lane: 0, index: 0 };
+        Nest::new(
+            corner,
+            [(volumes, volume), along(0), along(1), (windows, next), (len, element)],
+            self.lanes,
+        )
     }
 
     fn fold_runs(&mut self, pass: &Pass, runs: [&Run; 3], sinks: &mut [Sink; 2]) {
         let nest = &self.nest(pass, runs);
-        let Planes { source, strides, labels_apart, ring, phases, .. } = pass.planes;
+        let Planes { source, strides: [_, strides @ ..], labels_apart, ring, phases, .. } = pass.planes;
         let Self { kernel, steps, index_strides, label_unit, .. } = *self;
         let mut results = Results { sinks, form: pass.form, table: self.table.numbers };
         let mut resumes = false;
-        let bytes = runs.iter().fold(pass.channels * pass.planes.size, |all, run| all * run.count);
+        let bytes =
+            runs.iter().fold(pass.volumes * pass.channels * pass.planes.size, |all, run| all * run.count);
         let mut sweep = |taps: &[Tap], is_last: bool, rounds: Range<usize>, leap: Tap| {
             let work = bytes * (rounds.len() * taps.len() + 4 * usize::from(is_last));
             let pace = self.copier.feed.pace(work, rounds.len() * nest.blocks);

@@ -25,8 +25,8 @@ pub fn plan(given: Pooling, config: Config) -> Work {
     // A tile may have a single channel, unless they lie side by side. Then rows can be staged, if they are not joined.
     let lie_apart = pooling.lens[C] > 1 && pooling.has_channels_apart();
     let has_rows = !pooling.keeps_order() && pooling.axes[2].is_whole();
-    let other = if lie_apart { (pooling.stacked(C), 1) } else { (given, pooling.lens[C]) };
-    let choices = [(pooling.stacked(N), pooling.lens[C]), other];
+    let other = if lie_apart { (pooling.clone().batched(C), 1) } else { (given.batched(N), pooling.lens[C]) };
+    let choices = [(pooling.clone().batched(N), pooling.lens[C]), other];
     let choices = &choices[..usize::from(fits_lanes) * (1 + usize::from(lie_apart || has_rows))];
     let (mut least, mut best) = (scan::cost(&pooling, config.level), None);
     // Few channels would leave the widest vectors mostly empty.
@@ -52,13 +52,14 @@ fn shared(pooling: &Pooling, mut tiling: Tiling, threads: usize) -> Tiling {
     let (each, lanes) = (pooling.lens.iter().product::<usize>() / threads, tiling.lanes);
     let channels = lanes.max(2 * LINE / pooling.size());
     let mild = [
+        (N, (BLOCK * lanes).div_ceil(tiling.elements() / tiling.shape[N])),
         (D, (BLOCK * lanes).div_ceil(tiling.elements() / tiling.shape[D])),
         (H, 1 + pooling.axes[1].overlap()),
         (C, if pooling.has_channels_apart() { channels } else { usize::MAX }),
         (W, BLOCK * lanes),
     ];
     halve(&mut tiling, &mild, |tiling| threads == 1 || 4 * tiling.elements() <= each);
-    halve(&mut tiling, &[(D, 1), (C, channels)], |tiling| tiling.elements() <= each);
+    halve(&mut tiling, &[(N, 1), (D, 1), (C, channels)], |tiling| tiling.elements() <= each);
     tiling
 }
 
@@ -89,7 +90,7 @@ fn layouts(pooling: &Pooling, channels: usize, config: Config) -> impl Iterator<
 /// Whether a tile's buffers are small enough; and if `snugly`, whether all that it reads again is still in
 /// the level-2 cache.
 fn fits(pooling: &Pooling, tiling: &Tiling, config: Config, snugly: bool) -> bool {
-    let (tile, [_, channels, depth, height, width]) = (config.tile_bytes, tiling.shape);
+    let (tile, [volumes, channels, depth, height, width]) = (config.tile_bytes, tiling.shape);
     if depth.max(height).max(width / 2) > tile / 16 || width.saturating_mul(channels) > tile / 2 {
         return false;
     }
@@ -98,7 +99,7 @@ fn fits(pooling: &Pooling, tiling: &Tiling, config: Config, snugly: bool) -> boo
     // Whole volumes are best read one after another, unless it takes several to fill a few blocks.
     let is_read_once = copied == 0
         && pooling.axes.iter().all(|axis| axis.output == 1 || axis.is_identity())
-        && (depth == 1 || tiling.elements() < 4 * BLOCK * tiling.lanes);
+        && (volumes * depth == 1 || tiling.elements() < 4 * BLOCK * tiling.lanes);
     let is_shared = pooling.axes.iter().any(|axis| axis.overlap() > 0);
     values + indices <= 8 * tile
         && carried <= 16 * tile
@@ -106,7 +107,7 @@ fn fits(pooling: &Pooling, tiling: &Tiling, config: Config, snugly: bool) -> boo
         && (!snugly || is_read_once || input <= if is_shared { 32 * tile } else { 16 * tile })
 }
 
-/// Cuts a plane of outputs down to a tile, first where that does the least harm, and then lets it grow along D.
+/// Cuts a plane of outputs down to a tile, first where that does the least harm, and then lets it grow along D and N.
 fn cut(pooling: &Pooling, mut tiling: Tiling, config: Config) -> Option<Tiling> {
     let (lanes, lens) = (tiling.lanes, pooling.lens);
     let fits = |tiling: &Tiling, snugly| fits(pooling, tiling, config, snugly);
@@ -126,17 +127,31 @@ fn cut(pooling: &Pooling, mut tiling: Tiling, config: Config) -> Option<Tiling> 
     let harsh = [(C, BLOCK * lanes), (H, 1), (W, BLOCK), (C, lanes), (W, 1), (C, 1)];
     halve(&mut tiling, &harsh, |tiling| fits(tiling, false));
 
-    let (flat, mut deeper) = (tiling, tiling);
-    while deeper.shape[D] < lens[D] && tiling.shape[D] == deeper.shape[D] {
-        deeper.shape[D] = lens[D].min(2 * deeper.shape[D]);
-        tiling = if fits(&deeper, true) { deeper } else { tiling };
+    let flat = tiling;
+    let will_do = |tiling: &Tiling| fits(tiling, true);
+    double(&mut tiling, D, lens[D], will_do);
+    // More volumes only share what it takes to set up a tile and its sweeps.
+    let volumes =
+        lens[N].min((config.tile_bytes / 16 * lanes).div_ceil(tiling.elements()).next_power_of_two());
+    if tiling.shape[D] == lens[D] && pooling.is_stack() {
+        double(&mut tiling, N, volumes, will_do);
     }
     // Where planes are shared, a ring may repeat less work than tiles a few windows deep do.
     let cycles = |tiling| cost::cycles(pooling, tiling);
-    if tiling.shape[D] > 1 && flat.has_ring(pooling) && cycles(&flat) < cycles(&tiling) {
+    if tiling.shape != flat.shape && flat.has_ring(pooling) && cycles(&flat) < cycles(&tiling) {
         tiling = flat;
     }
     fits(&tiling, false).then_some(tiling)
+}
+
+/// Doubles an axis, up to the `most`, for as long as the tile `will_do`.
+fn double(tiling: &mut Tiling, axis: usize, most: usize, will_do: impl Fn(&Tiling) -> bool) {
+    let mut larger = *tiling;
+    larger.shape[axis] = most.min(2 * tiling.shape[axis]);
+    if larger.shape != tiling.shape && will_do(&larger) {
+        *tiling = larger;
+        double(tiling, axis, most, will_do);
+    }
 }
 
 /// Halves each axis in turn, to no less than the length that goes with it, until the tile `will_do`.

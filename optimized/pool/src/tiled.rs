@@ -111,7 +111,7 @@ impl Tiled {
         if self.tiling.has_whole_rows(&self.pooling) {
             tile.spans[W] = self.pooling.axes[2].input - tile.corner[W];
         }
-        tile
+        Tile { spans: self.pooling.stacked(tile.spans), ..tile }
     }
 }
 

@@ -9,7 +9,7 @@ use base::tiles::is_run;
 use crate::nest::fewest_blocks;
 use crate::phases::Phases;
 use crate::sweep::carried_bytes;
-use crate::{C, D, H, Pooling, W};
+use crate::{C, D, H, N, Pooling, W};
 
 /// How a tile's input is read. Its channels end up side by side in any case.
 #[derive(Clone, Copy, PartialEq)]
@@ -46,13 +46,14 @@ fn product<const N: usize>(factors: [usize; N]) -> usize {
 }
 
 impl Tiling {
-    /// At least the lengths of a tile's input, as N, C, D, H, W.
+    /// At least the lengths of a tile's input, as N, C, D, H, W. Its volumes count as one stack of planes.
     pub fn spans(&self, pooling: &Pooling) -> [usize; 5] {
-        array::from_fn(|at| match at {
+        let spans = array::from_fn(|at| match at {
             W if self.has_whole_rows(pooling) => pooling.axes[2].input,
             D.. => pooling.axes[at - D].longest_span(self.shape[at]),
             _ => self.shape[at],
-        })
+        });
+        pooling.stacked(spans)
     }
 
     /// Whether a copy also takes the ends of the rows that no window reads, so that it can take a plane as one run.
@@ -92,7 +93,7 @@ impl Tiling {
 
     /// Whether planes that are copied or staged wait for the next tile.
     pub fn has_ring(&self, pooling: &Pooling) -> bool {
-        self.shape[D] == 1
+        self.shape[N] * self.shape[D] == 1
             && pooling.axes[0].overlap() > 0
             && (self.intake, self.stage) != (Intake::InPlace, Stage::None)
     }
@@ -115,8 +116,8 @@ impl Tiling {
         let [size, index_size] = [pooling.size(), pooling.index_size].map(|size| size as isize);
         let inner = if self.shape[C] > 1 { C } else { W };
         let is_alike =
-            |axis: usize| pooling.lens[axis] == 1 || values[axis] / size * index_size == indices[axis];
-        (values[inner] == size || pooling.lens[inner] == 1) && [inner, D, H, W].into_iter().all(is_alike)
+            |axis: usize| self.shape[axis] == 1 || values[axis] / size * index_size == indices[axis];
+        (values[inner] == size || pooling.lens[inner] == 1) && [inner, N, D, H, W].into_iter().all(is_alike)
     }
 
     /// At least the taps of a window in the staging pass and in the last one.
@@ -148,7 +149,7 @@ impl Tiling {
     pub fn buffers(&self, pooling: &Pooling, config: Config) -> [usize; 5] {
         let (spans, channels, sweep_taps) =
             (self.spans(pooling), self.most_channels(pooling), self.sweep_taps(pooling, config));
-        let ([.., depth, height, width], [taken, kept]) =
+        let ([volumes, _, depth, height, width], [taken, kept]) =
             (self.shape, self.plane_shapes(pooling, self.shape, spans));
         // A vector may run on past the last element.
         let room = |planes, [rows, positions]: [usize; 2], size| {
@@ -157,11 +158,12 @@ impl Tiling {
         let copied = room(spans[D], taken, pooling.size());
         let staged =
             product([room(spans[D], kept, self.lane_bytes), 1 + usize::from(pooling.index_size > 0)]);
-        let outputs = if self.writes_in_place(pooling) { 0 } else { depth * height * width * channels };
-        let passes = self.taps(pooling).into_iter().zip([[spans[D], kept[0]], [depth, height]]);
-        let blocks = passes.filter(|&(taps, _)| taps > sweep_taps).map(|(_, [planes, lines])| {
+        let outputs =
+            if self.writes_in_place(pooling) { 0 } else { volumes * depth * height * width * channels };
+        let passes = self.taps(pooling).into_iter().zip([[1, spans[D], kept[0]], [volumes, depth, height]]);
+        let blocks = passes.filter(|&(taps, _)| taps > sweep_taps).map(|(_, [volumes, planes, lines])| {
             // A smaller box, whose blocks run along another axis, can take a few more.
-            2 * fewest_blocks([planes, lines, width, channels.div_ceil(self.lanes)]).0
+            2 * fewest_blocks([volumes, planes, lines, width, channels.div_ceil(self.lanes)]).0
         });
         [
             if self.intake == Intake::InPlace { 0 } else { copied },

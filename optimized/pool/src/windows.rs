@@ -87,11 +87,6 @@ impl Axis {
         self.input == self.output && self.kernel() == 1 && self.advance(1) == 1
     }
 
-    /// The windows are alike, and each position is in one of them.
-    pub fn is_partition(&self) -> bool {
-        !self.is_ragged() && self.advance(1) == self.kernel() && self.advance(self.output) == self.input
-    }
-
     /// It is all one window, without padding.
     pub fn is_whole(&self) -> bool {
         self.output == 1 && self.kernel() == self.input && self.window(0).taps == self.input

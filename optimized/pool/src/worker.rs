@@ -16,7 +16,7 @@ use crate::table::Table;
 use crate::tiled::{Tile, Tiled};
 use crate::tiling::{Intake, Stage};
 use crate::windows::Run;
-use crate::{C, D, H, W};
+use crate::{C, D, H, N, W};
 
 /// One thread's buffers, and what they hold.
 pub struct Worker<'a> {
@@ -36,9 +36,9 @@ pub struct Worker<'a> {
     labels_apart: usize,
 }
 
-/// The strides of planes of so many rows of positions, of `unit` each.
-fn packed([rows, positions]: [usize; 2], unit: usize) -> [isize; 3] {
-    [rows * positions, positions, 1].map(|len| (len * unit) as isize)
+/// The strides of volumes of so many planes of rows of positions, of `unit` each.
+fn packed(planes: usize, [rows, positions]: [usize; 2], unit: usize) -> [isize; 4] {
+    [planes * rows * positions, rows * positions, positions, 1].map(|len| (len * unit) as isize)
 }
 
 impl<'a> Worker<'a> {
@@ -132,31 +132,32 @@ impl<'a> Worker<'a> {
         let widths = if tiling.intake == Intake::Phases { &in_phases } else { widths };
         let runs = [&each_plane[..], if tiling.stage == Stage::Planes { heights } else { &each_row }, widths];
         let planes = elements(job, [self.input, Source::buffer(self.copied)], tile, planes.start);
-        let to = packed(kept, channels);
-        let pass = Pass { planes, runs, has_own_rows: false, channels, index: 0, to, form: Form::States };
+        let (volumes, to) = (1, packed(0, kept, channels));
+        let pass =
+            Pass { planes, volumes, runs, has_own_rows: false, channels, index: 0, to, form: Form::States };
         let (values, labels) = self.staged.split_at_mut(self.labels_apart);
-        let at = (slot * tiling.lane_bytes) as isize * to[0];
+        let at = (slot * tiling.lane_bytes) as isize * to[1];
         self.sweeper.fold(&pass, &[], &mut [values, labels].map(|own| Sink::buffer(own).counted_from(at)));
     }
 
     fn fold(&mut self, tile: &Tile, ring: (usize, usize), outputs: &mut [Sink]) {
         let job @ Tiled { pooling, tiling, .. } = self.job;
-        let ([_, kept], [_, channels, depth, height, width]) = (self.shapes, tile.lens);
+        let ([_, kept], [volumes, channels, depth, height, width]) = (self.shapes, tile.lens);
         let mut planes = elements(job, [self.input, Source::buffer(self.copied)], tile, 0);
         planes.ring = ring;
         let is_folded = tiling.stage != Stage::None;
         if is_folded {
             (planes.source, planes.first, planes.size) = (Source::buffer(self.staged), 0, tiling.lane_bytes);
-            planes.strides = packed(kept, channels * tiling.lane_bytes);
+            planes.strides = packed(pooling.axes[0].input, kept, channels * tiling.lane_bytes);
             planes.labels_apart = Some(self.labels_apart);
         }
         let mut sinks = self.outputs.each_mut().map(|buffer| Sink::buffer(buffer));
-        let mut to = packed([height, width], channels);
+        let mut to = packed(depth, [height, width], channels);
         if job.writes_in_place {
             for ((own, sink), strides) in sinks.iter_mut().zip(&mut *outputs).zip(&pooling.strides[1..]) {
                 *own = sink.lend().counted_from(offset(&tile.start, strides));
             }
-            to = [D, H, W].map(|axis| pooling.strides[1][axis] >> pooling.size().ilog2());
+            to = [N, D, H, W].map(|axis| pooling.strides[1][axis] >> pooling.size().ilog2());
         }
         let dense = [Run::dense(width, if is_folded { 1 } else { pooling.axes[2].kernel() })];
         let [depths, heights, widths] = self.runs.each_ref().map(|(runs, used)| &runs[..*used]);
@@ -164,13 +165,18 @@ impl<'a> Worker<'a> {
             [depths, heights, if is_folded || tiling.intake == Intake::Phases { &dense } else { widths }];
         let index = offset(&tile.corner[D..], cast_slice(&pooling.index_strides)) as usize;
         let has_own_rows = tiling.stage == Stage::Planes;
-        let pass = Pass { planes, runs, has_own_rows, channels, index, to, form: job.form };
+        let pass = Pass { planes, volumes, runs, has_own_rows, channels, index, to, form: job.form };
         self.sweeper.fold(&pass, widths, &mut sinks);
 
         for (n, sink) in outputs.iter_mut().enumerate().filter(|_| !job.writes_in_place) {
             let (to, size) = (&pooling.strides[1 + n], [pooling.size(), pooling.index_size][n]);
-            let place = (sink.lend(), offset(&tile.start, to), &[to[D], to[H], to[W], to[C]][..]);
-            self.sweeper.copier.unpack(self.outputs[n], &[depth, height, width, channels], size, place);
+            let place = (sink.lend(), offset(&tile.start, to), &[N, D, H, W, C].map(|axis| to[axis])[..]);
+            self.sweeper.copier.unpack(
+                self.outputs[n],
+                &[volumes, depth, height, width, channels],
+                size,
+                place,
+            );
         }
     }
 }
@@ -178,12 +184,12 @@ impl<'a> Worker<'a> {
 /// A tile's planes from number `start` on, as a sweep reads their elements: in the input, or in their copy.
 fn elements<'a>(job: &Tiled, sources: [Source<'a>; 2], tile: &Tile, start: usize) -> Planes<'a> {
     let (Tiled { pooling, tiling, .. }, [input, copy]) = (job, sources);
-    let (size, from @ [.., depth, height, width]) = (pooling.size(), pooling.strides[0]);
+    let (size, from, shapes) =
+        (pooling.size(), pooling.strides[0], tiling.plane_shapes(pooling, tile.lens, tile.spans));
+    let first = offset(&tile.corner, &from) + start as isize * from[D];
     let (source, first, strides) = match tiling.intake {
-        Intake::InPlace => {
-            (input, offset(&tile.corner, &from) + start as isize * depth, [depth, height, width])
-        }
-        _ => (copy, 0, packed(tiling.plane_shapes(pooling, tile.lens, tile.spans)[0], tile.lens[C] * size)),
+        Intake::InPlace => (input, first, [N, D, H, W].map(|axis| from[axis])),
+        _ => (copy, 0, packed(pooling.axes[0].input, shapes[0], tile.lens[C] * size)),
     };
     let phases = tiling.phases(pooling, tile.lens[W]);
     Planes { source, first, strides, size, labels_apart: None, ring: (0, usize::MAX), phases }
