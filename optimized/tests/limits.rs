@@ -35,9 +35,7 @@ fn indices_within_a_window_may_be_2_to_the_16_apart() {
                 let outputs = outputs.map(|output| output.with_format(Format::NDHWC)).into();
                 let inputs = vec![View::from(x.view()).with_format(Format::NDHWC)];
                 kernel.compute(&MaxPool3dWithArgmax::new([1, 2, taps as i64]), inputs, outputs).unwrap();
-                assert!(
-                    indices.indexed_iter().all(|((_, _, w, _), &index)| index as usize == span + w * taps)
-                );
+                assert!(indices.indexed_iter().all(|(at, &index)| index as usize == span + at.2 * taps));
             }
         }
     }

@@ -31,9 +31,8 @@ pub struct Copier {
 /// Roughly the cycles that packing or unpacking takes for each element of such a box.
 pub fn cost(lens: &[usize], strides: &[isize], size: usize) -> f64 {
     let packed = packed_strides(lens, size);
-    let axes = merged(
-        lens.iter().zip(strides).zip(packed).map(|((&len, &from), to)| Axis { len, strides: [from, to] }),
-    );
+    let axis = |n: usize| Axis { len: lens[n], strides: [strides[n], packed[n]] };
+    let axes = merged((0..lens.len()).map(axis));
     let read = axes.iter().find(|axis| axis.strides[0] == size as isize);
     match (axes.last(), read) {
         (Some(inner), _) if inner.strides[0] == size as isize => size as f64 / 8.0 + 12.0 / inner.len as f64,

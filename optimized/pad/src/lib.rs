@@ -170,12 +170,8 @@ unsafe impl Job for Regions {
             }
             let from = (inputs[0], source(&self.axes[..=at], &tile.start), &*starts);
             let read = tiles::Axis { len: tile.lens[at], strides: [self.size as isize, self.to[at]] };
-            Copier::new(self.level).transpose_rows(
-                from,
-                read,
-                outputs[0].lend(),
-                offset(&tile.start, &self.to),
-            );
+            let to = offset(&tile.start, &self.to);
+            Copier::new(self.level).transpose_rows(from, read, outputs[0].lend(), to);
         }
     }
 }

@@ -73,14 +73,8 @@ pub struct Rooms<'a> {
 impl<'a> Rooms<'a> {
     /// For vectors of `len` elements of `size` bytes, at that `field` of their places.
     #[inline(always)]
-    pub fn new(
-        sink: Sink<'a>,
-        nest: &Nest,
-        field: impl Fn(&Place) -> isize,
-        len: usize,
-        size: usize,
-    ) -> Self {
-        let ((least, span), bytes) = (nest.reach(&field), size as isize);
+    pub fn new(sink: Sink<'a>, nest: &Nest, field: fn(&Place) -> isize, len: usize, size: usize) -> Self {
+        let ((least, span), bytes) = (nest.reach(field), size as isize);
         let origin = sink.address(least * bytes, (span + len) * size).wrapping_offset(-least * bytes);
         let starts = nest.cells().each_ref().map(|cell| origin.wrapping_offset(field(cell) * bytes));
         Self { starts, borrow: PhantomData }

@@ -4,7 +4,7 @@ use base::copy;
 
 use crate::nest::{BLOCK, fewest_blocks};
 use crate::tiling::{Intake, Stage, Tiling};
-use crate::{C, D, H, N, Pooling, Reduction, W};
+use crate::{C, D, H, Pooling, Reduction, W, channels_last};
 
 /// For each tile.
 const SETTING_UP: f64 = 1200.0;
@@ -20,7 +20,7 @@ pub fn cycles(pooling: &Pooling, tiling: &Tiling) -> f64 {
     let planes = if tiling.has_ring(pooling) { axes[0].input.div_ceil(axes[0].output) } else { planes };
     let phases = tiling.phases(pooling, width);
     let copying = |lens: [usize; 5], strides: [isize; 5], size| {
-        let each = copy::cost(&lens, &[N, D, H, W, C].map(|axis| strides[axis]), size);
+        let each = copy::cost(&lens, &channels_last(strides), size);
         200.0 + each * lens.iter().product::<usize>() as f64
     };
     let mut cycles = match (tiling.intake, phases) {
@@ -38,7 +38,7 @@ pub fn cycles(pooling: &Pooling, tiling: &Tiling) -> f64 {
     };
     for (size, to) in [size, pooling.index_size].into_iter().zip(&pooling.strides[1..]) {
         if size > 0 && !tiling.writes_in_place(pooling) {
-            cycles += copying([volumes, depth, height, width, channels], *to, size);
+            cycles += copying(channels_last(tiling.shape), *to, size);
         }
     }
 
@@ -60,20 +60,13 @@ pub fn cycles(pooling: &Pooling, tiling: &Tiling) -> f64 {
 }
 
 /// A pass over elements or states. The windows along W come with whether neighbours follow each other in memory.
-fn pass(
-    pooling: &Pooling,
-    tiling: &Tiling,
-    outer: [Windows; 3],
-    (widths, are_joined): (Windows, bool),
-    is_raw: bool,
-) -> f64 {
-    let (is_indexed, channels) = (pooling.index_size > 0, tiling.shape[C]);
+fn pass(pooling: &Pooling, tiling: &Tiling, outer: [Windows; 3], line: (Windows, bool), is_raw: bool) -> f64 {
+    let (is_indexed, channels, (widths, are_joined)) = (pooling.index_size > 0, tiling.shape[C], line);
     let each_tap = match (pooling.reduction, pooling.size(), is_raw) {
         (Reduction::Max, _, false) if is_indexed => 4.5,
         (Reduction::Max, size, _) if is_indexed => 2.4 * (tiling.lane_bytes / size) as f64,
-        (Reduction::Max, 2, _) | (Reduction::RootMeanSquare, 2, true) | (Reduction::CodeMean(_), _, true) => {
-            1.45
-        }
+        (Reduction::Max, 2, _) | (Reduction::RootMeanSquare, 2, true) => 1.45,
+        (Reduction::CodeMean(_), _, true) => 1.45,
         (Reduction::Max, ..) | (Reduction::Mean, 2, true) => 1.25,
         _ => 0.9,
     };

@@ -58,6 +58,10 @@ const D: usize = 2;
 const H: usize = 3;
 const W: usize = 4;
 
+fn channels_last<T>([batch, channels, depth, height, width]: [T; 5]) -> [T; 5] {
+    [batch, depth, height, width, channels]
+}
+
 /// A call with its tensors arranged as N, C, D, H, W.
 #[derive(Clone)]
 struct Pooling {
@@ -132,19 +136,17 @@ impl Pooling {
         let mut order = [0, 1, 2, 3, 4];
         sort_falling(&mut order[D..], |&at| usize::from((input[at].0, values[at].0) == (1, 1)));
         let mut lens = order.map(|at| values[at].0);
-        let mut strides = [input, values, indices].map(|tensor| order.map(|at| tensor[at].1));
+        let strides = [input, values, indices].map(|tensor| order.map(|at| tensor[at].1));
         // The batch is more channels wherever the strides allow.
-        if lens[C] == 1 {
-            lens.swap(N, C);
-            strides.iter_mut().for_each(|tensor| tensor.swap(N, C));
-        } else if strides.iter().all(|tensor| tensor[N] == tensor[C].wrapping_mul(lens[C] as isize)) {
+        let batch = if lens[C] == 1 { C } else { N };
+        if lens[C] > 1 && strides.iter().all(|tensor| tensor[N] == tensor[C].wrapping_mul(lens[C] as isize)) {
             (lens[N], lens[C]) = (1, lens[N] * lens[C]);
         }
         let axes = array::from_fn(|n| order[D + n]).map(|at| axis(at - D, input[at].0, values[at].0));
         let (dtype, dense) = (call.inputs[0].dtype, is_dense(&call.inputs[0]));
         let index_size = call.outputs.get(1).map_or(0, |indices| indices.dtype.size());
         let index_strides = [axes[1].input * axes[2].input, axes[2].input, 1];
-        Self { dtype, reduction, axes, lens, strides, index_size, index_strides, dense }
+        Self { dtype, reduction, axes, lens, strides, index_size, index_strides, dense }.batched(batch)
     }
 
     /// The same call with one row for a plane that is not pooled at all, or is pooled whole.

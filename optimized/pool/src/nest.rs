@@ -67,15 +67,10 @@ pub struct Nest {
 
 /// The fewest blocks that cover a box of vectors, give or take a sixth, and the axis that they run along.
 pub fn fewest_blocks(lens: [usize; 5]) -> (usize, usize) {
-    let blocks =
-        |along: usize| (0..5).map(move |n| if n == along { lens[n].div_ceil(BLOCK) } else { lens[n] });
+    let len = |axis: usize, along: usize| if axis == along { lens[axis].div_ceil(BLOCK) } else { lens[axis] };
+    let blocks = |along: usize| ((0..5).map(|axis| len(axis, along)).product(), along);
     // An inner axis reads memory in a better order, which is worth a few more blocks.
-    let better =
-        |best: (usize, usize), own: (usize, usize)| if own.0 + own.0 / 6 < best.0 { own } else { best };
-    [3, 2, 1, 0]
-        .map(|along| (blocks(along).product(), along))
-        .into_iter()
-        .fold((blocks(4).product(), 4), better)
+    (0..4).rev().map(blocks).fold(blocks(4), |best, own| if own.0 + own.0 / 6 < best.0 { own } else { best })
 }
 
 impl Nest {

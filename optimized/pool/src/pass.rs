@@ -101,22 +101,17 @@ impl Sweeper<'_> {
             width.apart == 1 && [next.from, next.to] == [(channels * size) as isize, channels as isize];
         let (windows, len) = if are_joined { (1, width.count * channels) } else { (width.count, channels) };
         let element = Place { from: size as isize, to: 1, lane, index: 0 };
-        let volume = Place { from: from_volume, to: to_volume, lane: 0, index: 0 };
-        Nest::new(
-            corner,
-            [(volumes, volume), along(0), along(1), (windows, next), (len, element)],
-            self.lanes,
-        )
+        let volume = (volumes, Place { from: from_volume, to: to_volume, lane: 0, index: 0 });
+        Nest::new(corner, [volume, along(0), along(1), (windows, next), (len, element)], self.lanes)
     }
 
     fn fold_runs(&mut self, pass: &Pass, runs: [&Run; 3], sinks: &mut [Sink; 2]) {
-        let nest = &self.nest(pass, runs);
-        let Planes { source, strides: [_, strides @ ..], labels_apart, ring, phases, .. } = pass.planes;
+        let (nest, &Pass { planes, volumes, channels, .. }) = (&self.nest(pass, runs), pass);
+        let Planes { source, strides: [_, strides @ ..], size, labels_apart, ring, phases, .. } = planes;
         let Self { kernel, steps, index_strides, label_unit, .. } = *self;
         let mut results = Results { sinks, form: pass.form, table: self.table.numbers };
         let mut resumes = false;
-        let bytes =
-            runs.iter().fold(pass.volumes * pass.channels * pass.planes.size, |all, run| all * run.count);
+        let bytes = runs.iter().fold(volumes * channels * size, |all, run| all * run.count);
         let mut sweep = |taps: &[Tap], is_last: bool, rounds: Range<usize>, leap: Tap| {
             let work = bytes * (rounds.len() * taps.len() + 4 * usize::from(is_last));
             let pace = self.copier.feed.pace(work, rounds.len() * nest.blocks);

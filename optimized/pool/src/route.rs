@@ -32,8 +32,7 @@ pub fn plan(given: Pooling, config: Config) -> Work {
     // Few channels would leave the widest vectors mostly empty.
     for config in config.level.and_narrower().map(|level| Config { level, ..config }) {
         for (pooling, channels) in choices {
-            for tiling in layouts(pooling, *channels, config).filter_map(|whole| cut(pooling, whole, config))
-            {
+            for tiling in layouts(pooling, *channels, config).filter_map(|own| cut(pooling, own, config)) {
                 let cycles = cost::cycles(pooling, &tiling);
                 if cycles < least {
                     (least, best) = (cycles, Some((pooling, tiling, config)));
@@ -128,20 +127,15 @@ fn cut(pooling: &Pooling, mut tiling: Tiling, config: Config) -> Option<Tiling> 
     halve(&mut tiling, &harsh, |tiling| fits(tiling, false));
 
     let flat = tiling;
-    let will_do = |tiling: &Tiling| fits(tiling, true);
-    double(&mut tiling, D, lens[D], will_do);
+    double(&mut tiling, D, lens[D], |tiling| fits(tiling, true));
     // More volumes only share what it takes to set up a tile and its sweeps.
-    let volumes =
-        lens[N].min((config.tile_bytes / 16 * lanes).div_ceil(tiling.elements()).next_power_of_two());
     if tiling.shape[D] == lens[D] && pooling.is_stack() {
-        double(&mut tiling, N, volumes, will_do);
+        let enough = (config.tile_bytes / 16 * lanes).div_ceil(tiling.elements()).next_power_of_two();
+        double(&mut tiling, N, lens[N].min(enough), |tiling| fits(tiling, true));
     }
     // Where planes are shared, a ring may repeat less work than tiles a few windows deep do.
-    let cycles = |tiling| cost::cycles(pooling, tiling);
-    if tiling.shape != flat.shape && flat.has_ring(pooling) && cycles(&flat) < cycles(&tiling) {
-        tiling = flat;
-    }
-    fits(&tiling, false).then_some(tiling)
+    let keeps_ring = flat.has_ring(pooling) && cost::cycles(pooling, &flat) < cost::cycles(pooling, &tiling);
+    Some(if keeps_ring { flat } else { tiling }).filter(|tiling| fits(tiling, false))
 }
 
 /// Doubles an axis, up to the `most`, for as long as the tile `will_do`.

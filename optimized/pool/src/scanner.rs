@@ -2,7 +2,6 @@
 
 use base::memory::Source;
 use base::parallel::LINE;
-use base::prefetch::Prefetcher;
 use base::simd::float::{BF16, F16, F32, Float};
 use base::simd::lanes::{front, get, lanes, load, put};
 use base::simd::{Level, baseline, dispatch, inlined};
@@ -47,9 +46,7 @@ pub trait Scanner: Send + Sync {
 impl<F: Float> Scanner for Max<F, false> {
     fn feed(&self, level: Level, partial: &mut Partial, piece: Piece) {
         let beat = (partial.is_started != 0).then_some(partial.rank);
-        if let Some((rank, at)) =
-            dispatch!(level, simd => maximum::<_, F>(simd, level.prefetcher, piece.bytes, beat))
-        {
+        if let Some((rank, at)) = dispatch!(level, simd => maximum::<_, F>(simd, level, piece.bytes, beat)) {
             partial.bytes[..F::SIZE].copy_from_slice(&piece.bytes[at * F::SIZE..][..F::SIZE]);
             (partial.number, partial.rank, partial.is_started) =
                 ((piece.index + at * piece.index_step) as u64, rank, 1);
@@ -66,12 +63,7 @@ impl<F: Float> Scanner for Max<F, false> {
 /// The rank and position of a run's maximum, if it wins over an earlier one of rank `beat`. One pass finds
 /// the maximum, and only then does a second one look for it.
 #[inline(always)]
-fn maximum<S: Simd, F: Float>(
-    simd: S,
-    prefetcher: Prefetcher,
-    run: &[u8],
-    beat: Option<f32>,
-) -> Option<(f32, usize)> {
+fn maximum<S: Simd, F: Float>(simd: S, level: Level, run: &[u8], beat: Option<f32>) -> Option<(f32, usize)> {
     let (len, lanes) = (run.len() / F::SIZE, lanes::<S>());
     // A run shorter than a vector repeats its first element, and the last vector overlaps the one before.
     let mut filled = [0; LINE];
@@ -90,9 +82,9 @@ fn maximum<S: Simd, F: Float>(
     let (mut greatest, mut sums) = ([ranks(last); 2], [ranks(last); 2]);
     let pairs = run.chunks_exact(2 * bytes);
     let odd = ranks(len.saturating_sub(pairs.remainder().len() / F::SIZE));
-    prefetcher.onward(pairs.remainder().as_ptr(), pairs.remainder().len());
+    level.prefetcher.onward(pairs.remainder().as_ptr(), pairs.remainder().len());
     for pair in pairs {
-        prefetcher.onward(pair.as_ptr(), pair.len());
+        level.prefetcher.onward(pair.as_ptr(), pair.len());
         for n in 0..2 {
             let x = embed(&pair[n * bytes..][..bytes]);
             (greatest[n], sums[n]) = (greatest[n].max(x), sums[n] + x);

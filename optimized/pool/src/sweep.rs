@@ -26,7 +26,8 @@ pub struct Sweep<'a> {
     /// A window of many taps takes several sweeps. Each resumes from the states that the one before has carried.
     pub resumes: bool,
     pub is_last: bool,
-    /// The taps are folded so many leaps back, the furthest first. Carried labels go back a leap in each round.
+    /// The taps are folded once for each of these numbers of leaps back, the furthest first. Their labels stay as they
+    /// are, so those that are carried go back a leap in each round.
     pub rounds: Range<usize>,
     pub leap: Tap,
     /// Of the feed, for each block.
@@ -57,33 +58,30 @@ pub fn sweep<S: Simd, F: Fold, const RAW: bool>(
     for round in sweep.rounds.clone().rev() {
         let (mut read, mut written, next) = (0, 0, |at: &mut usize| replace(at, *at + each)..*at);
         let is_last = sweep.is_last && round == 0;
-        nest.for_each_block(
-            -(round as isize) * leap.offset,
-            inlined!(|place: Place| {
-                feed.step(sweep.pace);
-                let earlier = if resumes { Some(&carried[next(&mut read)]) } else { None };
-                let mut states =
-                    [State { value: S::u8s::splat(simd, 0), label: S::u32s::splat(simd, 0) }; BLOCK];
-                if !reader.quickly(&loads, place.from, earlier, &mut states) {
-                    let careful = reader.carefully(sweep, place.from, earlier);
-                    unrolled!(BLOCK, |n| states[n] = carried_state::<S>(simd, &careful, n));
+        let block = inlined!(|place: Place| {
+            feed.step(sweep.pace);
+            let earlier = if resumes { Some(&carried[next(&mut read)]) } else { None };
+            let mut states = [State { value: S::u8s::splat(simd, 0), label: S::u32s::splat(simd, 0) }; BLOCK];
+            if !reader.quickly(&loads, place.from, earlier, &mut states) {
+                let careful = reader.carefully(sweep, place.from, earlier);
+                unrolled!(BLOCK, |n| states[n] = carried_state::<S>(simd, &careful, n));
+            }
+            if RAW {
+                unrolled!(BLOCK, |n| states[n].value = fold.complete::<S>(states[n].value, taps.len()));
+            }
+            if is_last {
+                #[allow(unsafe_code)]
+                // SAFETY: the place is the nest's.
+                unsafe {
+                    writer.write(simd, fold, states, place);
                 }
-                if RAW {
-                    unrolled!(BLOCK, |n| states[n].value = fold.complete::<S>(states[n].value, taps.len()));
-                }
-                if is_last {
-                    #[allow(unsafe_code)]
-                    // SAFETY: the place is the nest's.
-                    unsafe {
-                        writer.write(simd, fold, states, place);
-                    }
-                } else {
-                    let room = &mut carried[next(&mut written)];
-                    unrolled!(BLOCK, |n| states[n].label -= leap.label as u32);
-                    unrolled!(BLOCK, |n| carry::<S, F>(states[n], room, n));
-                }
-            }),
-        );
+            } else {
+                let room = &mut carried[next(&mut written)];
+                unrolled!(BLOCK, |n| states[n].label -= leap.label as u32);
+                unrolled!(BLOCK, |n| carry::<S, F>(states[n], room, n));
+            }
+        });
+        nest.for_each_block(-(round as isize) * leap.offset, block);
         resumes = true;
     }
 }
@@ -183,11 +181,9 @@ impl<S: Simd, F: Fold, const RAW: bool> Reader<S, F, RAW> {
         dispatch!(simd => {
             for (n, cell) in sweep.nest.cells().iter().enumerate() {
                 let state = inlined!(|tap: &Tap| {
-                    let at = at + cell.from + tap.offset;
-                    self.state(
-                        tap.label as u32,
-                        inlined!(|past: usize| load(simd, sweep.source, at + past as isize, self.bytes())),
-                    )
+                    let (at, len) = (at + cell.from + tap.offset, self.bytes());
+                    let fetch = inlined!(|past: usize| load(simd, sweep.source, at + past as isize, len));
+                    self.state(tap.label as u32, fetch)
                 });
                 let (mut best, later) = match earlier {
                     Some(earlier) => (carried_state::<S>(simd, earlier, n), sweep.taps),

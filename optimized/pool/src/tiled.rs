@@ -15,8 +15,9 @@ use crate::windows::Run;
 use crate::worker::Worker;
 use crate::{C, D, H, N, PATHS, Pooling, W};
 
-/// The order in which tiles are taken.
+/// The order in which tiles are taken, and where each axis stands in it.
 const ORDER: [usize; 5] = [N, C, H, W, D];
+const IN_ORDER: [usize; 5] = [0, 1, 4, 2, 3];
 
 pub struct Tiled {
     pub pooling: Pooling,
@@ -41,6 +42,7 @@ pub struct Tile {
     pub spans: [usize; 5],
     /// Along D, H and W, these are the same for tiles whose windows lie alike.
     pub keys: [[usize; 2]; 3],
+    pub plane_shapes: [[usize; 2]; 2],
 }
 
 impl Tile {
@@ -57,12 +59,11 @@ impl Tile {
 
 impl Tiled {
     pub fn plan(pooling: Pooling, tiling: Tiling, config: Config, threads: usize) -> Work {
-        let mut lens = pooling.lens;
-        lens[C] -= tiling.most_channels(&pooling) - tiling.shape[C];
-        let tiles = Tiles::new(&ORDER.map(|axis| lens[axis]), &ORDER.map(|axis| tiling.shape[axis]));
+        let [lens, shape] = [pooling.lens, tiling.shape].map(|lens| ORDER.map(|axis| lens[axis]));
+        let tiles = Tiles::new(&lens, &shape);
         let (writes_in_place, buffers) = (tiling.writes_in_place(&pooling), tiling.buffers(&pooling, config));
         let [depths, heights, widths] = [D, H, W].map(|axis| tiling.shape[axis] * size_of::<Run>());
-        let table = 4 * (tiling.shape[W] * tiling.most_channels(&pooling) + LINE);
+        let table = 4 * (tiling.shape[W] * tiling.shape[C] + LINE);
         let taps = tiling.sweep_taps(&pooling, config) * size_of::<Tap>();
         let tables = [depths, heights, widths, table, taps];
         let outputs = pooling.lens.iter().product::<usize>();
@@ -95,23 +96,18 @@ impl Tiled {
     }
 
     fn tile(&self, number: usize) -> Tile {
-        let (own, mut start, mut lens) = (self.tiles.get(number), [0; 5], [0; 5]);
-        for (n, axis) in ORDER.into_iter().enumerate() {
-            (start[axis], lens[axis]) = (own.start[n], own.lens[n]);
-        }
-        let left = self.pooling.lens[C] - start[C];
-        if left == self.tiling.most_channels(&self.pooling) {
-            lens[C] = left;
-        }
-        let mut tile = Tile { start, lens, corner: start, spans: lens, keys: [[0; 2]; 3] };
+        let (Self { pooling, tiling, .. }, own) = (self, self.tiles.get(number));
+        let [start, lens] = [own.start, own.lens].map(|own| IN_ORDER.map(|n| own[n]));
+        let (mut corner, mut spans, mut keys) = (start, lens, [[0; 2]; 3]);
         for axis in [D, H, W] {
-            let (span, key) = self.pooling.axes[axis - D].span(tile.outputs(axis));
-            (tile.corner[axis], tile.spans[axis], tile.keys[axis - D]) = (span.start, span.len(), key);
+            let (span, key) = pooling.axes[axis - D].span(start[axis]..start[axis] + lens[axis]);
+            (corner[axis], spans[axis], keys[axis - D]) = (span.start, span.len(), key);
         }
-        if self.tiling.has_whole_rows(&self.pooling) {
-            tile.spans[W] = self.pooling.axes[2].input - tile.corner[W];
+        if tiling.has_whole_rows(pooling) {
+            spans[W] = pooling.axes[2].input - corner[W];
         }
-        Tile { spans: self.pooling.stacked(tile.spans), ..tile }
+        let plane_shapes = tiling.plane_shapes(pooling, lens, spans);
+        Tile { start, lens, corner, spans: pooling.stacked(spans), keys, plane_shapes }
     }
 }
 

@@ -48,23 +48,16 @@ fn product<const N: usize>(factors: [usize; N]) -> usize {
 impl Tiling {
     /// At least the lengths of a tile's input, as N, C, D, H, W. Its volumes count as one stack of planes.
     pub fn spans(&self, pooling: &Pooling) -> [usize; 5] {
-        let spans = array::from_fn(|at| match at {
+        pooling.stacked(array::from_fn(|at| match at {
             W if self.has_whole_rows(pooling) => pooling.axes[2].input,
             D.. => pooling.axes[at - D].longest_span(self.shape[at]),
             _ => self.shape[at],
-        });
-        pooling.stacked(spans)
+        }))
     }
 
     /// Whether a copy also takes the ends of the rows that no window reads, so that it can take a plane as one run.
     pub fn has_whole_rows(&self, pooling: &Pooling) -> bool {
         self.intake == Intake::Packed && self.shape[W] == pooling.lens[W] && self.shape[W] > 1
-    }
-
-    /// The most channels of a tile. The last one also takes those that would not fill a vector.
-    pub fn most_channels(&self, pooling: &Pooling) -> usize {
-        let rest = pooling.lens[C] % self.shape[C];
-        self.shape[C] + if rest < self.lanes { rest } else { 0 }
     }
 
     pub fn vector_bytes(&self) -> usize {
@@ -147,10 +140,9 @@ impl Tiling {
     /// The bytes of the planes that are copied, and of those staged, values and then labels; of the values and the
     /// indices, unless they are written in place; and of the states that sweeps carry.
     pub fn buffers(&self, pooling: &Pooling, config: Config) -> [usize; 5] {
-        let (spans, channels, sweep_taps) =
-            (self.spans(pooling), self.most_channels(pooling), self.sweep_taps(pooling, config));
-        let ([volumes, _, depth, height, width], [taken, kept]) =
-            (self.shape, self.plane_shapes(pooling, self.shape, spans));
+        let (spans, sweep_taps) = (self.spans(pooling), self.sweep_taps(pooling, config));
+        let [volumes, channels, depth, height, width] = self.shape;
+        let [taken, kept] = self.plane_shapes(pooling, self.shape, spans);
         // A vector may run on past the last element.
         let room = |planes, [rows, positions]: [usize; 2], size| {
             product([planes, rows, positions, channels, size]).saturating_add(LINE)
@@ -158,8 +150,7 @@ impl Tiling {
         let copied = room(spans[D], taken, pooling.size());
         let staged =
             product([room(spans[D], kept, self.lane_bytes), 1 + usize::from(pooling.index_size > 0)]);
-        let outputs =
-            if self.writes_in_place(pooling) { 0 } else { volumes * depth * height * width * channels };
+        let outputs = if self.writes_in_place(pooling) { 0 } else { self.elements() };
         let passes = self.taps(pooling).into_iter().zip([[1, spans[D], kept[0]], [volumes, depth, height]]);
         let blocks = passes.filter(|&(taps, _)| taps > sweep_taps).map(|(_, [volumes, planes, lines])| {
             // A smaller box, whose blocks run along another axis, can take a few more.

@@ -16,7 +16,7 @@ use crate::table::Table;
 use crate::tiled::{Tile, Tiled};
 use crate::tiling::{Intake, Stage};
 use crate::windows::Run;
-use crate::{C, D, H, N, W};
+use crate::{C, D, H, N, W, channels_last};
 
 /// One thread's buffers, and what they hold.
 pub struct Worker<'a> {
@@ -30,8 +30,6 @@ pub struct Worker<'a> {
     runs: [(&'a mut [Run], usize); 3],
     /// The positions of padding at the start of the tile's rows.
     lead: usize,
-    /// The rows and positions of the tile's planes as they are taken in, and as they are kept.
-    shapes: [[usize; 2]; 2],
     /// Where the staged labels start.
     labels_apart: usize,
 }
@@ -59,9 +57,8 @@ impl<'a> Worker<'a> {
             carried,
         };
         let runs = [depths, heights, widths].map(|runs| (cast_slice_mut(runs), 0));
-        let (outputs, shapes) = ([values, indices], [[0; 2]; 2]);
         let labels_apart = staged.len() >> usize::from(pooling.index_size > 0);
-        Self { job, input, sweeper, copied, staged, outputs, runs, lead: 0, shapes, labels_apart }
+        Self { job, input, sweeper, copied, staged, outputs: [values, indices], runs, lead: 0, labels_apart }
     }
 
     pub fn pool(&mut self, tile: &Tile, before: Option<&Tile>, outputs: &mut [Sink]) {
@@ -85,7 +82,6 @@ impl<'a> Worker<'a> {
     /// Brings the tables up to date. They are mostly as in the tile `before`.
     fn prepare(&mut self, tile: &Tile, before: Option<&Tile>) {
         let Tiled { pooling, tiling, .. } = self.job;
-        self.shapes = tiling.plane_shapes(pooling, tile.lens, tile.spans);
         let differs = |n: usize| before.is_none_or(|before| before.keys[n] != tile.keys[n]);
         for (n, (runs, used)) in self.runs.iter_mut().enumerate().filter(|&(n, _)| differs(n)) {
             *used = pooling.axes[n].fill_runs(tile.outputs(D + n), tile.corner[D + n], runs);
@@ -110,7 +106,7 @@ impl<'a> Worker<'a> {
     /// Copies and stages some of the tile's planes, as far as its tiling does either, into the slots from `slot` on.
     fn take_in(&mut self, tile: &Tile, planes: Range<usize>, slot: usize) {
         let job @ Tiled { pooling, tiling, .. } = self.job;
-        let ([taken, kept], [_, channels, _, rows, span]) = (self.shapes, tile.spans);
+        let ([taken, kept], [_, channels, _, rows, span]) = (tile.plane_shapes, tile.spans);
         let (size, from, is_staged) = (pooling.size(), &pooling.strides[0], tiling.stage != Stage::None);
         if tiling.intake != Intake::InPlace {
             let first = offset(&tile.corner, from) + planes.start as isize * from[D];
@@ -142,7 +138,7 @@ impl<'a> Worker<'a> {
 
     fn fold(&mut self, tile: &Tile, ring: (usize, usize), outputs: &mut [Sink]) {
         let job @ Tiled { pooling, tiling, .. } = self.job;
-        let ([_, kept], [volumes, channels, depth, height, width]) = (self.shapes, tile.lens);
+        let ([_, kept], [volumes, channels, depth, height, width]) = (tile.plane_shapes, tile.lens);
         let mut planes = elements(job, [self.input, Source::buffer(self.copied)], tile, 0);
         planes.ring = ring;
         let is_folded = tiling.stage != Stage::None;
@@ -169,14 +165,9 @@ impl<'a> Worker<'a> {
         self.sweeper.fold(&pass, widths, &mut sinks);
 
         for (n, sink) in outputs.iter_mut().enumerate().filter(|_| !job.writes_in_place) {
-            let (to, size) = (&pooling.strides[1 + n], [pooling.size(), pooling.index_size][n]);
-            let place = (sink.lend(), offset(&tile.start, to), &[N, D, H, W, C].map(|axis| to[axis])[..]);
-            self.sweeper.copier.unpack(
-                self.outputs[n],
-                &[volumes, depth, height, width, channels],
-                size,
-                place,
-            );
+            let (to, size) = (pooling.strides[1 + n], [pooling.size(), pooling.index_size][n]);
+            let place = (sink.lend(), offset(&tile.start, &to), &channels_last(to)[..]);
+            self.sweeper.copier.unpack(self.outputs[n], &channels_last(tile.lens), size, place);
         }
     }
 }
@@ -184,12 +175,11 @@ impl<'a> Worker<'a> {
 /// A tile's planes from number `start` on, as a sweep reads their elements: in the input, or in their copy.
 fn elements<'a>(job: &Tiled, sources: [Source<'a>; 2], tile: &Tile, start: usize) -> Planes<'a> {
     let (Tiled { pooling, tiling, .. }, [input, copy]) = (job, sources);
-    let (size, from, shapes) =
-        (pooling.size(), pooling.strides[0], tiling.plane_shapes(pooling, tile.lens, tile.spans));
+    let (size, from, [taken, _]) = (pooling.size(), pooling.strides[0], tile.plane_shapes);
     let first = offset(&tile.corner, &from) + start as isize * from[D];
     let (source, first, strides) = match tiling.intake {
         Intake::InPlace => (input, first, [N, D, H, W].map(|axis| from[axis])),
-        _ => (copy, 0, packed(pooling.axes[0].input, shapes[0], tile.lens[C] * size)),
+        _ => (copy, 0, packed(pooling.axes[0].input, taken, tile.lens[C] * size)),
     };
     let phases = tiling.phases(pooling, tile.lens[W]);
     Planes { source, first, strides, size, labels_apart: None, ring: (0, usize::MAX), phases }

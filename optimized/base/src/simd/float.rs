@@ -114,9 +114,8 @@ impl Float for F16 {
         let subnormal = (magnitude + 0.5).to_bits() - 0.5f32.to_bits();
         let finite = magnitude.simd_lt(1.0 / 16384.0).select(subnormal, normal);
         let special = x.is_nan().select(S::u32s::splat(simd, 0x7e00), S::u32s::splat(simd, 0x7c00));
-        gather::<S>(
-            magnitude.simd_lt(65536.0).select(finite, special) | ((x.bitcast::<S::u32s>() >> 16) & 0x8000),
-        )
+        let sign = (x.bitcast::<S::u32s>() >> 16) & 0x8000;
+        gather::<S>(magnitude.simd_lt(65536.0).select(finite, special) | sign)
     }
 
     /// Widening would quiet a signalling NaN. Read as the top of an `f32`, the bits of a number already
