@@ -98,7 +98,7 @@ impl Batch {
 
     /// How many there are.
     #[inline]
-    #[expect(clippy::len_without_is_empty)]
+    #[allow(clippy::len_without_is_empty)]
     pub fn len(&self) -> usize {
         self.len.min(Self::MOST)
     }
