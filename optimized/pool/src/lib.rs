@@ -161,7 +161,7 @@ impl Pooling {
             self.lens[D..].copy_from_slice(&[1, depth.output, row.output]);
             self.strides.iter_mut().for_each(|tensor| (tensor[D], tensor[H]) = (0, tensor[D]));
         }
-        self
+        self.batched(N)
     }
 
     /// The same call with `axis` as its batch.

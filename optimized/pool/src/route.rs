@@ -25,8 +25,8 @@ pub fn plan(given: Pooling, config: Config) -> Work {
     // A tile may have a single channel, unless they lie side by side. Then rows can be staged, if they are not joined.
     let lie_apart = pooling.lens[C] > 1 && pooling.has_channels_apart();
     let has_rows = !pooling.keeps_order() && pooling.axes[2].is_whole();
-    let other = if lie_apart { (pooling.clone().batched(C), 1) } else { (given.batched(N), pooling.lens[C]) };
-    let choices = [(pooling.clone().batched(N), pooling.lens[C]), other];
+    let other = if lie_apart { (pooling.clone().batched(C), 1) } else { (given, pooling.lens[C]) };
+    let choices = [(pooling.clone(), pooling.lens[C]), other];
     let choices = &choices[..usize::from(fits_lanes) * (1 + usize::from(lie_apart || has_rows))];
     let (mut least, mut best) = (scan::cost(&pooling, config.level), None);
     // Few channels would leave the widest vectors mostly empty.
