@@ -126,6 +126,7 @@ fn cut(pooling: &Pooling, mut tiling: Tiling, config: Config) -> Option<Tiling> 
     let harsh = [(C, BLOCK * lanes), (H, 1), (W, BLOCK), (C, lanes), (W, 1), (C, 1)];
     halve(&mut tiling, &harsh, |tiling| fits(tiling, false));
 
+    double(&mut tiling, H, lens[H], |tiling| fits(tiling, true));
     let flat = tiling;
     double(&mut tiling, D, lens[D], |tiling| fits(tiling, true));
     // More volumes only share what it takes to set up a tile and its sweeps.
