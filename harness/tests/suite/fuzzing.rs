@@ -60,6 +60,30 @@ fn strided_rows_of_few_channels_are_pooled_rightly() {
     Folder::new().write("rows.jsonl", cases).sh("opdiff replay rows.jsonl").exits(0).says("170 checked");
 }
 
+/// A short axis is repeated, picked from or interleaved in whole vectors only beside a long one, which a draw seldom has.
+#[test]
+fn short_axes_beside_long_ones_are_copied_rightly() {
+    let mut cases = String::new();
+    for (dtype, most) in [("f64", 4), ("f32", 8), ("bf16", 16), ("u8", 32)] {
+        for short in 2..=most {
+            let long = 1000 + 7 * short;
+            let tensor = |shape: &[usize]| json!({"dtype": dtype, "shape": shape});
+            let across =
+                |shape: [usize; 2]| json!({"dtype": dtype, "shape": shape, "strides": [1, shape[0]]});
+            for (op, attrs, inputs) in [
+                ("less_equal", json!({}), vec![tensor(&[long, short]), tensor(&[long, 1])]),
+                ("less_equal", json!({}), vec![tensor(&[long, short]), across([long, short])]),
+                ("replication_pad", json!({"padding": [2, 1]}), vec![across([short, long])]),
+                ("reduce_prod", json!({"axes": [1]}), vec![tensor(&[long, short])]),
+                ("reduce_prod", json!({"axes": [1]}), vec![tensor(&[5, 17 + 3 * short, 3 * short])]),
+            ] {
+                cases += &format!("{}\n", json!({"op": op, "attrs": attrs, "inputs": inputs}));
+            }
+        }
+    }
+    Folder::new().write("axes.jsonl", cases).sh("opdiff replay axes.jsonl").exits(0).says("280 checked");
+}
+
 #[test]
 fn the_reference_does_not_depend_on_layout() {
     Folder::new().sh("opdiff fuzz --backend reference --seed 1 --cases 3000").exits(0);

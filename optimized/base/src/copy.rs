@@ -4,11 +4,13 @@
 use std::ptr;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
+use crate::Config;
 use crate::feed::{COPYING, Feed};
 use crate::memory::{Sink, Source, copy_run};
-use crate::simd::Level;
+use crate::simd::dispatch;
 use crate::stream::stream;
 use crate::tiles::{Axis, Dims, Odometer, merged, packed_strides, sort_falling};
+use crate::weave::Weave;
 
 /// Where a box lies in a tensor: the offset of its first element, and its strides.
 pub type Place<'a, T> = (T, isize, &'a [isize]);
@@ -16,10 +18,10 @@ pub type Place<'a, T> = (T, isize, &'a [isize]);
 /// The addresses of an element in the source and in the sink.
 pub(crate) type Ends = (*const u8, *mut u8);
 
-const NO_AXIS: Axis<2> = Axis { len: 1, strides: [0; 2] };
+pub(crate) const NO_AXIS: Axis<2> = Axis { len: 1, strides: [0; 2] };
 
 pub struct Copier {
-    pub level: Level,
+    pub config: Config,
     /// It is stepped along while boxes are copied.
     pub feed: Feed,
     /// Whether long runs are written past the caches.
@@ -31,19 +33,19 @@ pub struct Copier {
 /// Roughly the cycles that packing or unpacking takes for each element of such a box.
 pub fn cost(lens: &[usize], strides: &[isize], size: usize) -> f64 {
     let packed = packed_strides(lens, size);
-    let axis = |n: usize| Axis { len: lens[n], strides: [strides[n], packed[n]] };
-    let axes = merged((0..lens.len()).map(axis));
-    let read = axes.iter().find(|axis| axis.strides[0] == size as isize);
-    match (axes.last(), read) {
-        (Some(inner), _) if inner.strides[0] == size as isize => size as f64 / 8.0 + 12.0 / inner.len as f64,
-        (Some(inner), Some(read)) if inner.len.min(read.len) * size >= 16 => 0.1 + size as f64 / 8.0,
+    let axes = merged((0..lens.len()).map(|n| Axis { len: lens[n], strides: [strides[n], packed[n]] }));
+    let read = axes.iter().find(|axis| axis.strides[0] == size as isize).map_or(0, |axis| axis.len * size);
+    match axes.last() {
+        Some(inner) if inner.strides[0] == size as isize => size as f64 / 8.0 + 12.0 / inner.len as f64,
+        Some(inner) if read.min(inner.len * size) >= 16 => 0.1 + size as f64 / 8.0,
+        Some(inner) if read >= 64 => 0.1 + (inner.len * size) as f64 / 32.0,
         _ => 2.0,
     }
 }
 
 impl Copier {
-    pub fn new(level: Level) -> Self {
-        Self { level, feed: Feed::default(), streams: false, are_far: [false; 2] }
+    pub fn new(config: Config) -> Self {
+        Self { config, feed: Feed::default(), streams: false, are_far: [false; 2] }
     }
 
     /// Copies a box into the front of `buffer`, in row-major order.
@@ -65,34 +67,45 @@ impl Copier {
         };
         let ((from_low, from_len), (to_low, to_len)) = (reach(from_strides), reach(to_strides));
         let mut from = source.address(from + from_low, from_len).wrapping_offset(-from_low);
-        self.are_far = [source.is_far(), sink.watch().is_far()].map(|is_far| is_far && self.feed.is_idle());
+        self.are_far = [source.is_far(), sink.watch().is_far()].map(|is_far| is_far && self.feed.bytes == 0);
 
         // Write in ascending address order.
         let mut axes = Dims::new();
         for ((&len, &read), &written) in lens.iter().zip(from_strides).zip(to_strides) {
-            if written < 0 {
-                from = from.wrapping_offset((len as isize - 1) * read);
-            }
+            from = from.wrapping_offset(if written < 0 { (len as isize - 1) * read } else { 0 });
             axes.push(Axis { len, strides: [if written < 0 { -read } else { read }, written.abs()] });
         }
         sort_falling(&mut axes, |axis| axis.strides[1] as usize);
-        let (mut axes, ends) = (merged(axes), (from, sink.address(to + to_low, to_len)));
+        let (axes, ends) = (&mut merged(axes.iter().copied()), (from, sink.address(to + to_low, to_len)));
         // Elements that follow each other on both sides move as one.
         let is_run = axes.last().is_some_and(|inner| inner.strides == [size as isize; 2]);
-        let unit = size * if is_run { axes.remove(axes.len() - 1).len } else { 1 };
-        // SAFETY: both boxes were checked against their extents above, and a source never overlaps a sink.
+        let size = size * if is_run { axes.pop().map_or(1, |inner| inner.len) } else { 1 };
+        let inner = *axes.last().unwrap_or(&NO_AXIS);
+        let fills = |own: &Axis<2>, side: usize| own.strides[side] == size as isize && own.len * size >= 16;
+        let has_squares = matches!(size, 1 | 2 | 4 | 8) && fills(&inner, 1) && inner.strides[0] != 0;
+        // SAFETY: both boxes were checked against their extents above, and a source never overlaps a sink. A plane, or
+        // a weave's run, is made of a box's own elements.
         unsafe {
-            match unit {
+            if let Some(at) = axes.iter().position(|axis| has_squares && fills(axis, 0)) {
+                let (plane, others) = (([inner, axes.remove(at)], &[][..]), &axes[..axes.len() - 1]);
+                return self.for_each(ends, others, 0, |own, ends| own.transpose(ends, plane));
+            } else if let Some((weave, others, len)) = Weave::new(axes, size, self.config) {
+                return self.for_each(ends, others, len, |own, (from, to)| {
+                    let (first, run) = (from.offset_from(source.hint(0)), from_raw_parts_mut(to, len));
+                    dispatch!(own.config.level, simd => weave.fill(simd, source, first, run))
+                });
+            }
+            match size {
                 1 => self.elements::<1>(ends, axes),
                 2 => self.elements::<2>(ends, axes),
                 4 => self.elements::<4>(ends, axes),
                 8 => self.elements::<8>(ends, axes),
                 16 => self.elements::<16>(ends, axes),
-                _ if self.streams => self.for_each(ends, axes, unit, |own, (from, to)| {
-                    stream(own.level, from_raw_parts(from, unit), from_raw_parts_mut(to, unit))
+                _ if self.streams => self.for_each(ends, axes, size, |own, (from, to)| {
+                    stream(own.config.level, from_raw_parts(from, size), from_raw_parts_mut(to, size))
                 }),
-                _ => self.for_each(ends, axes, unit, |_, (from, to)| {
-                    copy_run(from_raw_parts(from, unit), from_raw_parts_mut(to, unit))
+                _ => self.for_each(ends, axes, size, |_, (from, to)| {
+                    copy_run(from_raw_parts(from, size), from_raw_parts_mut(to, size))
                 }),
             }
         }
@@ -100,45 +113,31 @@ impl Copier {
 
     /// Calls `visit` for each element of the box, which has so many `bytes`.
     #[inline(always)]
-    fn for_each(
-        &mut self,
-        ends: Ends,
-        mut axes: Dims<Axis<2>>,
-        bytes: usize,
-        visit: impl Fn(&mut Self, Ends),
-    ) {
-        let inner = axes.pop().unwrap_or(NO_AXIS);
-        let [mut reads, mut writes] =
-            [0, 1].map(|side| Odometer::new(axes.iter().map(|axis| (axis.len, axis.strides[side]))));
+    fn for_each(&mut self, ends: Ends, axes: &[Axis<2>], bytes: usize, visit: impl Fn(&mut Self, Ends)) {
+        let (&inner, axes) = axes.split_last().unwrap_or((&NO_AXIS, &[]));
+        let side = |side: usize| axes.iter().map(move |axis| (axis.len, axis.strides[side]));
+        let (mut reads, mut writes) = (Odometer::new(side(0)), Odometer::new(side(1)));
         let rows = axes.iter().map(|axis| axis.len).product::<usize>();
         let pace = self.feed.pace(COPYING * bytes * inner.len * rows, rows);
         for _ in 0..rows {
             self.feed.step(pace);
-            let (mut from, mut to) =
-                (ends.0.wrapping_offset(reads.advance()), ends.1.wrapping_offset(writes.advance()));
+            let mut at = (ends.0.wrapping_offset(reads.advance()), ends.1.wrapping_offset(writes.advance()));
             for _ in 0..inner.len {
-                visit(self, (from, to));
-                (from, to) = (from.wrapping_offset(inner.strides[0]), to.wrapping_offset(inner.strides[1]));
+                visit(self, at);
+                at = (at.0.wrapping_offset(inner.strides[0]), at.1.wrapping_offset(inner.strides[1]));
             }
         }
     }
 
     /// # Safety
     /// Each element of the box must be `SIZE` bytes that can be read at the one end and written at the other.
-    unsafe fn elements<const SIZE: usize>(&mut self, ends: Ends, mut axes: Dims<Axis<2>>) {
+    unsafe fn elements<const SIZE: usize>(&mut self, ends: Ends, axes: &mut Dims<Axis<2>>) {
         let inner = axes.pop().unwrap_or(NO_AXIS);
-        let fills =
-            |axis: &Axis<2>, side: usize| axis.strides[side] == SIZE as isize && axis.len * SIZE >= 16;
-        if fills(&inner, 1) && inner.strides[0] == 0 {
+        if inner.strides == [0, SIZE as isize] && inner.len * SIZE >= 16 {
             // SAFETY: `inner` is a run of the sink, and `from` an element of the source.
             return self.for_each(ends, axes, SIZE * inner.len, |_, (from, to)| unsafe {
                 from_raw_parts_mut(to.cast(), inner.len).fill(from.cast::<[u8; SIZE]>().read());
             });
-        }
-        if let Some(at) = axes.iter().position(|axis| SIZE < 16 && fills(&inner, 1) && fills(axis, 0)) {
-            let plane = ([inner, axes.remove(at)], &[][..]);
-            // SAFETY: the two axes span a plane of the box.
-            return self.for_each(ends, axes, 0, |own, ends| unsafe { own.transpose(ends, plane) });
         }
         // The innermost loop should not be a very short one.
         let goes_outside = inner.len < 8 && axes.last().is_some_and(|axis| axis.len > inner.len);

@@ -44,7 +44,8 @@ type Planner<O> = fn(&Call<O>, Config) -> Work;
 
 pub fn plan<O: Op>(call: &Call<O>, config: Config, work: Planner<O>) -> Result<Box<dyn Plan>, Error> {
     call.check()?;
-    let work = (!call.outputs[0].is_empty()).then(|| work(call, config));
+    let is_dense = call.inputs.iter().all(|spec| spec.is_disjoint() && spec.extent().len() == spec.len());
+    let work = (!call.outputs[0].is_empty()).then(|| work(call, Config { is_dense, ..config }));
     Ok(Box::new(Planned { call: call.clone(), is_acted: config.acts_threads, work }))
 }
 

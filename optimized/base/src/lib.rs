@@ -12,6 +12,7 @@ pub mod simd;
 pub mod stream;
 pub mod tiles;
 mod transpose;
+mod weave;
 
 /// What a plan may use.
 #[derive(Clone, Copy, Debug)]
@@ -22,12 +23,15 @@ pub struct Config {
     pub acts_threads: bool,
     /// Whether a large output is written past the caches.
     pub may_stream: bool,
+    /// Whether each input fills its extent, so that what lies past the end of a row may be read too.
+    pub is_dense: bool,
 }
 
 impl Default for Config {
     fn default() -> Self {
         // A tile is a third of a level-1 data cache: two of them and their result fit together.
         let (level, threads) = (simd::Level::best(), rayon_core::current_num_threads());
-        Self { level, threads, tile_bytes: 16 << 10, acts_threads: false, may_stream: stream::pays_here() }
+        let may_stream = stream::pays_here();
+        Self { level, threads, tile_bytes: 16 << 10, acts_threads: false, may_stream, is_dense: false }
     }
 }

@@ -12,12 +12,6 @@ use crate::parallel::LINE;
 use crate::prefetch::NEAR;
 use crate::simd::{inlined, unrolled};
 
-/// Whether a tensor's elements fill its extent, in whatever order. A kernel may read past the end
-/// of a row of such a tensor, since what lies there is still the tensor's.
-pub fn is_dense(spec: &Spec) -> bool {
-    spec.is_disjoint() && spec.extent().len() == spec.len()
-}
-
 #[derive(Clone, Copy)]
 struct Extent {
     lowest: *mut u8,

@@ -14,19 +14,16 @@ pub const AHEAD: isize = 4096;
 /// The most bytes that are taken to be in the level-2 cache, where a prefetch only costs time.
 pub const NEAR: usize = 1 << 20;
 
-/// Starts loading the cache line at `address`, for use within a few kilobytes.
+/// Starts loading a cache line for each 64 of so many bytes, for use within a few kilobytes.
 #[inline(always)]
-pub fn prefetch(_address: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults and changes nothing that a program can see.
-    unsafe {
-        x86::_mm_prefetch::<{ x86::_MM_HINT_T0 }>(_address.cast());
+pub fn prefetch(start: *const u8, len: usize) {
+    for _address in (0..len.div_ceil(LINE)).map(|line| start.wrapping_add(line * LINE)) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch never faults and changes nothing that a program can see.
+        unsafe {
+            x86::_mm_prefetch::<{ x86::_MM_HINT_T0 }>(_address.cast());
+        }
     }
-}
-
-#[inline(always)]
-pub fn prefetch_run(start: *const u8, len: usize) {
-    (0..len.div_ceil(LINE)).for_each(|line| prefetch(start.wrapping_add(line * LINE)));
 }
 
 /// Starts loading a line from each of so many `rows` into the level-2 cache, for later use.
@@ -78,7 +75,7 @@ impl Prefetcher {
         const PAGE: usize = 4096;
         const PAGES: usize = 4;
         if self.is_amd {
-            return prefetch_run(start.wrapping_add(2 * PAGE), len);
+            return prefetch(start.wrapping_add(2 * PAGE), len);
         }
         for done in (0..len).step_by(PAGES * LINE) {
             let piece = (len - done).min(PAGES * LINE);
@@ -86,7 +83,7 @@ impl Prefetcher {
             if last % (PAGES * LINE) < piece {
                 let within = last % (PAGES * PAGE);
                 let first = start.with_addr(last - within + within / PAGES);
-                (PAGES..2 * PAGES).for_each(|page| prefetch(first.wrapping_add(page * PAGE)));
+                (PAGES..2 * PAGES).for_each(|page| prefetch(first.wrapping_add(page * PAGE), 1));
             }
         }
     }

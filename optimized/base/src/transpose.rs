@@ -25,8 +25,8 @@ impl Copier {
         let ((source, first, starts), rows) = (from, from.2.len());
         let [size, pitch] = read.strides.map(|stride| stride as usize);
         assert!(matches!(size, 1 | 2 | 4 | 8) && read.len.min(rows) * size >= 16 && read.strides[1] > 0);
-        let widened = |(low, high): (isize, isize), &at: &isize| (low.min(at), high.max(at));
-        let (low, high) = dispatch!(self.level, _simd => starts.iter().fold((starts[0], starts[0]), widened));
+        let (level, widened) = (self.config.level, |own: [isize; 2], &at| [own[0].min(at), own[1].max(at)]);
+        let [low, high] = dispatch!(level, _simd => starts.iter().fold([starts[0]; 2], widened));
         let from = source.address(first + low, high.abs_diff(low) + read.len * size).wrapping_offset(-low);
         self.are_far = [source.is_far(), sink.watch().is_far()];
         let written = Axis { len: rows, strides: [starts[rows / 2] - starts[rows / 2 - 1], size as isize] };
@@ -48,7 +48,7 @@ impl Copier {
         }
         #[cfg(target_arch = "x86_64")]
         if written.len as isize * written.strides[1] >= 32
-            && let Some(simd) = dispatch!(self.level, simd => simd.level().as_avx2())
+            && let Some(simd) = dispatch!(self.config.level, simd => simd.level().as_avx2())
         {
             return with!(simd, 1 2 4 8);
         }
@@ -66,9 +66,10 @@ impl Copier {
         let (pitch, to_pitch, are_far) = (written.strides[0], read.strides[1], self.are_far);
         let (starts, step) = (plane.1, if plane.1.is_empty() { pitch } else { 0 });
         let evenly: [isize; 32] = array::from_fn(|row| if row < tall { row as isize * pitch } else { 0 });
-        // It goes by patches of so many rows and columns. Lines at a round pitch share a set of the level-1 cache,
-        // so there few of the sink's are begun at a time.
+        // It goes by patches of so many rows and columns. Lines at a round pitch, or one that padding has left nearly
+        // round, share a set of the level-1 cache, so there few of the sink's are begun at a time.
         let (strip, group) = match are_far {
+            _ if SIZE < 4 && to_pitch > 1024 && matches!(to_pitch % 1024, 1..32) => (4 * line, side),
             [false, _] if to_pitch.trailing_zeros() > pitch.trailing_zeros().max(9) => (4 * line, side),
             [false, false] if read.len > written.len => (line, 4 * line),
             [false, false] => (4 * line, line),

@@ -1,7 +1,7 @@
 //! Compares rows that are contiguous or constant.
 
 use base::memory::{Sink, Source};
-use base::prefetch::{Prefetcher, prefetch_run};
+use base::prefetch::{Prefetcher, prefetch};
 use base::simd::blocks::{has_two_blocks, narrow};
 use base::simd::lanes::{bytes, get, put};
 use base::simd::{Level, dispatch, inlined, joined, tabled, unrolled};
@@ -145,7 +145,7 @@ fn flags<S: Simd, V: SimdBase<S, ByteVector = S::u8s>>(simd: S, mask: impl Fn(us
 fn fetched(block: &[u8], how: Prefetch) -> &[u8] {
     match how {
         Prefetch::None => {}
-        Prefetch::At(ahead) => prefetch_run(block.as_ptr().wrapping_offset(ahead), block.len()),
+        Prefetch::At(ahead) => prefetch(block.as_ptr().wrapping_offset(ahead), block.len()),
         Prefetch::Onward(prefetcher) => prefetcher.onward(block.as_ptr(), block.len()),
     }
     block

@@ -9,7 +9,6 @@ use base::job::{Job, Share, Work};
 use base::memory::{Sink, Source};
 use base::parallel::{Team, carve};
 use base::prefetch::{AHEAD, NEAR};
-use base::simd::Level;
 use base::tiles::{Axis, Dims, Tile, Tiles, byte_strides, is_run, merged, offset, sort_falling};
 use opdiff_contract::ops::LessEqual;
 use opdiff_contract::{Call, Spec};
@@ -20,13 +19,13 @@ use crate::kernel::{BLOCK, Compare, Prefetch, Rows, kernel};
 pub const PATHS: &[&str] = &["rows", "transposed", "short-rows"];
 
 struct Comparison {
-    level: Level,
+    config: Config,
     compare: Compare,
     size: usize,
     /// Of a, b and the output.
     strides: [Dims<isize>; 3],
     tiles: Tiles,
-    /// Whether a tile's rows are too short to fill vectors, so that it is compared as one packed run.
+    /// Whether rows or planes are so small that a tile is compared as one packed run.
     flat: bool,
     prefetch: [Prefetch; 2],
     streams: bool,
@@ -50,16 +49,17 @@ pub fn plan(call: &Call<LessEqual>, config: Config) -> Work {
     }
 
     let (last, elements) = (axes.len() - 1, config.tile_bytes / size);
+    // An operand that is contiguous along another axis is read in squares.
+    let is_apart = |side: usize| axes[last].strides[side].unsigned_abs() > size;
+    let is_across = |axis: &Axis<3>| (0..2).any(|side| axis.strides[side] == size as isize && is_apart(side));
+    let across = axes.iter().position(is_across);
+    // Any other tile takes one plane, which must be worth setting up.
+    let plane: usize = axes[across.unwrap_or(last - 1)..].iter().map(|axis| axis.len).product();
+    let is_small = last > 1 && 4 * plane <= elements;
     // A row that repeats is packed only once, which pays for longer rows too.
     let repeats = axes[last - 1].strides.contains(&0) && !axes[last].strides.contains(&0);
-    let flat = axes[last].len < BLOCK.max(usize::from(repeats) * 512 / size).min(elements);
-    // An operand that is contiguous along another axis is read in squares.
-    let is_across = |axis: &Axis<3>| {
-        (0..2)
-            .any(|side| axis.strides[side] == size as isize && axes[last].strides[side].unsigned_abs() > size)
-    };
-    let across = axes.iter().position(is_across);
-    if let Some(across) = across {
+    let flat = is_small || axes[last].len < BLOCK.max(usize::from(repeats) * 512 / size).min(elements);
+    if let Some(across) = across.filter(|_| !is_small) {
         axes[across..last].rotate_left(1);
     }
     let lens: Dims<_> = axes.iter().map(|axis| axis.len).collect();
@@ -81,7 +81,7 @@ pub fn plan(call: &Call<LessEqual>, config: Config) -> Work {
     let team = Team::new(config.threads_for(output.len().saturating_mul(size + 1)), tiles.count(), &buffers);
     let strides = [0, 1, 2].map(|tensor| axes.iter().map(|axis| axis.strides[tensor]).collect());
     let job = Comparison {
-        level: config.level,
+        config,
         compare: kernel(dtype),
         size,
         strides,
@@ -105,10 +105,7 @@ pub fn plan(call: &Call<LessEqual>, config: Config) -> Work {
 }
 
 /// A buffer, and which box of its operand it holds.
-struct Packed<'a> {
-    buffer: &'a mut [u8],
-    holds: Option<(isize, Dims<usize>)>,
-}
+type Packed<'a> = (&'a mut [u8], Option<(isize, Dims<usize>)>);
 
 impl Comparison {
     /// Where the tile's rows of `len` lie in `memory`, if each is one run.
@@ -129,18 +126,18 @@ impl Comparison {
         side: usize,
         tile: &Tile,
         len: usize,
-        packed: &'a mut Packed,
+        (buffer, held): &'a mut Packed,
     ) -> Rows<Source<'a>> {
         self.in_place(source, side, tile, len).unwrap_or_else(|| {
             let strides = &self.strides[side];
             let wanted = (offset(&tile.start, strides), tile.lens.clone());
-            if packed.holds.as_ref() != Some(&wanted) {
+            if held.as_ref() != Some(&wanted) {
                 let from = (source, wanted.0, &strides[..]);
-                Copier::new(self.level).pack(from, &tile.lens, self.size, packed.buffer);
-                packed.holds = Some(wanted);
+                Copier::new(self.config).pack(from, &tile.lens, self.size, buffer);
+                *held = Some(wanted);
             }
             let bytes = len * self.size;
-            Rows { memory: Source::buffer(packed.buffer), first: 0, pitch: bytes as isize, bytes }
+            Rows { memory: Source::buffer(buffer), first: 0, pitch: bytes as isize, bytes }
         })
     }
 }
@@ -150,15 +147,15 @@ impl Comparison {
 unsafe impl Job for Comparison {
     fn run(&self, Share { tasks, inputs, outputs, mut slot, .. }: Share) {
         let [a, b, results] = carve(&mut slot, self.buffers);
-        let [mut packed_a, mut packed_b] = [a, b].map(|buffer| Packed { buffer, holds: None });
-        let mut copier = Copier::new(self.level);
+        let [mut packed_a, mut packed_b] = [a, b].map(|buffer| (buffer, None));
+        let mut copier = Copier::new(self.config);
         copier.streams = self.streams;
         for tile in tasks.map(|number| self.tiles.get(number)) {
             let len = if self.flat { tile.elements() } else { tile.lens[tile.lens.len() - 1] };
             let a = self.operand(inputs[0], 0, &tile, len, &mut packed_a);
             let b = self.operand(inputs[1], 1, &tile, len, &mut packed_b);
             let compare_into = |out: Rows<Sink>| {
-                (self.compare)(self.level, [&a, &b], self.prefetch, out, tile.elements() / len)
+                (self.compare)(self.config.level, [&a, &b], self.prefetch, out, tile.elements() / len)
             };
             match self.in_place(outputs[0].lend(), 2, &tile, len) {
                 Some(out) if !self.streams => compare_into(out),

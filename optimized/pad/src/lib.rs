@@ -9,9 +9,8 @@ mod table;
 use base::Config;
 use base::copy::Copier;
 use base::job::{Job, Share, Work};
-use base::memory::{Sink, Source, is_dense};
+use base::memory::{Sink, Source};
 use base::parallel::Team;
-use base::simd::Level;
 use base::tiles::{self, Dims, Tile, Tiles, byte_strides, is_run, offset, sort_falling};
 use bytemuck::cast_slice_mut;
 use opdiff_contract::ops::ReplicationPad;
@@ -92,7 +91,7 @@ pub fn pad(padding: &[i64], input: &Spec, output: &Spec, config: Config) -> Work
     let threads = config.threads_for(output.len().saturating_mul(2 * size));
     let (lens, tile) = (lens(&axes), 4 * config.tile_bytes / size);
     let along = axes.iter().rposition(|axis| axis.from == size as isize).filter(|at| at + 1 < axes.len());
-    if is_dense(input)
+    if config.is_dense
         && along.is_none_or(|at| lens[at] * size < 16)
         && let Some(table) = Table::plan(&axes, size, threads, config)
     {
@@ -113,13 +112,13 @@ pub fn pad(padding: &[i64], input: &Spec, output: &Spec, config: Config) -> Work
     let across = along.filter(|&at| fills_squares && is_plane(at));
     shape[..across.unwrap_or(0)].fill(1);
     let list = across.map_or(0, |at| size_of::<isize>() * shape[at + 1..].iter().product::<usize>());
-    let job = Regions { level: config.level, axes, to, size, tiles: Tiles::new(&lens, &shape), across };
+    let job = Regions { config, axes, to, size, tiles: Tiles::new(&lens, &shape), across };
     let team = Team::new(threads, job.tiles.count(), &[list]);
     Work(Box::new(job), team, PATHS[usize::from(across.is_some())])
 }
 
 struct Regions {
-    level: Level,
+    config: Config,
     axes: Dims<Axis>,
     to: Dims<isize>,
     size: usize,
@@ -135,7 +134,7 @@ impl Regions {
         let Some(axis) = self.axes.get(depth) else {
             let source = (input, source(&self.axes, &tile.start), &from[..]);
             let sink = (output.lend(), offset(&tile.start, &self.to), &self.to[..]);
-            return Copier::new(self.level).copy(source, sink, &tile.lens, self.size);
+            return Copier::new(self.config).copy(source, sink, &tile.lens, self.size);
         };
         let (start, len) = (tile.start[depth], tile.lens[depth]);
         let (first, last) = axis.copied;
@@ -171,7 +170,7 @@ unsafe impl Job for Regions {
             let from = (inputs[0], source(&self.axes[..=at], &tile.start), &*starts);
             let read = tiles::Axis { len: tile.lens[at], strides: [self.size as isize, self.to[at]] };
             let to = offset(&tile.start, &self.to);
-            Copier::new(self.level).transpose_rows(from, read, outputs[0].lend(), to);
+            Copier::new(self.config).transpose_rows(from, read, outputs[0].lend(), to);
         }
     }
 }

@@ -48,8 +48,8 @@ fn pieces(sources: &[isize], vector: usize) -> Vec<Piece> {
 #[inline(always)]
 fn copy_ahead<S: Simd>(from: &[u8], to: &mut [u8]) {
     for (from, to) in from.chunks_exact(bytes::<S>()).zip(to.chunks_exact_mut(bytes::<S>())) {
-        prefetch(from.as_ptr().wrapping_offset(AHEAD));
-        prefetch(to.as_ptr().wrapping_offset(AHEAD));
+        prefetch(from.as_ptr().wrapping_offset(AHEAD), 1);
+        prefetch(to.as_ptr().wrapping_offset(AHEAD), 1);
         copy_bytes(from, to);
     }
 }
@@ -117,7 +117,7 @@ impl Table {
                     self.batch > 1 && at >= axis.copied.0 && at + self.batch <= axis.copied.1.min(end);
                 let from = line + axis.source(at);
                 for piece in &self.pieces[usize::from(is_batch)] {
-                    prefetch(input.hint(from + piece.from + AHEAD));
+                    prefetch(input.hint(from + piece.from + AHEAD), 1);
                     let vector = load(simd, input, from + piece.from, bytes::<S>());
                     let picked = vector.swizzle_dyn(get(simd, &piece.picks, 0));
                     store_ahead::<S>(picked, bytes::<S>(), room, piece.to);
@@ -142,7 +142,7 @@ unsafe impl Job for Table {
         for (first, run) in tasks.step_by(each).zip(whole.chunks_mut(each * bytes)) {
             let (blocks, len) = (first..first + run.len() / bytes, run.len());
             // Its last cache line is shared with the next run, so that is stored as usual.
-            prefetch(run.as_ptr_range().end);
+            prefetch(run.as_ptr_range().end, 1);
             let room = if self.staged.is_some() { &mut slot[..len] } else { &mut *run };
             dispatch!(self.level, simd => self.build(simd, inputs[0], blocks, room));
             if self.staged.is_some() {

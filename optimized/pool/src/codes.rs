@@ -52,16 +52,6 @@ pub const SHORT_SUM: usize = 128;
 #[derive(Clone, Copy)]
 pub struct CodeMean<const SIGNED: bool, const LANE: usize>(pub Requantize);
 
-impl<const SIGNED: bool, const LANE: usize> CodeMean<SIGNED, LANE> {
-    #[inline(always)]
-    fn sum<S: Simd>(a: S::u8s, b: S::u8s) -> S::u8s {
-        match LANE {
-            2 => (S::u16s::from_bytes(a) + S::u16s::from_bytes(b)).to_bytes(),
-            _ => (S::u32s::from_bytes(a) + S::u32s::from_bytes(b)).to_bytes(),
-        }
-    }
-}
-
 impl<const SIGNED: bool, const LANE: usize> Fold for CodeMean<SIGNED, LANE> {
     const SIZE: usize = 1;
     const LANE: usize = LANE;
@@ -76,15 +66,19 @@ impl<const SIGNED: bool, const LANE: usize> Fold for CodeMean<SIGNED, LANE> {
 
     #[inline(always)]
     fn step<S: Simd>(self, state: State<S>, later: State<S>) -> State<S> {
-        State { value: Self::sum::<S>(state.value, later.value), ..state }
+        let value = match LANE {
+            2 => (S::u16s::from_bytes(state.value) + S::u16s::from_bytes(later.value)).to_bytes(),
+            _ => (S::u32s::from_bytes(state.value) + S::u32s::from_bytes(later.value)).to_bytes(),
+        };
+        State { value, ..state }
     }
 
     #[inline(always)]
     fn complete<S: Simd>(self, value: S::u8s, terms: usize) -> S::u8s {
-        let (simd, zeros) = (value.token(), -self.0.input_zero * terms as i32);
+        let zeros = -self.0.input_zero * terms as i32;
         match LANE {
-            2 => Self::sum::<S>(value, S::i16s::splat(simd, zeros as i16).to_bytes()),
-            _ => Self::sum::<S>(value, S::i32s::splat(simd, zeros).to_bytes()),
+            2 => (S::u16s::from_bytes(value) + zeros as u16).to_bytes(),
+            _ => (S::u32s::from_bytes(value) + zeros as u32).to_bytes(),
         }
     }
 

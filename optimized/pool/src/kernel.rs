@@ -12,44 +12,41 @@ use crate::results::Results;
 use crate::sweep::{Sweep, sweep};
 use crate::{Pooling, Reduction};
 
-pub trait Kernel: Send + Sync {
-    fn sweep(&self, copier: &mut Copier, sweep: &Sweep, carried: &mut [u8], results: &mut Results);
-}
+pub type Kernel = Box<dyn Fn(&mut Copier, &Sweep, &mut [u8], &mut Results) + Send + Sync>;
 
-impl<F: Fold> Kernel for F {
-    fn sweep(&self, copier: &mut Copier, own: &Sweep, carried: &mut [u8], results: &mut Results) {
-        let feed = &mut copier.feed;
+fn of<F: Fold>(fold: F) -> Kernel {
+    Box::new(move |Copier { config, feed, .. }, own, carried, results| {
         // The constant condition keeps a second copy from being compiled.
         if const { !F::HAS_STATES } || own.labels_apart.is_none() {
-            dispatch!(copier.level, simd => sweep::<_, F, true>(simd, *self, own, feed, carried, results));
+            dispatch!(config.level, simd => sweep::<_, F, true>(simd, fold, own, feed, carried, results));
         } else {
-            dispatch!(copier.level, simd => sweep::<_, F, false>(simd, *self, own, feed, carried, results));
+            dispatch!(config.level, simd => sweep::<_, F, false>(simd, fold, own, feed, carried, results));
         }
-    }
+    })
 }
 
-pub fn kernel(pooling: &Pooling) -> Box<dyn Kernel> {
+pub fn kernel(pooling: &Pooling) -> Kernel {
     match (pooling.reduction, pooling.dtype, pooling.lane_bytes()) {
-        (Reduction::CodeMax(quant), DType::I8, _) => Box::new(CodeMax::<true>(quant)),
-        (Reduction::CodeMax(quant), ..) => Box::new(CodeMax::<false>(quant)),
-        (Reduction::CodeMean(quant), DType::I8, 2) => Box::new(CodeMean::<true, 2>(quant)),
-        (Reduction::CodeMean(quant), DType::I8, _) => Box::new(CodeMean::<true, 4>(quant)),
-        (Reduction::CodeMean(quant), _, 2) => Box::new(CodeMean::<false, 2>(quant)),
-        (Reduction::CodeMean(quant), ..) => Box::new(CodeMean::<false, 4>(quant)),
+        (Reduction::CodeMax(quant), DType::I8, _) => of(CodeMax::<true>(quant)),
+        (Reduction::CodeMax(quant), ..) => of(CodeMax::<false>(quant)),
+        (Reduction::CodeMean(quant), DType::I8, 2) => of(CodeMean::<true, 2>(quant)),
+        (Reduction::CodeMean(quant), DType::I8, _) => of(CodeMean::<true, 4>(quant)),
+        (Reduction::CodeMean(quant), _, 2) => of(CodeMean::<false, 2>(quant)),
+        (Reduction::CodeMean(quant), ..) => of(CodeMean::<false, 4>(quant)),
         (_, DType::F16, _) => of_floats::<F16>(pooling),
         (_, DType::BF16, _) => of_floats::<BF16>(pooling),
         _ => of_floats::<F32>(pooling),
     }
 }
 
-fn of_floats<F: Float>(pooling: &Pooling) -> Box<dyn Kernel> {
+fn of_floats<F: Float>(pooling: &Pooling) -> Kernel {
     let infinity = if pooling.dtype == DType::F16 { 0x7c00 } else { 0x7f80 };
     match (pooling.reduction, pooling.lane_bytes(), pooling.index_size) {
-        (Reduction::Mean, ..) => Box::new(Mean::<F, false>::default()),
-        (Reduction::RootMeanSquare, ..) => Box::new(Mean::<F, true>::default()),
-        (_, 2, 0) => Box::new(HalfMax::<false> { infinity }),
-        (_, 2, _) => Box::new(HalfMax::<true> { infinity }),
-        (_, _, 0) => Box::new(Max::<F32, false>::default()),
-        _ => Box::new(Max::<F, true>::default()),
+        (Reduction::Mean, ..) => of(Mean::<F, false>::default()),
+        (Reduction::RootMeanSquare, ..) => of(Mean::<F, true>::default()),
+        (_, 2, 0) => of(HalfMax::<false> { infinity }),
+        (_, 2, _) => of(HalfMax::<true> { infinity }),
+        (_, _, 0) => of(Max::<F32, false>::default()),
+        _ => of(Max::<F, true>::default()),
     }
 }

@@ -30,7 +30,6 @@ use std::array;
 
 use base::Config;
 use base::job::Work;
-use base::memory::is_dense;
 use base::tiles::{byte_strides, sort_falling};
 use opdiff_contract::ops::{AdaptiveMaxPool3d, MaxPool3dWithArgmax, Pool3d, PoolKind};
 use opdiff_contract::{Call, DType, Format, Spec};
@@ -81,18 +80,18 @@ struct Pooling {
 
 /// Plans a valid, non-empty call, as the next two do.
 pub fn adaptive(call: &Call<AdaptiveMaxPool3d>, config: Config) -> Work {
-    route::plan(Pooling::new(call, Reduction::Max, |_, input, output| Axis::adaptive(input, output)), config)
+    plan(call, config, Reduction::Max, &|[_, input, output]| Axis::adaptive(input, output))
 }
 
 /// Plans a maximum with its indices.
 pub fn with_argmax(call: &Call<MaxPool3dWithArgmax>, config: Config) -> Work {
     let op = &call.attrs;
-    let axis = |axis, input, output| {
+    let axis = |[axis, input, output]: [usize; 3]| {
         let (kernel, padding) = (nth(&op.kernel, axis, 1), nth(&op.padding, axis, 0));
         let (stride, dilation) = (nth(&op.stride, axis, kernel), nth(&op.dilation, axis, 1));
         Axis::sliding(input, output, Slide { kernel, stride, dilation, before: padding, counted_after: None })
     };
-    route::plan(Pooling::new(call, Reduction::Max, axis), config)
+    plan(call, config, Reduction::Max, &axis)
 }
 
 /// Plans a maximum, a mean or a root mean square.
@@ -106,14 +105,14 @@ pub fn pool3d(call: &Call<Pool3d>, config: Config) -> Work {
         (PoolKind::L2, _) => Reduction::RootMeanSquare,
         (kind, _) => unreachable!("{kind:?} pooling has no kernel, and must get one with its rules"),
     };
-    let axis = |axis, input, output| {
+    let axis = |[axis, input, output]: [usize; 3]| {
         let kernel = nth(&op.kernel, axis, input);
         let (stride, before) = (nth(&op.stride, axis, kernel), nth(&op.pad_before, axis, 0));
         let counted_after =
             (op.kind != PoolKind::Max && !op.exclude_padding).then(|| nth(&op.pad_after, axis, 0));
         Axis::sliding(input, output, Slide { kernel, stride, dilation: 1, before, counted_after })
     };
-    route::plan(Pooling::new(call, reduction, axis), config)
+    plan(call, config, reduction, &axis)
 }
 
 fn nth(list: &[i64], axis: usize, if_empty: usize) -> usize {
@@ -127,28 +126,30 @@ fn arranged(spec: &Spec) -> [(usize, isize); 5] {
     order.map(|axis| axis.checked_sub(missing).map_or((1, 0), |axis| (spec.shape[axis], strides[axis])))
 }
 
-impl Pooling {
-    fn new<O>(call: &Call<O>, reduction: Reduction, axis: impl Fn(usize, usize, usize) -> Axis) -> Self {
-        let (input, values) = (arranged(&call.inputs[0]), arranged(&call.outputs[0]));
-        let indices = call.outputs.get(1).map_or([(1, 0); 5], arranged);
-        // Axes of one position go outermost, so that pooling along D or H alone is pooling along rows.
-        // That changes neither the scan order nor any index.
-        let mut order = [0, 1, 2, 3, 4];
-        sort_falling(&mut order[D..], |&at| usize::from((input[at].0, values[at].0) == (1, 1)));
-        let mut lens = order.map(|at| values[at].0);
-        let strides = [input, values, indices].map(|tensor| order.map(|at| tensor[at].1));
-        // The batch is more channels wherever the strides allow.
-        let batch = if lens[C] == 1 { C } else { N };
-        if lens[C] > 1 && strides.iter().all(|tensor| tensor[N] == tensor[C].wrapping_mul(lens[C] as isize)) {
-            (lens[N], lens[C]) = (1, lens[N] * lens[C]);
-        }
-        let axes = array::from_fn(|n| order[D + n]).map(|at| axis(at - D, input[at].0, values[at].0));
-        let (dtype, dense) = (call.inputs[0].dtype, is_dense(&call.inputs[0]));
-        let index_size = call.outputs.get(1).map_or(0, |indices| indices.dtype.size());
-        let index_strides = [axes[1].input * axes[2].input, axes[2].input, 1];
-        Self { dtype, reduction, axes, lens, strides, index_size, index_strides, dense }.batched(batch)
+/// `axis` makes the windows along D, H or W, from its number and its lengths.
+fn plan<O>(call: &Call<O>, config: Config, reduction: Reduction, axis: &dyn Fn([usize; 3]) -> Axis) -> Work {
+    let (input, values) = (arranged(&call.inputs[0]), arranged(&call.outputs[0]));
+    let indices = call.outputs.get(1).map_or([(1, 0); 5], arranged);
+    // Axes of one position go outermost, so that pooling along D or H alone is pooling along rows.
+    // That changes neither the scan order nor any index.
+    let mut order = [0, 1, 2, 3, 4];
+    sort_falling(&mut order[D..], |&at| usize::from((input[at].0, values[at].0) == (1, 1)));
+    let mut lens = order.map(|at| values[at].0);
+    let strides = [input, values, indices].map(|tensor| order.map(|at| tensor[at].1));
+    // The batch is more channels wherever the strides allow.
+    let batch = if lens[C] == 1 { C } else { N };
+    if lens[C] > 1 && strides.iter().all(|tensor| tensor[N] == tensor[C].wrapping_mul(lens[C] as isize)) {
+        (lens[N], lens[C]) = (1, lens[N] * lens[C]);
     }
+    let axes = array::from_fn(|n| order[D + n]).map(|at| axis([at - D, input[at].0, values[at].0]));
+    let (dtype, dense) = (call.inputs[0].dtype, config.is_dense);
+    let index_size = call.outputs.get(1).map_or(0, |indices| indices.dtype.size());
+    let index_strides = [axes[1].input * axes[2].input, axes[2].input, 1];
+    let pooling = Pooling { dtype, reduction, axes, lens, strides, index_size, index_strides, dense };
+    route::plan(pooling.batched(batch), config)
+}
 
+impl Pooling {
     /// The same call with one row for a plane that is not pooled at all, or is pooled whole.
     fn joined(mut self) -> Self {
         let [depth, height, width] = self.axes;

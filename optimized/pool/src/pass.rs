@@ -6,12 +6,12 @@ use base::copy::Copier;
 use base::memory::{Sink, Source};
 
 use crate::access::Tap;
-use crate::kernel::Kernel;
 use crate::nest::{Nest, Place};
 use crate::phases::Phases;
 use crate::results::{Form, Results};
 use crate::sweep::Sweep;
 use crate::table::Table;
+use crate::tiled::Tiled;
 use crate::windows::Run;
 
 /// Volumes of planes of rows of positions of channels. The channels lie side by side.
@@ -50,13 +50,7 @@ pub struct Pass<'a> {
 pub struct Sweeper<'a> {
     /// Its level and its feed are the sweeps' too.
     pub copier: Copier,
-    pub kernel: &'a dyn Kernel,
-    pub lanes: usize,
-    /// Along D, H and W: the positions from one tap to the next, and how far a position moves the index.
-    pub steps: [usize; 3],
-    pub index_strides: [usize; 3],
-    /// What a label is multiplied by to fill 32 bits; 0 without indices.
-    pub label_unit: usize,
+    pub job: &'a Tiled,
     pub table: Table<'a>,
     /// Room for the most taps of one sweep.
     pub taps: &'a mut [Tap],
@@ -87,7 +81,7 @@ impl Sweeper<'_> {
             from: if axis == 1 && pass.has_own_rows { number } else { start } as isize * strides[axis],
             to: number as isize * to[axis],
             lane: if axis == 2 { (number * channels) as isize * lane } else { 0 },
-            index: if axis == 2 { 0 } else { (start * self.index_strides[axis]) as isize },
+            index: if axis == 2 { 0 } else { (start * self.job.pooling.index_strides[axis]) as isize },
         };
         // The taps count from the ring's first slot.
         let from = first - runs[0].start as isize * strides[0];
@@ -102,13 +96,14 @@ impl Sweeper<'_> {
         let (windows, len) = if are_joined { (1, width.count * channels) } else { (width.count, channels) };
         let element = Place { from: size as isize, to: 1, lane, index: 0 };
         let volume = (volumes, Place { from: from_volume, to: to_volume, lane: 0, index: 0 });
-        Nest::new(corner, [volume, along(0), along(1), (windows, next), (len, element)], self.lanes)
+        let axes = [volume, along(0), along(1), (windows, next), (len, element)];
+        Nest::new(corner, axes, self.job.tiling.lanes)
     }
 
     fn fold_runs(&mut self, pass: &Pass, runs: [&Run; 3], sinks: &mut [Sink; 2]) {
         let (nest, &Pass { planes, volumes, channels, .. }) = (&self.nest(pass, runs), pass);
         let Planes { source, strides: [_, strides @ ..], size, labels_apart, ring, phases, .. } = planes;
-        let Self { kernel, steps, index_strides, label_unit, .. } = *self;
+        let Tiled { kernel, pooling, tiling, .. } = self.job;
         let mut results = Results { sinks, form: pass.form, table: self.table.numbers };
         let mut resumes = false;
         let bytes = runs.iter().fold(volumes * channels * size, |all, run| all * run.count);
@@ -116,11 +111,14 @@ impl Sweeper<'_> {
             let work = bytes * (rounds.len() * taps.len() + 4 * usize::from(is_last));
             let pace = self.copier.feed.pace(work, rounds.len() * nest.blocks);
             let own = Sweep { nest, source, taps, labels_apart, resumes, is_last, rounds, leap, pace };
-            kernel.sweep(&mut self.copier, &own, self.carried, &mut results);
+            kernel(&mut self.copier, &own, self.carried, &mut results);
             resumes = true;
         };
 
-        let labels = [0, 1, 2].map(|axis| steps[axis] * index_strides[axis] * label_unit);
+        // A label is repeated to fill 32 bits.
+        let unit = usize::from(pooling.index_size > 0) * if tiling.lane_bytes == 2 { 0x1_0001 } else { 1 };
+        let steps = pooling.axes.each_ref().map(|axis| axis.step());
+        let labels = [0, 1, 2].map(|axis| steps[axis] * pooling.index_strides[axis] * unit);
         let (phases, phase_bytes) = phases.map_or((1, 0), |own| (own.stride, own.len as isize * strides[2]));
         let [row_step, step] = [1, 2].map(|axis| steps[axis] as isize * strides[axis]);
         let along_row = |w: usize| match phases {

@@ -6,7 +6,7 @@
 use base::copy::{Copier, Place};
 use base::feed::{COPYING, Feed};
 use base::memory::{Sink, Source};
-use base::prefetch::{AHEAD, prefetch_run};
+use base::prefetch::{AHEAD, prefetch};
 use base::simd::blocks::{in_order, unzip};
 use base::simd::lanes::{below, bytes, get, put};
 use base::simd::{dispatch, inlined, tabled, unrolled};
@@ -38,10 +38,7 @@ impl Phases {
         if let Some(padding) = self.padding {
             let (first, inside) = (first - (lead * unit) as isize, [lead * unit, (lead + positions) * unit]);
             let own = Rows { from: (source, first, strides), planes, rows, inside, unit, pitch, padding };
-            return match stride {
-                2 => own.deal::<2>(copier, out),
-                _ => own.deal::<4>(copier, out),
-            };
+            return if stride == 2 { own.deal::<2>(copier, out) } else { own.deal::<4>(copier, out) };
         }
         for phase in 0..count {
             let at = (phase + stride - lead % stride) % stride;
@@ -74,8 +71,8 @@ struct Rows<'a> {
 }
 
 impl Rows<'_> {
-    fn deal<const STRIDE: usize>(&self, Copier { level, feed, .. }: &mut Copier, out: &mut [u8]) {
-        dispatch!(level, simd => match self.unit {
+    fn deal<const STRIDE: usize>(&self, Copier { config, feed, .. }: &mut Copier, out: &mut [u8]) {
+        dispatch!(config.level, simd => match self.unit {
             1 => self.by::<_, STRIDE, 1>(simd, feed, out),
             2 => self.by::<_, STRIDE, 2>(simd, feed, out),
             4 => self.by::<_, STRIDE, 4>(simd, feed, out),
@@ -112,7 +109,7 @@ impl Rows<'_> {
                     for (number, out) in out.chunks_exact_mut(pitch).enumerate() {
                         let (mut own, run) = (kept, &row(number)[from..]);
                         // Going down the rows defeats the processor's own prefetcher.
-                        prefetch_run(run.as_ptr().wrapping_offset(2 * AHEAD), STRIDE * vector);
+                        prefetch(run.as_ptr().wrapping_offset(2 * AHEAD), STRIDE * vector);
                         // Until the store, bytes are held as their difference from the padding.
                         unrolled!(STRIDE, |n| own[n] &= get(simd, run, n * step) ^ padding);
                         unrolled!(STRIDE.ilog2() as usize, |_round| {

@@ -89,8 +89,8 @@ fn layouts(pooling: &Pooling, channels: usize, config: Config) -> impl Iterator<
 /// Whether a tile's buffers are small enough; and if `snugly`, whether all that it reads again is still in
 /// the level-2 cache.
 fn fits(pooling: &Pooling, tiling: &Tiling, config: Config, snugly: bool) -> bool {
-    let (tile, [volumes, channels, depth, height, width]) = (config.tile_bytes, tiling.shape);
-    if depth.max(height).max(width / 2) > tile / 16 || width.saturating_mul(channels) > tile / 2 {
+    let (tile, [volumes, _, depth, height, width]) = (config.tile_bytes, tiling.shape);
+    if depth.max(height).max(width / 2) > tile / 16 || tiling.table_lanes(pooling) > tile / 2 {
         return false;
     }
     let [copied, staged, values, indices, carried] = tiling.buffers(pooling, config);

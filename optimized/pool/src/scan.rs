@@ -2,7 +2,7 @@
 //! and can share a single one among threads. Sums of floats must keep their order, so there the lanes
 //! hold a few channels instead.
 
-use std::ops::Range;
+use std::ops::{Mul, Range};
 
 use base::Config;
 use base::copy::Copier;
@@ -82,7 +82,7 @@ pub fn cost(pooling: &Pooling, level: Level) -> f64 {
 pub struct Scan {
     pooling: Pooling,
     scanner: Box<dyn Scanner>,
-    level: Level,
+    config: Config,
     channels: usize,
     /// The output's lengths, with C in blocks of `channels`.
     lens: [usize; 5],
@@ -100,8 +100,7 @@ impl Scan {
         let windows: usize = lens.iter().product();
         let parts = if threads == 1 || pooling.keeps_order() { 1 } else { (8 * threads).div_ceil(windows) };
         let piece = config.tile_bytes / (channels * pooling.size());
-        let job =
-            Self { scanner: scanner(&pooling), pooling, level: config.level, channels, lens, parts, piece };
+        let job = Self { scanner: scanner(&pooling), pooling, config, channels, lens, parts, piece };
         Work(Box::new(job), Team::new(threads, windows * parts, &[config.tile_bytes]), "scan")
     }
 
@@ -128,36 +127,25 @@ impl Scan {
 
     fn scan(&self, input: Source, spot: &Spot, share: Range<usize>, buffer: &mut [u8]) -> Partial {
         let &Spot { ref output, channels, ref taps } = spot;
-        let (size, from) = (self.pooling.size(), &self.pooling.strides[0]);
-        let [planes, rows, row] = taps.axes;
-        let volume = offset(&output[..D], from);
-        let mut partial = Partial::zeroed();
-        let mut next = share.start;
-        let mut at = [0; 3];
-        if next > 0 {
-            at = [next / row.len / rows.len, next / row.len % rows.len, next % row.len];
-        }
+        let (size, from, [_, rows, row]) = (self.pooling.size(), &self.pooling.strides[0], taps.axes);
+        let (volume, mut partial, mut next) = (offset(&output[..D], from), Partial::zeroed(), share.start);
         while next < share.end {
+            let at = [next / row.len / rows.len, next / row.len % rows.len, next % row.len];
             let len = self.piece.min(row.len - at[2]).min(share.end - next);
-            let [first, index] = [0, 1].map(|side| {
-                taps.corner[side] + offset(&at, &[planes, rows, row].map(|axis| axis.strides[side]))
-            });
+            let place =
+                |side: usize| taps.corner[side] + offset(&at, &taps.axes.map(|axis| axis.strides[side]));
+            let (first, index) = (volume + place(0), place(1));
             let (bytes, pitch) = if is_in_place(&self.pooling, row, channels) {
                 let pitch = row.strides[0] as usize;
-                (input.run(volume + first, (len - 1) * pitch + channels * size), pitch)
+                (input.run(first, (len - 1) * pitch + channels * size), pitch)
             } else {
-                let place = (input, volume + first, &[row.strides[0], from[C]][..]);
-                Copier::new(self.level).pack(place, &[len, channels], size, buffer);
+                let place = (input, first, &[row.strides[0], from[C]][..]);
+                Copier::new(self.config).pack(place, &[len, channels], size, buffer);
                 (&buffer[..len * channels * size], channels * size)
             };
             let piece = Piece { bytes, pitch, index: index as usize, index_step: row.strides[1] as usize };
-            self.scanner.feed(self.level, &mut partial, piece);
+            self.scanner.feed(self.config.level, &mut partial, piece);
             next += len;
-            at = match at {
-                [plane, line, column] if column + len < row.len => [plane, line, column + len],
-                [plane, line, _] if line + 1 < rows.len => [plane, line + 1, 0],
-                [plane, ..] => [plane + 1, 0, 0],
-            };
         }
         partial
     }
@@ -165,7 +153,7 @@ impl Scan {
     fn write(&self, outputs: &mut [Sink], spot: &Spot, mut partial: Partial) {
         let &Spot { ref output, channels, ref taps } = spot;
         let Pooling { strides, index_size, .. } = &self.pooling;
-        self.scanner.finish(self.level, &mut partial, taps.count, taps.divisor);
+        self.scanner.finish(self.config.level, &mut partial, taps.count, taps.divisor);
         let first = offset(output, &strides[1]);
         for (channel, value) in partial.bytes.chunks(self.pooling.size()).take(channels).enumerate() {
             outputs[0].run(first + channel as isize * strides[1][C], value.len()).copy_from_slice(value);
@@ -197,8 +185,7 @@ unsafe impl Job for Scan {
     }
 
     fn partials_bytes(&self) -> usize {
-        let windows: usize = self.lens.iter().product();
-        if self.parts == 1 { 0 } else { windows * self.parts * size_of::<Partial>() }
+        if self.parts == 1 { 0 } else { self.lens.iter().fold(self.parts * size_of::<Partial>(), Mul::mul) }
     }
 
     fn finish(&self, partials: &[u8], outputs: &mut [Sink], _: &mut [u8]) {

@@ -4,7 +4,7 @@ use base::memory::Source;
 use base::parallel::LINE;
 use base::simd::float::{BF16, F16, F32, Float};
 use base::simd::lanes::{front, get, lanes, load, put};
-use base::simd::{Level, baseline, dispatch, inlined};
+use base::simd::{Baseline, Level, baseline, dispatch, inlined};
 use bytemuck::{Pod, Zeroable};
 use fearless_simd::prelude::*;
 use opdiff_contract::DType;
@@ -38,7 +38,9 @@ pub struct Piece<'a> {
 pub trait Scanner: Send + Sync {
     fn feed(&self, level: Level, partial: &mut Partial, piece: Piece);
     /// Takes in the result for later taps.
-    fn merge(&self, partial: &mut Partial, later: &Partial);
+    fn merge(&self, _: &mut Partial, _later: &Partial) {
+        unreachable!("a sum of floats is never shared among threads")
+    }
     /// Leaves the output elements at the front of `bytes`.
     fn finish(&self, _: Level, _: &mut Partial, _taps: usize, _divisor: f32) {}
 }
@@ -129,17 +131,12 @@ impl<F: Float, const SQUARES: bool> Scanner for Mean<F, SQUARES> {
         dispatch!(level, simd => add(simd, *self, &mut partial.bytes, piece));
     }
 
-    fn merge(&self, _: &mut Partial, _: &Partial) {
-        unreachable!("a sum of floats is never shared among threads")
-    }
-
     fn finish(&self, level: Level, partial: &mut Partial, _: usize, divisor: f32) {
-        #[inline(always)]
-        fn divide<S: Simd>(simd: S, fold: impl Fold, sums: &mut [u8], divisor: f32) {
-            let scales = [1.0 / divisor; LINE / 4];
-            put::<S>(fold.finish(simd, get(simd, sums, 0), bytemuck::bytes_of(&scales)), sums, 0);
-        }
-        dispatch!(level, simd => divide(simd, *self, &mut partial.bytes, divisor));
+        let (scales, sums) = (bytemuck::cast::<_, [u8; LINE]>([1.0 / divisor; LINE / 4]), &mut partial.bytes);
+        dispatch!(level, simd => {
+            let means = Fold::finish(*self, simd, get(simd, sums, 0), &scales);
+            sums[..means.as_slice().len()].copy_from_slice(means.as_slice());
+        });
     }
 }
 
@@ -159,12 +156,10 @@ impl<const MEAN: bool> Scanner for Codes<MEAN> {
     }
 
     fn finish(&self, _: Level, partial: &mut Partial, taps: usize, divisor: f32) {
-        fn code<S: Simd>(simd: S, quant: Requantize, steps: f32) -> u8 {
-            quant.codes::<S>(S::f32s::splat(simd, steps), S::f32s::splat(simd, steps))[0]
-        }
         let (taps, scale) = if MEAN { (taps as i64, self.0.ratio / divisor) } else { (1, self.0.ratio) };
         let total = partial.number as i64 - taps * i64::from(self.0.input_zero - self.0.least);
-        partial.bytes[0] = code(baseline(), self.0, total as f32 * scale);
+        let steps = fearless_simd::f32x4::splat(baseline(), total as f32 * scale);
+        partial.bytes[0] = self.0.codes::<Baseline>(steps, steps)[0];
     }
 }
 

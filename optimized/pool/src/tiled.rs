@@ -1,7 +1,5 @@
 //! Cuts a call into tiles, and has each thread pool its share of them.
 
-use std::ops::Range;
-
 use base::Config;
 use base::job::{Job, Share, Work};
 use base::parallel::{LINE, Team};
@@ -23,7 +21,7 @@ pub struct Tiled {
     pub pooling: Pooling,
     pub tiling: Tiling,
     pub config: Config,
-    pub kernel: Box<dyn Kernel>,
+    pub kernel: Kernel,
     pub writes_in_place: bool,
     pub form: Form,
     /// How many tiles the input and the outputs would fill.
@@ -46,10 +44,6 @@ pub struct Tile {
 }
 
 impl Tile {
-    pub fn outputs(&self, axis: usize) -> Range<usize> {
-        self.start[axis]..self.start[axis] + self.lens[axis]
-    }
-
     /// The planes at its front that are an earlier tile's too, if it only lies further along D.
     pub fn planes_shared_with(&self, earlier: &Self) -> usize {
         let follows = [N, C, H, W].iter().all(|&axis| self.start[axis] == earlier.start[axis]);
@@ -63,7 +57,7 @@ impl Tiled {
         let tiles = Tiles::new(&lens, &shape);
         let (writes_in_place, buffers) = (tiling.writes_in_place(&pooling), tiling.buffers(&pooling, config));
         let [depths, heights, widths] = [D, H, W].map(|axis| tiling.shape[axis] * size_of::<Run>());
-        let table = 4 * (tiling.shape[W] * tiling.shape[C] + LINE);
+        let table = 4 * (tiling.table_lanes(&pooling) + LINE);
         let taps = tiling.sweep_taps(&pooling, config) * size_of::<Tap>();
         let tables = [depths, heights, widths, table, taps];
         let outputs = pooling.lens.iter().product::<usize>();

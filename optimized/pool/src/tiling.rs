@@ -68,6 +68,12 @@ impl Tiling {
         self.shape.iter().product()
     }
 
+    /// The lanes of a line that each need a number of their own: an index's column, or a scale.
+    pub fn table_lanes(&self, pooling: &Pooling) -> usize {
+        let differ = pooling.index_size > 0 || pooling.axes[2].is_ragged();
+        product([usize::from(differ), self.shape[W], self.shape[C]])
+    }
+
     /// For a tile of so many `windows` along W.
     pub fn phases(&self, pooling: &Pooling, windows: usize) -> Option<Phases> {
         let stride = pooling.axes[2].plain_stride().filter(|_| self.intake == Intake::Phases)?;

@@ -31,7 +31,7 @@ impl Volumes {
         let suits = matches!(pooling.reduction, Reduction::Max)
             && pooling.dtype == DType::F32
             && pooling.axes.iter().all(|axis| axis.is_whole())
-            && (lanes..=1024).contains(&pooling.volume())
+            && (lanes..=512).contains(&pooling.volume())
             && is_run(&lens, &from[D..], pooling.size())
             && pooling.lens[N] == 1
             && [values[C], indices[C]] == [pooling.size(), pooling.index_size].map(|size| size as isize);
@@ -93,11 +93,11 @@ fn fold<S: Simd>(simd: S, input: Source, first: isize, len: usize) -> State<S> {
     let lane = S::u32s::from_fn(simd, inlined!(|lane| lane as u32));
     let (mut state, mut label) = (State { value: get(simd, volume, 0), label: lane }, lane);
     for vector in volume.chunks_exact(bytes::<S>()) {
-        prefetch(vector.as_ptr().wrapping_offset(AHEAD));
+        prefetch(vector.as_ptr().wrapping_offset(AHEAD), 1);
         (state, label) =
             (max.step(state, State { value: get(simd, vector, 0), label }), label + lanes as u32);
     }
-    prefetch(input.hint(first + volume.len() as isize + AHEAD - 1));
+    prefetch(input.hint(first + volume.len() as isize + AHEAD - 1), 1);
     max.step(state, State { value: get(simd, volume, 4 * (len - lanes)), label: lane + (len - lanes) as u32 })
 }
 

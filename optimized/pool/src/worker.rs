@@ -41,23 +41,12 @@ fn packed(planes: usize, [rows, positions]: [usize; 2], unit: usize) -> [isize; 
 
 impl<'a> Worker<'a> {
     pub fn new(job: &'a Tiled, input: Source<'a>, mut slot: &'a mut [u8]) -> Self {
-        let Tiled { pooling, tiling, config, .. } = job;
         let [copied, staged, values, indices, carried] = carve(&mut slot, job.buffers);
         let [depths, heights, widths, table, taps] = carve(&mut slot, job.tables);
-        let sweeper = Sweeper {
-            copier: Copier::new(config.level),
-            kernel: &*job.kernel,
-            lanes: tiling.lanes,
-            steps: pooling.axes.map(|axis| axis.step()),
-            index_strides: pooling.index_strides,
-            label_unit: usize::from(pooling.index_size > 0)
-                * if tiling.lane_bytes == 2 { 0x1_0001 } else { 1 },
-            table: Table::new(pooling, table),
-            taps: cast_slice_mut(taps),
-            carried,
-        };
+        let (copier, table) = (Copier::new(job.config), Table::new(&job.pooling, table));
+        let sweeper = Sweeper { job, copier, table, taps: cast_slice_mut(taps), carried };
         let runs = [depths, heights, widths].map(|runs| (cast_slice_mut(runs), 0));
-        let labels_apart = staged.len() >> usize::from(pooling.index_size > 0);
+        let labels_apart = staged.len() >> usize::from(job.pooling.index_size > 0);
         Self { job, input, sweeper, copied, staged, outputs: [values, indices], runs, lead: 0, labels_apart }
     }
 
@@ -82,9 +71,10 @@ impl<'a> Worker<'a> {
     /// Brings the tables up to date. They are mostly as in the tile `before`.
     fn prepare(&mut self, tile: &Tile, before: Option<&Tile>) {
         let Tiled { pooling, tiling, .. } = self.job;
+        let outputs = |axis: usize| tile.start[axis]..tile.start[axis] + tile.lens[axis];
         let differs = |n: usize| before.is_none_or(|before| before.keys[n] != tile.keys[n]);
         for (n, (runs, used)) in self.runs.iter_mut().enumerate().filter(|&(n, _)| differs(n)) {
-            *used = pooling.axes[n].fill_runs(tile.outputs(D + n), tile.corner[D + n], runs);
+            *used = pooling.axes[n].fill_runs(outputs(D + n), tile.corner[D + n], runs);
         }
         if !differs(2) && before.is_some_and(|before| before.lens[C] == tile.lens[C]) {
             return;
@@ -95,7 +85,7 @@ impl<'a> Worker<'a> {
         if is_ragged && tiling.phases(pooling, 1).is_some_and(|phases| phases.padding.is_none()) {
             self.copied.as_chunks_mut().0.fill(pooling.neutral().to_ne_bytes());
         }
-        let columns = tile.outputs(W).map(|output| match has_phases || !is_ragged {
+        let columns = outputs(W).map(|output| match has_phases || !is_ragged {
             true => axis.advance(output - tile.start[W]) as i32 - self.lead as i32,
             false => (axis.window(output).start - tile.corner[W]) as i32,
         });

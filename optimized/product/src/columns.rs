@@ -5,37 +5,45 @@ use base::prefetch::prefetch;
 use base::simd::{inlined, joined, unrolled};
 use fearless_simd::prelude::*;
 
-use crate::factor::{Factor, factors, input_bytes, lanes_of};
+use crate::factor::{Factor, factors, input_bytes};
 use crate::rows::Rows;
-use crate::stack::Carry;
+use crate::stack::Stack;
 
 /// The most factors that are multiplied in registers.
 pub const BLOCK: usize = 8;
+/// The bytes up to which a row is too little work for a call.
+pub const NARROW: usize = 256;
 
 /// Rows that each hold one factor of some outputs.
 pub struct Columns<'a> {
     pub rows: Rows<'a>,
+    /// There are so many sets of them, so far apart, whose outputs follow each other.
+    pub places: (usize, isize),
     /// The number of the first output in its tile.
     pub output: usize,
     /// How far on to prefetch: along a row, and once that would be past its end.
     pub ahead: [isize; 2],
 }
 
-/// Multiplies `N` rows, `V` vectors at a time. Inlined into the loop over blocks, it would run out of registers.
+/// Multiplies each `N` rows, two vectors at a time.
 #[inline(always)]
-pub fn columns<S: Simd, F: Factor, const N: usize, const V: usize>(simd: S, own: &Columns, mut carry: Carry) {
-    let (&Columns { rows, output, ahead: [lead, onward] }, mut spare) = (own, Vec::new());
-    let (row_bytes, step) = (rows.len * F::SIZE, V * input_bytes::<S, F>());
-    let row = rows.source.runs([rows.first, rows.pitch], [N, row_bytes.next_multiple_of(step)], &mut spare);
-    for (done, at) in (0..row(0).len() / step).map(|done| (done, done * step)) {
-        let later = opaque(at as isize + if at as isize + lead < row_bytes as isize { lead } else { onward });
-        if rows.source.is_far() {
-            unrolled!(N, |n| prefetch(row(n).as_ptr().wrapping_offset(later)));
+pub fn columns<S: Simd, F: Factor, const N: usize>(simd: S, own: &Columns, to: &mut Stack) {
+    let (&Columns { rows, places, output, ahead: [lead, onward] }, mut spare) = (own, Vec::new());
+    let (row_bytes, step) = (rows.len * F::SIZE, 2 * input_bytes::<S, F>());
+    for done in (0..if const { N == BLOCK } { rows.count / N } else { 1 }).map(|block| block * N) {
+        let mut carry = to.carry(done, N);
+        for place in 0..places.0 {
+            let first = rows.start(done) + place as isize * places.1;
+            for at in (0..row_bytes.div_ceil(step)).map(|done| (done * step) as isize) {
+                let row = &rows.source.runs([opaque(first + at), rows.pitch], [N, step], &mut spare);
+                if rows.source.is_far() {
+                    let later = if at + lead < row_bytes as isize { lead } else { onward };
+                    unrolled!(N, |n| prefetch(row(n).as_ptr().wrapping_offset(later), step));
+                }
+                let vector = inlined!(|v: usize| inlined!(move |n: usize| factors::<S, F>(simd, row(n), v)));
+                let own = [joined!(N, vector(0), F::times::<S>), joined!(N, vector(1), F::times::<S>)];
+                carry.take::<S, F, 2>(simd, own, output + place * rows.len + at as usize / F::SIZE);
+            }
         }
-        let (mut products, part) = ([F::one(simd); V], inlined!(|n: usize| &row(n)[at..][..step]));
-        unrolled!(V, |v| {
-            products[v] = joined!(N, inlined!(|n: usize| factors::<S, F>(simd, part(n), v)), F::times::<S>)
-        });
-        carry.take::<S, F, V>(simd, products, output + done * V * lanes_of::<S, F>());
     }
 }

@@ -2,14 +2,15 @@
 
 use std::ops::Range;
 
+use base::Config;
 use base::copy::Copier;
 use base::job::{Job, Share};
 use base::memory::{Sink, Source};
-use base::parallel::{LINE, carve};
-use base::simd::Level;
+use base::parallel::carve;
+use base::prefetch::AHEAD;
 use base::tiles::{Dims, Odometer, Tile, Tiles, is_run, offset, packed_strides, unravel};
 
-use crate::columns::{BLOCK, Columns};
+use crate::columns::{BLOCK, Columns, NARROW};
 use crate::kernels::Kernels;
 use crate::rows::{Rows, THIN};
 use crate::stack::Stack;
@@ -23,7 +24,7 @@ pub enum Lanes {
 }
 
 pub struct Product {
-    pub level: Level,
+    pub config: Config,
     /// For the elements, and for partial products.
     pub kernels: [Kernels; 2],
     pub size: usize,
@@ -52,8 +53,10 @@ impl Product {
         let (lens, strides) = (&tile.lens, &self.kept[0]);
         let is_row = |&axis: &usize| self.packs || is_run(&lens[axis..], &strides[axis..], self.size);
         let (outer, inner) = lens.split_at((0..lens.len()).find(is_row).unwrap_or(0));
-        let mut places = Odometer::new(outer.iter().copied().zip(strides.iter().copied()));
         let (len, last) = (inner.iter().product::<usize>(), self.reduced_lens.len() - 1);
+        let mut outer = outer.iter().copied().zip(strides.iter().copied());
+        let places = if len * self.size <= NARROW { outer.next_back() } else { None }.unwrap_or((1, 0));
+        let mut starts = Odometer::new(outer);
         while stack.done < stack.total {
             let (next, left) = (start + stack.done, stack.total - stack.done);
             let rows = if self.packs {
@@ -65,36 +68,33 @@ impl Product {
                 let count = left.min(self.reduced_lens[last] - index[last]);
                 Rows { source: input, first, pitch: self.reduced_strides[last], count, len }
             };
-            self.push_blocks(rows, &mut places, stack);
+            self.push_blocks(rows, &mut starts, places, stack);
         }
     }
 
-    /// Each of the `rows` has one factor of some outputs, at each of the tile's `places`.
-    fn push_blocks(&self, mut rows: Rows, places: &mut Odometer, stack: &mut Stack) {
+    /// Each of the `rows` has one factor of some outputs, at each of the `places` from each of the `starts`.
+    fn push_blocks(&self, mut rows: Rows, starts: &mut Odometer, places: (usize, isize), stack: &mut Stack) {
         let (outputs, len, row_bytes) = (stack.outputs, rows.len, (rows.len * self.size) as isize);
-        let lead = self.level.prefetcher.lead(BLOCK as isize).min(row_bytes);
+        let lead = self.config.level.prefetcher.lead(BLOCK as isize).min(row_bytes);
+        let (is_narrow, is_one_call) = (len * self.size <= NARROW, len * places.0 == outputs);
         while rows.count > 0 {
             let count = match 1 << (stack.done | BLOCK).trailing_zeros() {
                 4.. if rows.count == 3 && stack.done + 3 == stack.total => 3,
+                BLOCK if rows.count > BLOCK && is_narrow && is_one_call => rows.count / BLOCK * BLOCK,
                 most => (1 << rows.count.ilog2()).min(most),
             };
-            let goes_along = len < outputs || stack.done + count == stack.total;
-            let ahead =
-                [lead, if goes_along { lead } else { lead + count as isize * rows.pitch - row_bytes }];
-            let (mut carry, mut output) = (stack.push(count), 0);
-            while output < outputs {
-                // Rows that run on past the source are copied, so there their ends go by themselves.
-                let place = places.advance();
-                let highest = place + rows.first.max(rows.start(count - 1));
-                let cut = if rows.source.holds(highest + row_bytes, LINE) { len } else { len / LINE * LINE };
-                for (start, len) in [(0, cut), (cut, len - cut)].into_iter().filter(|part| part.1 > 0) {
-                    let first = rows.first + place + (start * self.size) as isize;
-                    let (rows, output) = (Rows { first, count, len, ..rows }, output + start);
-                    (self.kernels[0].columns)(self.level, &Columns { rows, output, ahead }, carry.lend());
-                }
-                output += len;
+            let ahead = match places {
+                (count @ 2.., pitch) => [count as isize * pitch; 2],
+                _ if is_narrow => [rows.pitch * (AHEAD / rows.pitch.abs().max(1)).max(BLOCK as isize); 2],
+                _ if len < outputs || stack.done + count == stack.total => [lead; 2],
+                _ => [lead, lead + count as isize * rows.pitch - row_bytes],
+            };
+            for output in (0..outputs).step_by(len * places.0) {
+                let rows = Rows { first: rows.first + starts.advance(), count, ..rows };
+                (self.kernels[0].columns)(self.config.level, &Columns { rows, places, output, ahead }, stack);
             }
             (rows.first, rows.count) = (rows.start(count), rows.count - count);
+            stack.done += count;
         }
     }
 
@@ -111,12 +111,12 @@ impl Product {
                 self.pack(input, tile, start..start + len, packed);
                 rows = Rows::packed(packed, count, len, self.size);
             }
-            let done = if is_short { (own.short)(self.level, rows, products) } else { 0 };
+            let done = if is_short { (own.short)(self.config.level, rows, products) } else { 0 };
             if done < count {
                 let rest = Rows { first: rows.start(done), count: count - done, ..rows };
                 self.multiply_rows(rest, thinned, &mut products[done * own.wide..]);
             }
-            (own.push_partials)(self.level, products, stack);
+            (own.push_partials)(self.config.level, products, stack);
         }
     }
 
@@ -124,19 +124,19 @@ impl Product {
     /// counts as one more factor after the thinned ones.
     fn multiply_rows<'a>(&self, mut rows: Rows<'a>, mut room: &'a mut [u8], out: &mut [u8]) {
         let (mut own, mut goes_on) = (&self.kernels[0], false);
-        let run = THIN * self.level.vector_bytes() / own.wide;
+        let run = THIN * self.config.level.vector_bytes() / own.wide;
         while let Some(thin) = own.thin.filter(|_| rows.len >= run) {
             let (len, left) = (rows.len / run * run / THIN, rows.len % run);
             let thinned = room.split_off_mut(..rows.count * len * own.wide).expect("every pass has room");
-            thin(self.level, rows, thinned);
+            thin(self.config.level, rows, thinned);
             if left > 0 {
                 let first = rows.first + (len * THIN * own.size) as isize;
-                (own.rows)(self.level, Rows { first, len: left, ..rows }, goes_on, out);
+                (own.rows)(self.config.level, Rows { first, len: left, ..rows }, goes_on, out);
             }
             rows = Rows::packed(thinned, rows.count, len, own.wide);
             (own, goes_on) = (&self.kernels[1], goes_on || left > 0);
         }
-        (own.rows)(self.level, rows, goes_on, out);
+        (own.rows)(self.config.level, rows, goes_on, out);
     }
 
     /// Packs a range of factors, which over several reduced axes is a series of boxes.
@@ -172,7 +172,7 @@ impl Product {
             }
             let first = offset(&tile.start, &self.kept[0]) + offset(&index, &self.reduced_strides);
             let (sink, place) = (Sink::buffer(packed), ((next - factors.start) * factor_step) as isize);
-            Copier::new(self.level).copy((input, first, &from), (sink, place, &to), &lens, self.size);
+            Copier::new(self.config).copy((input, first, &from), (sink, place, &to), &lens, self.size);
             next += factor_lens[0] * inner;
         }
     }
@@ -184,7 +184,8 @@ impl Product {
             return multiply(output.run(first, tile.elements() * self.size));
         }
         multiply(results);
-        Copier::new(self.level).unpack(results, &tile.lens, self.size, (output.lend(), first, &self.kept[1]));
+        let to = (output.lend(), first, &self.kept[1][..]);
+        Copier::new(self.config).unpack(results, &tile.lens, self.size, to);
     }
 }
 
@@ -199,7 +200,7 @@ unsafe impl Job for Product {
             let mut multiply = |out: &mut [u8]| {
                 let stack = &mut Stack { rows, pitch, outputs: tile.elements(), done: 0, total, out, rounds };
                 match self.lanes {
-                    _ if total == 0 => (self.kernels[0].push_partials)(self.level, &[], stack),
+                    _ if total == 0 => (self.kernels[0].push_partials)(self.config.level, &[], stack),
                     Lanes::Columns => self.push_columns(inputs[0], tile, start, packed, stack),
                     _ => self.push_rows(inputs[0], tile, start, [packed, products, thinned], stack),
                 }
@@ -217,11 +218,12 @@ unsafe impl Job for Product {
 
     fn finish(&self, partials: &[u8], outputs: &mut [Sink], mut slot: &mut [u8]) {
         let ([rows, .., results], pitch, total) = (carve(&mut slot, self.buffers), self.pitch, self.parts);
+        let push = |part, stack: &mut Stack| (self.kernels[0].push_partials)(self.config.level, part, stack);
         for (parts, tile) in partials.chunks(total * pitch).zip((0..).map(|number| self.tiles.get(number))) {
             self.write(&tile, results, &mut outputs[0], &mut |out| {
-                let stack =
-                    &mut Stack { rows, pitch, outputs: tile.elements(), done: 0, total, out, rounds: true };
-                parts.chunks(pitch).for_each(|part| (self.kernels[0].push_partials)(self.level, part, stack));
+                let mut stack =
+                    Stack { rows, pitch, outputs: tile.elements(), done: 0, total, out, rounds: true };
+                parts.chunks(pitch).for_each(|part| push(part, &mut stack));
             });
         }
     }

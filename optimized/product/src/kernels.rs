@@ -1,21 +1,20 @@
 //! The compiled kernels for each dtype.
 
 use base::simd::float::{BF16, F16, F32};
-use base::simd::lanes::bytes;
-use base::simd::{Level, Simd, dispatch};
+use base::simd::{Level, dispatch};
 use opdiff_contract::DType;
 
 use crate::columns::{BLOCK, Columns, columns};
 use crate::factor::{Complex, Factor, InF32};
 use crate::rows::{Rows, exact, pairwise, short, thin};
-use crate::stack::{Carry, Stack, push_partials};
+use crate::stack::{Stack, push_partials};
 
 pub struct Kernels {
     /// The bytes of an element, and of a partial product.
     pub size: usize,
     pub wide: usize,
-    /// For 1 to 4 rows, or exactly [`BLOCK`].
-    pub columns: fn(Level, &Columns, Carry),
+    /// For 1 to 4 rows, or a multiple of [`BLOCK`].
+    pub columns: fn(Level, &Columns, &mut Stack),
     pub short: fn(Level, Rows, &mut [u8]) -> usize,
     /// An exact product needs none: it takes a row of any length in one pass.
     pub thin: Option<fn(Level, Rows, &mut [u8])>,
@@ -43,12 +42,12 @@ fn of<F: Factor>() -> Kernels {
     Kernels {
         size: F::SIZE,
         wide: F::WIDE,
-        columns: |level, own, carry| match own.rows.count {
-            1 => dispatch!(level, simd => by_lines::<_, F, 1>(simd, own, carry)),
-            2 => dispatch!(level, simd => by_lines::<_, F, 2>(simd, own, carry)),
-            3 => dispatch!(level, simd => by_lines::<_, F, 3>(simd, own, carry)),
-            4 => dispatch!(level, simd => by_lines::<_, F, 4>(simd, own, carry)),
-            _ => dispatch!(level, simd => by_lines::<_, F, BLOCK>(simd, own, carry)),
+        columns: |level, own, stack| match own.rows.count {
+            1 => dispatch!(level, simd => columns::<_, F, 1>(simd, own, stack)),
+            2 => dispatch!(level, simd => columns::<_, F, 2>(simd, own, stack)),
+            3 => dispatch!(level, simd => columns::<_, F, 3>(simd, own, stack)),
+            4 => dispatch!(level, simd => columns::<_, F, 4>(simd, own, stack)),
+            _ => dispatch!(level, simd => columns::<_, F, BLOCK>(simd, own, stack)),
         },
         short: |level, rows, out| dispatch!(level, simd => short::<_, F>(simd, level, rows, out)),
         thin: match F::IS_EXACT {
@@ -60,14 +59,5 @@ fn of<F: Factor>() -> Kernels {
             false => dispatch!(level, simd => pairwise::<_, F>(simd, rows, goes_on, out)),
         },
         push_partials: |level, row, stack| dispatch!(level, simd => push_partials::<_, F>(simd, row, stack)),
-    }
-}
-
-/// At AVX2 it takes two vectors to make a cache line.
-#[inline(always)]
-fn by_lines<S: Simd, F: Factor, const N: usize>(simd: S, own: &Columns, carry: Carry) {
-    match const { bytes::<S>() } {
-        32 => columns::<S, F, N, 2>(simd, own, carry),
-        _ => columns::<S, F, N, 1>(simd, own, carry),
     }
 }

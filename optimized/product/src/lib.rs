@@ -10,13 +10,12 @@ mod stack;
 
 use base::Config;
 use base::job::Work;
-use base::memory::is_dense;
 use base::parallel::{LINE, Team};
 use base::tiles::{Axis, Dims, Tiles, byte_strides, merged, sort_falling};
 use opdiff_contract::ops::ReduceProd;
 use opdiff_contract::{Call, DType};
 
-use crate::columns::BLOCK;
+use crate::columns::{BLOCK, NARROW};
 use crate::job::{Lanes, Product};
 use crate::kernels::{Kernels, kernels};
 use crate::rows::{SHORT, THIN};
@@ -62,7 +61,7 @@ pub fn plan(call: &Call<ReduceProd>, config: Config) -> Work {
     let (row_outputs, packed_elements) = (config.tile_bytes / 2 / wide, 2 * config.tile_bytes / size);
 
     let is_exact = own.thin.is_none();
-    let is_contiguous = |stride: isize| stride == size as isize && is_dense(input);
+    let is_contiguous = |stride: isize| stride == size as isize && config.is_dense;
     let outputs_are_closer = across.strides[0].abs() < along.strides[0].abs();
     let row_tiles = || Tiles::of_at_most(&lens, row_outputs.min(8 * packed_elements / factors));
     let in_input = merged(kept.iter().map(|axis| Axis { len: axis.len, strides: [axis.strides[0]] }));
@@ -70,17 +69,18 @@ pub fn plan(call: &Call<ReduceProd>, config: Config) -> Work {
     let is_row = is_contiguous(along.strides[0]) && along.len == factors && in_input.len() <= 1;
     let is_short = factors.is_power_of_two() && factors <= SHORT[usize::from(is_exact)];
     let (lanes, chunk, tiles) = if is_contiguous(across.strides[0]) && run * size >= 32 {
-        // With few factors, a single row of outputs would be too little work for a task.
+        // With few factors or a narrow row, a single row of outputs would be too little work for a task.
         let (has_few, mut most) = (factors <= 2 * BLOCK, lens.clone());
+        let narrow = usize::from(run * size <= NARROW) * 8 * packed_elements / factors.max(1);
         // Outputs that are written across are transposed in squares.
         if has_few && across.strides[1].unsigned_abs() > size {
             most[kept.len() - 1] = across.len.min(row_outputs.div_ceil(16));
         }
-        let tiles = Tiles::of_at_most(&most, (4 * row_outputs).min(if has_few { outputs } else { run }));
-        (Lanes::Columns, None, Tiles::new(&lens, &tiles.shape))
+        let together = (4 * row_outputs).min(if has_few { outputs } else { run.max(narrow) });
+        (Lanes::Columns, None, Tiles::new(&lens, &Tiles::of_at_most(&most, together).shape))
     } else if is_row && is_short && across.strides[0] == (factors * size) as isize {
         (Lanes::ShortRows, None, row_tiles())
-    } else if is_row && (factors > 3 * BLOCK || !is_exact) {
+    } else if is_row && (factors > 3 * BLOCK || !is_exact && (factors != 3 || size > 4)) {
         (Lanes::Rows, None, row_tiles())
     } else if factors < 48 || (outputs >= 16 && outputs_are_closer) {
         let chunk =
@@ -101,14 +101,14 @@ pub fn plan(call: &Call<ReduceProd>, config: Config) -> Work {
     let part = factors.div_ceil(wanted_parts).max(BLOCK).next_power_of_two();
     let parts = factors.div_ceil(part).max(1);
 
-    let (packs, pitch) = (chunk.is_some(), (tiles.elements() * wide).next_multiple_of(LINE) + LINE);
+    let (packs, pitch) = (chunk.is_some(), (tiles.elements() * wide).next_multiple_of(LINE) + 2 * LINE);
     let chunk = chunk.unwrap_or(BLOCK * config.tile_bytes / wide);
     let (depth, taken) = (factors.max(1).ilog2() as usize + 1, chunk.min(factors) * tiles.elements());
     let thinned = if lanes == Lanes::Columns || is_exact { 0 } else { taken * wide / (THIN - 1) };
     let buffers = [depth * pitch, if packs { taken * size + LINE } else { 0 }, pitch, thinned, pitch];
     let team = Team::new(threads, tiles.count() * parts, &buffers);
     let job = Product {
-        level: config.level,
+        config,
         kept: [0, 1].map(|tensor| kept.iter().map(|axis| axis.strides[tensor]).collect()),
         reduced_lens: reduced.iter().map(|axis| axis.len).collect(),
         reduced_strides: reduced.iter().map(|axis| axis.strides[0]).collect(),

@@ -3,7 +3,7 @@
 
 use base::memory::Source;
 use base::parallel::LINE;
-use base::prefetch::{AHEAD, prefetch_run};
+use base::prefetch::{AHEAD, prefetch};
 use base::simd::blocks::{has_two_blocks, in_order, unzip, zip};
 use base::simd::lanes::{below, bytes, get, load, put};
 use base::simd::{Level, inlined, joined, unrolled};
@@ -55,7 +55,9 @@ fn pairs<S: Simd, F: Factor, const ROUND: usize>(
     times: impl Fn(S::u8s, S::u8s) -> S::u8s,
 ) -> S::u8s {
     let (even, odd) = match F::WIDE {
-        _ if const { joins_blocks::<S, F>(ROUND) } => zip::<S, 16>(a, b),
+        _ if const { has_two_blocks::<S>() && (F::WIDE == 16 || F::WIDE << ROUND == 16 && ROUND != ALONE) } => {
+            zip::<S, 16>(a, b)
+        }
         1 => unzip::<S, 1>(a, b),
         2 => unzip::<S, 2>(a, b),
         4 => unzip::<S, 4>(a, b),
@@ -72,10 +74,6 @@ fn pairs<S: Simd, F: Factor, const ROUND: usize>(
     if const { ROUND == ALONE && F::WIDE < 16 } { in_order::<S>(times(even, odd)) } else { times(even, odd) }
 }
 
-const fn joins_blocks<S: Simd, F: Factor>(round: usize) -> bool {
-    has_two_blocks::<S>() && (F::WIDE == 16 || F::WIDE << round == 16 && round != ALONE)
-}
-
 #[inline(always)]
 fn multiplied<S: Simd, F: Factor, const ROUND: usize>(a: S::u8s, b: S::u8s) -> S::u8s {
     pairs::<S, F, ROUND>([a, b], inlined!(|even: S::u8s, odd: S::u8s| F::times::<S>(even, odd)))
@@ -87,29 +85,21 @@ fn across<S: Simd, F: Factor>(vector: impl Fn(usize) -> S::u8s) -> S::u8s {
     joined!(lanes_of::<S, F>(), vector, |ROUND, a, b| multiplied::<S, F, ROUND>(a, b))
 }
 
-/// Multiplies neighbouring lanes of `count` vectors, a power of two, until one vector is left.
+/// Multiplies neighbouring lanes of the `vectors`, a power of two, until one vector is left.
 #[inline(always)]
-fn halved<S: Simd, F: Factor>(simd: S, vectors: &mut [u8], mut count: usize) -> S::u8s {
-    while count > 1 {
-        count /= 2;
-        for at in (0..count).map(|n| n * bytes::<S>()) {
-            let (a, b) = (get(simd, vectors, 2 * at), get(simd, vectors, 2 * at + bytes::<S>()));
-            put::<S>(multiplied::<S, F, ALONE>(a, b), vectors, at);
+fn halved<S: Simd, F: Factor>(vectors: &mut [S::u8s]) -> S::u8s {
+    for round in 1..=vectors.len().ilog2() {
+        for n in 0..vectors.len() >> round {
+            vectors[n] = multiplied::<S, F, ALONE>(vectors[2 * n], vectors[2 * n + 1]);
         }
     }
-    get(simd, vectors, 0)
-}
-
-/// Which lanes of a row's last vector are the row's, if it does not fill it.
-#[inline(always)]
-fn inside<S: Simd, F: Factor>(simd: S, len: usize) -> S::u8s {
-    below(simd, len % lanes_of::<S, F>() * F::WIDE)
+    vectors[0]
 }
 
 /// Rows of a power of two that follow each other. It does only whole vectors of them, and says how many rows that is.
 #[inline(always)]
 pub fn short<S: Simd, F: Factor>(simd: S, level: Level, rows: Rows, out: &mut [u8]) -> usize {
-    let (step, mut scratch) = (input_bytes::<S, F>(), [0; SHORT[1] / 4 * LINE]);
+    let (step, mut scratch) = (input_bytes::<S, F>(), [F::one(simd); SHORT[1] / 4]);
     let groups = rows.source.run(rows.first, rows.count * rows.len * F::SIZE).chunks_exact(rows.len * step);
     for (group, room) in groups.clone().zip(out.chunks_exact_mut(bytes::<S>())) {
         rows.onward(level, group.as_ptr(), group.len());
@@ -117,10 +107,10 @@ pub fn short<S: Simd, F: Factor>(simd: S, level: Level, rows: Rows, out: &mut [u
         let two = inlined!(|n: usize| multiplied::<S, F, ALONE>(vector(n), vector(n + 1)));
         let four = inlined!(|n: usize| multiplied::<S, F, ALONE>(two(n), two(n + 2)));
         if const { F::IS_EXACT } && rows.len > SHORT[0] {
-            for n in 0..rows.len / 4 {
-                put::<S>(four(4 * n), &mut scratch, n * bytes::<S>());
+            for (n, product) in scratch[..rows.len / 4].iter_mut().enumerate() {
+                *product = four(4 * n);
             }
-            put::<S>(halved::<S, F>(simd, &mut scratch, rows.len / 4), room, 0);
+            put::<S>(halved::<S, F>(&mut scratch[..rows.len / 4]), room, 0);
         } else {
             put::<S>(if rows.len == 2 { two(0) } else { four(0) }, room, 0);
         }
@@ -131,11 +121,11 @@ pub fn short<S: Simd, F: Factor>(simd: S, level: Level, rows: Rows, out: &mut [u
 /// Products that may be taken in any order: first of each row's vectors, and then of their lanes.
 #[inline(always)]
 pub fn exact<S: Simd, F: Factor>(simd: S, level: Level, rows: Rows, out: &mut [u8]) {
-    let (lanes, vector, one, mut scratch) =
-        (lanes_of::<S, F>(), bytes::<S>(), F::one(simd), [0; LINE * LINE]);
-    let (whole, inside) = (rows.len / lanes * vector, inside::<S, F>(simd, rows.len));
+    let (lanes, vector, one) = (lanes_of::<S, F>(), bytes::<S>(), F::one(simd));
+    let mut scratch = [one; LINE];
+    let (whole, inside) = (rows.len / lanes * vector, below(simd, rows.len % lanes * F::WIDE));
     for first in (0..rows.count).step_by(lanes) {
-        for (row, room) in (first..rows.count.min(first + lanes)).zip(scratch.chunks_exact_mut(vector)) {
+        for (row, room) in (first..rows.count.min(first + lanes)).zip(&mut scratch) {
             // Four products do not wait for each other.
             let (start, mut products) = (rows.start(row), [one; 4]);
             let mut fours = rows.source.run(start, whole).chunks_exact(4 * vector);
@@ -153,9 +143,9 @@ pub fn exact<S: Simd, F: Factor>(simd: S, level: Level, rows: Rows, out: &mut [u
                 let last = load(simd, rows.source, start + whole as isize, vector);
                 product = F::times::<S>(product, one ^ (last ^ one) & inside);
             }
-            put::<S>(product, room, 0);
+            *room = product;
         }
-        put::<S>(halved::<S, F>(simd, &mut scratch, lanes), out, first * F::WIDE);
+        put::<S>(halved::<S, F>(&mut scratch[..lanes]), out, first * F::WIDE);
     }
 }
 
@@ -186,7 +176,7 @@ pub fn pairwise<S: Simd, F: Factor>(simd: S, rows: Rows, goes_on: bool, out: &mu
     // A short vector cannot be filled up with ones, since `(inf, 0) * (1, 0)` has a NaN. So a lane whose
     // partner lies past the row's end sits that round out.
     let (mut has_partner, mut spare) = ([one; 4], Vec::new());
-    let inside = &mut [inside::<S, F>(simd, rows.len); 2];
+    let inside = &mut [below(simd, rows.len % lanes * F::WIDE); 2];
     macro_rules! find_partners {
         ($($round:literal)*) => {$(if const { 1 << $round < lanes_of::<S, F>() } {
             has_partner[$round] = pairs::<S, F, $round>(*inside, inlined!(|_: S::u8s, odd: S::u8s| odd));
@@ -200,11 +190,11 @@ pub fn pairwise<S: Simd, F: Factor>(simd: S, rows: Rows, goes_on: bool, out: &mu
         let row = rows.source.runs([start, rows.pitch], [count, vectors * step], &mut spare);
         let later = inlined!(|n: usize| rows.source.hint(start + AHEAD + (n * lanes * step) as isize));
         for (n, leaf) in leaves[..whole].iter_mut().enumerate() {
-            prefetch_run(later(n), fetched);
+            prefetch(later(n), fetched);
             *leaf = across::<S, F>(inlined!(|lane: usize| factors::<S, F>(simd, row(lane), n)));
         }
         if whole < vectors {
-            prefetch_run(later(whole), fetched);
+            prefetch(later(whole), fetched);
             let last = inlined!(|lane: usize| factors::<S, F>(simd, row(lane), whole));
             leaves[whole] = joined!(lanes_of::<S, F>(), last, |ROUND, a, b| {
                 let times =

@@ -13,7 +13,7 @@ use crate::factor::{Factor, input_bytes, lanes_of};
 /// The partial products of a tile of outputs: row `n` stands for 2^n factors.
 pub struct Stack<'a> {
     pub rows: &'a mut [u8],
-    /// The bytes of a row, with a cache line to spare.
+    /// The bytes of a row, with two cache lines to spare.
     pub pitch: usize,
     pub outputs: usize,
     /// The factors that are in, and that there are in all.
@@ -25,17 +25,16 @@ pub struct Stack<'a> {
 }
 
 impl Stack<'_> {
-    /// For the product of the next `count` factors. Unless they are the last, `count` is a power of two that
-    /// divides the number before them.
+    /// For the product of `count` factors, so many `later` than those that are in. Unless they are the last, `count`
+    /// is a power of two that divides the number before them.
     #[inline(always)]
-    pub fn push(&mut self, count: usize) -> Carry<'_> {
-        let (before, pitch) = (self.done, self.pitch);
-        self.done += count;
-        if self.done >= self.total {
+    pub fn carry(&mut self, later: usize, count: usize) -> Carry<'_> {
+        let (before, after, pitch) = (self.done + later, self.done + later + count, self.pitch);
+        if after >= self.total {
             return Carry { earlier: self.rows, bits: before, pitch, to: self.out, rounds: self.rounds };
         }
-        let (earlier, to) = self.rows.split_at_mut(self.done.trailing_zeros() as usize * pitch);
-        Carry { earlier, bits: before & !self.done, pitch, to, rounds: false }
+        let (earlier, to) = self.rows.split_at_mut(after.trailing_zeros() as usize * pitch);
+        Carry { earlier, bits: before & !after, pitch, to, rounds: false }
     }
 }
 
@@ -49,10 +48,6 @@ pub struct Carry<'a> {
 }
 
 impl Carry<'_> {
-    pub fn lend(&mut self) -> Carry<'_> {
-        Carry { to: self.to, ..*self }
-    }
-
     /// Takes the vectors that start at output `first`. They must come in order, since each is written whole.
     #[inline(always)]
     pub fn take<S: Simd, F: Factor, const V: usize>(&mut self, simd: S, mut own: [S::u8s; V], first: usize) {
@@ -75,9 +70,10 @@ impl Carry<'_> {
 /// Pushes a row of partial products as one factor. An empty row is of ones.
 #[inline(always)]
 pub fn push_partials<S: Simd, F: Factor>(simd: S, row: &[u8], stack: &mut Stack) {
-    let (outputs, mut carry) = (stack.outputs, stack.push(1));
+    let (outputs, mut carry) = (stack.outputs, stack.carry(0, 1));
     for output in (0..outputs).step_by(lanes_of::<S, F>()) {
         let product = if row.is_empty() { F::one(simd) } else { get(simd, row, output * F::WIDE) };
         carry.take::<S, F, 1>(simd, [product], output);
     }
+    stack.done += 1;
 }

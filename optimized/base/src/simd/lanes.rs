@@ -98,6 +98,6 @@ pub fn store<S: Simd>(vector: S::u8s, len: usize, out: &mut [u8], at: usize) {
 /// As [`store`], for an output that is written from front to back.
 #[inline(always)]
 pub fn store_ahead<S: Simd>(vector: S::u8s, len: usize, out: &mut [u8], at: usize) {
-    prefetch(out.as_ptr().wrapping_add(at + AHEAD as usize));
+    prefetch(out.as_ptr().wrapping_add(at + AHEAD as usize), 1);
     store::<S>(vector, len, out, at);
 }

@@ -15,11 +15,11 @@ use crate::prefetch::Prefetcher;
 
 /// The instructions that every processor of this architecture has.
 #[cfg(target_arch = "x86_64")]
-type Baseline = fearless_simd::Sse2;
+pub type Baseline = fearless_simd::Sse2;
 #[cfg(target_arch = "aarch64")]
-type Baseline = fearless_simd::Neon;
+pub type Baseline = fearless_simd::Neon;
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-type Baseline = fearless_simd::Fallback;
+pub type Baseline = fearless_simd::Fallback;
 
 /// An instruction set that this processor has.
 #[derive(Clone, Copy, Debug)]
