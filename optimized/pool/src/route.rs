@@ -126,6 +126,8 @@ fn cut(pooling: &Pooling, mut tiling: Tiling, config: Config) -> Option<Tiling> 
     let harsh = [(C, BLOCK * lanes), (H, 1), (W, BLOCK), (C, lanes), (W, 1), (C, 1)];
     halve(&mut tiling, &harsh, |tiling| fits(tiling, false));
 
+    // The rows of a transposed copy would crowd each other out of the level-1 cache at a round pitch.
+    tiling.shape[C] -= usize::from(lie_apart && tiling.shape[C].is_multiple_of(16 * line)) * BLOCK * lanes;
     double(&mut tiling, H, lens[H], |tiling| fits(tiling, true));
     let flat = tiling;
     double(&mut tiling, D, lens[D], |tiling| fits(tiling, true));
