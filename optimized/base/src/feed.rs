@@ -22,7 +22,7 @@ pub struct Feed {
     queue: VecDeque<(isize, isize, usize, isize)>,
     /// What is left of the run that is being loaded.
     run: Range<isize>,
-    pub(crate) bytes: usize,
+    bytes: usize,
     /// The work that those bytes are spread over, and how much has been done.
     work: usize,
     done: usize,
@@ -38,6 +38,10 @@ impl Feed {
     pub fn renew(&mut self) {
         self.queue.clear();
         (self.run, self.bytes, self.work, self.done) = (0..0, 0, self.done, 0);
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.bytes == 0
     }
 
     /// Queues a non-empty box of elements of `len` bytes, unless it is too scattered or too large to list.
@@ -64,7 +68,7 @@ impl Feed {
     #[inline]
     pub fn pace(&mut self, work: usize, steps: usize) -> Pace {
         self.done += work;
-        if self.bytes == 0 {
+        if self.is_idle() {
             return Pace::default();
         }
         let rate = if self.work == 0 { 1.0 } else { self.bytes as f32 / self.work as f32 };

@@ -4,65 +4,54 @@
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::slice;
 
-use opdiff_contract::{Spec, View, ViewMut};
+use opdiff_contract::{View, ViewMut};
 
 use crate::parallel::LINE;
 use crate::prefetch::NEAR;
 use crate::simd::{inlined, unrolled};
 
+/// A tensor or buffer to read.
 #[derive(Clone, Copy)]
-struct Extent {
-    lowest: *mut u8,
+pub struct Source<'a> {
+    /// The extent: its first byte and its length.
+    lowest: *const u8,
     len: usize,
     /// Where the element at index zero lies.
     origin: isize,
+    borrow: PhantomData<&'a [u8]>,
 }
 
-// SAFETY: an extent stands for the borrow held by its `Source` or `Sink`.
-unsafe impl Send for Extent {}
+// SAFETY: it stands for a borrow of bytes.
+unsafe impl Send for Source<'_> {}
 // SAFETY: as above.
-unsafe impl Sync for Extent {}
-
-impl Extent {
-    fn of(first: *mut u8, spec: &Spec) -> Self {
-        let (extent, size) = (spec.extent(), spec.dtype.size());
-        let origin = -extent.start * size as isize;
-        Self { lowest: first.wrapping_offset(-origin), len: extent.len() * size, origin }
-    }
-
-    #[inline(always)]
-    fn holds(self, at: isize, len: usize) -> bool {
-        ((self.origin + at) as usize) < (self.len + 1).saturating_sub(len)
-    }
-
-    #[inline(always)]
-    fn address(self, at: isize, len: usize) -> *mut u8 {
-        assert!(self.holds(at, len), "access outside a tensor");
-        self.lowest.wrapping_offset(self.origin + at)
-    }
-}
-
-/// A tensor or buffer to read.
-#[derive(Clone, Copy)]
-pub struct Source<'a>(Extent, PhantomData<&'a [u8]>);
+unsafe impl Sync for Source<'_> {}
 
 impl<'a> Source<'a> {
     /// # Safety
     /// What is read must be the view's own elements, never the gaps between them.
     pub unsafe fn of(view: &'a View) -> Self {
-        Self(Extent::of(view.as_ptr().cast_mut(), view.spec()), PhantomData)
+        Self::new(view.as_ptr(), view.spec().extent(), view.spec().dtype.size())
     }
 
     pub fn buffer(bytes: &'a [u8]) -> Self {
-        Self(Extent { lowest: bytes.as_ptr().cast_mut(), len: bytes.len(), origin: 0 }, PhantomData)
+        Self::new(bytes.as_ptr(), 0..bytes.len() as isize, 1)
+    }
+
+    /// The `extent` counts elements of `size` bytes from the `first`.
+    #[inline(always)]
+    fn new(first: *const u8, extent: Range<isize>, size: usize) -> Self {
+        let (len, origin) = (extent.end.abs_diff(extent.start) * size, -extent.start * size as isize);
+        Self { lowest: first.wrapping_offset(-origin), len, origin, borrow: PhantomData }
     }
 
     /// The address of `at`, once the `len` bytes from there are known to be inside the extent.
     #[inline(always)]
     pub fn address(self, at: isize, len: usize) -> *const u8 {
-        self.0.address(at, len)
+        assert!(self.holds(at, len), "access outside a tensor");
+        self.hint(at)
     }
 
     #[inline(always)]
@@ -73,19 +62,19 @@ impl<'a> Source<'a> {
 
     #[inline(always)]
     pub fn holds(self, at: isize, len: usize) -> bool {
-        self.0.holds(at, len)
+        ((self.origin + at) as usize) < (self.len + 1).saturating_sub(len)
     }
 
     /// Whether it is large enough to be worth prefetching.
     #[inline(always)]
     pub fn is_far(self) -> bool {
-        self.0.len > NEAR
+        self.len > NEAR
     }
 
     /// For a dense tensor or a buffer: a line of bytes, with zeros for what lies outside the extent.
     #[inline(always)]
     pub fn edge(self, at: isize) -> [u8; LINE] {
-        read_edge(self.run(-self.0.origin, self.0.len), self.0.origin + at)
+        read_edge(self.run(-self.origin, self.len), self.origin + at)
     }
 
     /// Gives each of `count` runs of a dense source by its number, and the last for any greater one. They have `len`
@@ -111,7 +100,7 @@ impl<'a> Source<'a> {
     /// The address of `at`, which may lie anywhere, and so is only for a prefetch.
     #[inline(always)]
     pub fn hint(self, at: isize) -> *const u8 {
-        self.0.lowest.wrapping_offset(self.0.origin.wrapping_add(at))
+        self.lowest.wrapping_offset(self.origin.wrapping_add(at))
     }
 }
 
@@ -180,51 +169,51 @@ fn read_edges(source: Source, [at, pitch]: [isize; 2], [count, len]: [usize; 2])
 /// ```compile_fail,E0499
 /// fn twice(mut sink: opdiff_optimized_base::memory::Sink) { drop((sink.run(0, 1), sink.run(0, 1))) }
 /// ```
-pub struct Sink<'a>(Extent, PhantomData<&'a mut [u8]>);
+pub struct Sink<'a>(Source<'a>);
 
 impl<'a> Sink<'a> {
     /// # Safety
     /// What is written must be the view's own elements, never the gaps between them.
     pub unsafe fn of(view: &'a mut ViewMut) -> Self {
-        Self(Extent::of(view.as_mut_ptr(), view.spec()), PhantomData)
+        Self(Source::new(view.as_mut_ptr(), view.spec().extent(), view.spec().dtype.size()))
     }
 
     pub fn buffer(bytes: &'a mut [u8]) -> Self {
-        Self(Extent { lowest: bytes.as_mut_ptr(), len: bytes.len(), origin: 0 }, PhantomData)
+        Self(Source::new(bytes.as_mut_ptr(), 0..bytes.len() as isize, 1))
     }
 
     /// # Safety
     /// No byte may be used through two aliases.
     pub unsafe fn alias(&self) -> Sink<'_> {
-        Sink(self.0, PhantomData)
+        Sink(self.0)
     }
 
     /// A sink for a shorter time, during which this one rests.
     #[inline(always)]
     pub fn lend(&mut self) -> Sink<'_> {
-        Sink(self.0, PhantomData)
+        Sink(self.0)
     }
 
     /// A source for a shorter time, during which nothing is written.
     pub fn watch(&self) -> Source<'_> {
-        Source(self.0, PhantomData)
+        self.0
     }
 
     /// The same sink, with offsets that count from `at`.
     #[inline(always)]
     pub fn counted_from(self, at: isize) -> Self {
-        Self(Extent { origin: self.0.origin + at, ..self.0 }, PhantomData)
+        Self(Source { origin: self.0.origin + at, ..self.0 })
     }
 
     /// The address of `at`, once the `len` bytes from there are known to be inside the extent.
     #[inline(always)]
     pub fn address(self, at: isize, len: usize) -> *mut u8 {
-        self.0.address(at, len)
+        self.0.address(at, len).cast_mut()
     }
 
     #[inline(always)]
     pub fn run(&mut self, at: isize, len: usize) -> &mut [u8] {
         // SAFETY: the run is inside the extent, and the sink stays borrowed for as long as it lives.
-        unsafe { slice::from_raw_parts_mut(self.0.address(at, len), len) }
+        unsafe { slice::from_raw_parts_mut(self.0.address(at, len).cast_mut(), len) }
     }
 }

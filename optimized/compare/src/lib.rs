@@ -105,7 +105,10 @@ pub fn plan(call: &Call<LessEqual>, config: Config) -> Work {
 }
 
 /// A buffer, and which box of its operand it holds.
-type Packed<'a> = (&'a mut [u8], Option<(isize, Dims<usize>)>);
+struct Packed<'a> {
+    buffer: &'a mut [u8],
+    held: Option<(isize, Dims<usize>)>,
+}
 
 impl Comparison {
     /// Where the tile's rows of `len` lie in `memory`, if each is one run.
@@ -126,7 +129,7 @@ impl Comparison {
         side: usize,
         tile: &Tile,
         len: usize,
-        (buffer, held): &'a mut Packed,
+        Packed { buffer, held }: &'a mut Packed,
     ) -> Rows<Source<'a>> {
         self.in_place(source, side, tile, len).unwrap_or_else(|| {
             let strides = &self.strides[side];
@@ -147,7 +150,7 @@ impl Comparison {
 unsafe impl Job for Comparison {
     fn run(&self, Share { tasks, inputs, outputs, mut slot, .. }: Share) {
         let [a, b, results] = carve(&mut slot, self.buffers);
-        let [mut packed_a, mut packed_b] = [a, b].map(|buffer| (buffer, None));
+        let [mut packed_a, mut packed_b] = [a, b].map(|buffer| Packed { buffer, held: None });
         let mut copier = Copier::new(self.config);
         copier.streams = self.streams;
         for tile in tasks.map(|number| self.tiles.get(number)) {

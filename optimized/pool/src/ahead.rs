@@ -16,7 +16,8 @@ const CACHED_TILES: usize = 768;
 impl Worker<'_> {
     /// Queues the tile `after` this one. A tile that no cache would keep is fed to itself, a little ahead.
     pub fn look_ahead(&mut self, tile: &Tile, after: Option<&Tile>, outputs: &[Sink]) {
-        let (Tiled { pooling, tiling, config, form, moved_tiles, .. }, input) = (self.job, self.input);
+        let (Tiled { pooling, tiling, config, form, moved_tiles, .. }, input) =
+            (self.sweeper.job, self.input);
         let (feed, size, [from, to @ ..]) = (&mut self.sweeper.copier.feed, pooling.size(), &pooling.strides);
         let bytes = tile.spans.into_iter().fold(size, usize::saturating_mul);
         let is_huge = tiling.intake == Intake::InPlace && bytes > 48 * config.tile_bytes;

@@ -2,7 +2,7 @@
 //! and can share a single one among threads. Sums of floats must keep their order, so there the lanes
 //! hold a few channels instead.
 
-use std::ops::{Mul, Range};
+use std::ops::Range;
 
 use base::Config;
 use base::copy::Copier;
@@ -127,10 +127,10 @@ impl Scan {
 
     fn scan(&self, input: Source, spot: &Spot, share: Range<usize>, buffer: &mut [u8]) -> Partial {
         let &Spot { ref output, channels, ref taps } = spot;
-        let (size, from, [_, rows, row]) = (self.pooling.size(), &self.pooling.strides[0], taps.axes);
+        let (size, from, row) = (self.pooling.size(), &self.pooling.strides[0], taps.axes[2]);
         let (volume, mut partial, mut next) = (offset(&output[..D], from), Partial::zeroed(), share.start);
         while next < share.end {
-            let at = [next / row.len / rows.len, next / row.len % rows.len, next % row.len];
+            let at = unravel(next, &taps.axes.map(|axis| axis.len));
             let len = self.piece.min(row.len - at[2]).min(share.end - next);
             let place =
                 |side: usize| taps.corner[side] + offset(&at, &taps.axes.map(|axis| axis.strides[side]));
@@ -185,7 +185,8 @@ unsafe impl Job for Scan {
     }
 
     fn partials_bytes(&self) -> usize {
-        if self.parts == 1 { 0 } else { self.lens.iter().fold(self.parts * size_of::<Partial>(), Mul::mul) }
+        let windows: usize = self.lens.iter().product();
+        if self.parts == 1 { 0 } else { windows * self.parts * size_of::<Partial>() }
     }
 
     fn finish(&self, partials: &[u8], outputs: &mut [Sink], _: &mut [u8]) {

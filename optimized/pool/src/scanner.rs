@@ -38,9 +38,7 @@ pub struct Piece<'a> {
 pub trait Scanner: Send + Sync {
     fn feed(&self, level: Level, partial: &mut Partial, piece: Piece);
     /// Takes in the result for later taps.
-    fn merge(&self, _: &mut Partial, _later: &Partial) {
-        unreachable!("a sum of floats is never shared among threads")
-    }
+    fn merge(&self, partial: &mut Partial, later: &Partial);
     /// Leaves the output elements at the front of `bytes`.
     fn finish(&self, _: Level, _: &mut Partial, _taps: usize, _divisor: f32) {}
 }
@@ -129,6 +127,10 @@ impl<F: Float, const SQUARES: bool> Scanner for Mean<F, SQUARES> {
             put::<S>(state.value, sums, 0);
         }
         dispatch!(level, simd => add(simd, *self, &mut partial.bytes, piece));
+    }
+
+    fn merge(&self, _: &mut Partial, _: &Partial) {
+        unreachable!("a sum of floats is never shared among threads")
     }
 
     fn finish(&self, level: Level, partial: &mut Partial, _: usize, divisor: f32) {

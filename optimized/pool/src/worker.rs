@@ -20,7 +20,6 @@ use crate::{C, D, H, N, W, channels_last};
 
 /// One thread's buffers, and what they hold.
 pub struct Worker<'a> {
-    pub job: &'a Tiled,
     pub input: Source<'a>,
     pub sweeper: Sweeper<'a>,
     copied: &'a mut [u8],
@@ -47,12 +46,12 @@ impl<'a> Worker<'a> {
         let sweeper = Sweeper { job, copier, table, taps: cast_slice_mut(taps), carried };
         let runs = [depths, heights, widths].map(|runs| (cast_slice_mut(runs), 0));
         let labels_apart = staged.len() >> usize::from(job.pooling.index_size > 0);
-        Self { job, input, sweeper, copied, staged, outputs: [values, indices], runs, lead: 0, labels_apart }
+        Self { input, sweeper, copied, staged, outputs: [values, indices], runs, lead: 0, labels_apart }
     }
 
     pub fn pool(&mut self, tile: &Tile, before: Option<&Tile>, outputs: &mut [Sink]) {
         self.prepare(tile, before);
-        let Tiled { pooling, tiling, .. } = self.job;
+        let Tiled { pooling, tiling, .. } = self.sweeper.job;
         let (mut ring, mut planes) = ((0, usize::MAX), 0..tile.spans[D]);
         if tiling.has_ring(pooling) {
             let slots = pooling.axes[0].longest_span(1);
@@ -70,7 +69,7 @@ impl<'a> Worker<'a> {
 
     /// Brings the tables up to date. They are mostly as in the tile `before`.
     fn prepare(&mut self, tile: &Tile, before: Option<&Tile>) {
-        let Tiled { pooling, tiling, .. } = self.job;
+        let Tiled { pooling, tiling, .. } = self.sweeper.job;
         let outputs = |axis: usize| tile.start[axis]..tile.start[axis] + tile.lens[axis];
         let differs = |n: usize| before.is_none_or(|before| before.keys[n] != tile.keys[n]);
         for (n, (runs, used)) in self.runs.iter_mut().enumerate().filter(|&(n, _)| differs(n)) {
@@ -95,7 +94,7 @@ impl<'a> Worker<'a> {
 
     /// Copies and stages some of the tile's planes, as far as its tiling does either, into the slots from `slot` on.
     fn take_in(&mut self, tile: &Tile, planes: Range<usize>, slot: usize) {
-        let job @ Tiled { pooling, tiling, .. } = self.job;
+        let job @ Tiled { pooling, tiling, .. } = self.sweeper.job;
         let ([taken, kept], [_, channels, _, rows, span]) = (tile.plane_shapes, tile.spans);
         let (size, from, is_staged) = (pooling.size(), &pooling.strides[0], tiling.stage != Stage::None);
         if tiling.intake != Intake::InPlace {
@@ -127,7 +126,7 @@ impl<'a> Worker<'a> {
     }
 
     fn fold(&mut self, tile: &Tile, ring: (usize, usize), outputs: &mut [Sink]) {
-        let job @ Tiled { pooling, tiling, .. } = self.job;
+        let job @ Tiled { pooling, tiling, .. } = self.sweeper.job;
         let ([_, kept], [volumes, channels, depth, height, width]) = (tile.plane_shapes, tile.lens);
         let mut planes = elements(job, [self.input, Source::buffer(self.copied)], tile, 0);
         planes.ring = ring;

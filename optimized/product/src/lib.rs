@@ -81,6 +81,7 @@ pub fn plan(call: &Call<ReduceProd>, config: Config) -> Work {
     } else if is_row && is_short && across.strides[0] == (factors * size) as isize {
         (Lanes::ShortRows, None, row_tiles())
     } else if is_row && (factors > 3 * BLOCK || !is_exact && (factors != 3 || size > 4)) {
+        // Three narrow factors would leave most of a vector empty, and are quickly packed as columns.
         (Lanes::Rows, None, row_tiles())
     } else if factors < 48 || (outputs >= 16 && outputs_are_closer) {
         let chunk =

@@ -55,9 +55,7 @@ fn pairs<S: Simd, F: Factor, const ROUND: usize>(
     times: impl Fn(S::u8s, S::u8s) -> S::u8s,
 ) -> S::u8s {
     let (even, odd) = match F::WIDE {
-        _ if const { has_two_blocks::<S>() && (F::WIDE == 16 || F::WIDE << ROUND == 16 && ROUND != ALONE) } => {
-            zip::<S, 16>(a, b)
-        }
+        _ if const { joins_blocks::<S, F>(ROUND) } => zip::<S, 16>(a, b),
         1 => unzip::<S, 1>(a, b),
         2 => unzip::<S, 2>(a, b),
         4 => unzip::<S, 4>(a, b),
@@ -72,6 +70,10 @@ fn pairs<S: Simd, F: Factor, const ROUND: usize>(
         }
     };
     if const { ROUND == ALONE && F::WIDE < 16 } { in_order::<S>(times(even, odd)) } else { times(even, odd) }
+}
+
+const fn joins_blocks<S: Simd, F: Factor>(round: usize) -> bool {
+    has_two_blocks::<S>() && (F::WIDE == 16 || F::WIDE << round == 16 && round != ALONE)
 }
 
 #[inline(always)]
