@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use crate::parallel::LINE;
-use crate::prefetch::prefetch_rows;
+use crate::prefetch::Prefetcher;
 use crate::tiles::{Dims, Odometer, sort_falling};
 
 /// The prefetches of one turn.
@@ -18,6 +18,7 @@ pub const COPYING: usize = 4;
 
 #[derive(Default)]
 pub struct Feed {
+    prefetcher: Prefetcher,
     /// Evenly spaced runs: the address of the next, their length, their number and their pitch.
     queue: VecDeque<(isize, isize, usize, isize)>,
     /// What is left of the run that is being loaded.
@@ -85,7 +86,7 @@ impl Feed {
                 (*start, *runs) = (*start + *pitch, *runs - 1);
                 self.queue.pop_front_if(|left| left.2 == 0);
             }
-            prefetch_rows(self.run.start as *const u8, stride, TURN);
+            self.prefetcher.rows(self.run.start as *const u8, stride, TURN);
             self.run.start += TURN as isize * stride;
         }
     }

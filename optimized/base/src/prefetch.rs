@@ -26,18 +26,6 @@ pub fn prefetch(start: *const u8, len: usize) {
     }
 }
 
-/// Starts loading a line from each of so many `rows` into the level-2 cache, for later use.
-#[inline(always)]
-pub fn prefetch_rows(first: *const u8, pitch: isize, rows: usize) {
-    for _address in (0..rows as isize).map(|row| first.wrapping_offset(row * pitch)) {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: as in `prefetch`.
-        unsafe {
-            x86::_mm_prefetch::<{ x86::_MM_HINT_T1 }>(_address.cast());
-        }
-    }
-}
-
 /// Whether any of these bytes takes longer to load than it would from a cache. On a shared machine a tensor's size does
 /// not tell, since the neighbours may leave little of the last cache.
 pub fn any_in_memory(bytes: &[&u8]) -> bool {
@@ -52,13 +40,28 @@ pub struct Prefetcher {
     is_amd: bool,
 }
 
-impl Prefetcher {
-    pub fn here() -> Self {
+impl Default for Prefetcher {
+    fn default() -> Self {
         // Only AMD's processors have SSE4a.
         #[cfg(target_arch = "x86_64")]
         return Self { is_amd: is_x86_feature_detected!("sse4a") };
         #[cfg(not(target_arch = "x86_64"))]
         Self { is_amd: false }
+    }
+}
+
+impl Prefetcher {
+    /// Starts loading a line from each of so many `rows`, for later use. Intel's processors have more loads under way
+    /// if these stop at the level-2 cache, but Zen 5 then seems to drop most of those that go to memory.
+    #[inline(always)]
+    pub fn rows(self, first: *const u8, pitch: isize, rows: usize) {
+        let addresses = (0..rows as isize).map(|row| first.wrapping_offset(row * pitch));
+        #[cfg(target_arch = "x86_64")]
+        if !self.is_amd {
+            // SAFETY: as in `prefetch`.
+            return addresses.for_each(|at| unsafe { x86::_mm_prefetch::<{ x86::_MM_HINT_T1 }>(at.cast()) });
+        }
+        addresses.for_each(|at| prefetch(at, 1));
     }
 
     /// How many bytes to look along each of several `rows` that are read side by side.

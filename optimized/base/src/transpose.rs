@@ -10,7 +10,7 @@ use crate::copy::{Copier, Ends, Place};
 use crate::feed::COPYING;
 use crate::memory::{Sink, Source};
 use crate::parallel::LINE;
-use crate::prefetch::{AHEAD, prefetch_rows};
+use crate::prefetch::AHEAD;
 use crate::simd::blocks::{of_blocks, zip};
 use crate::simd::lanes::{bytes, put};
 use crate::simd::{baseline, dispatch, inlined, unrolled};
@@ -65,6 +65,7 @@ impl Copier {
         let ([written, read], side, tall, line) = (plane.0, 16 / SIZE, bytes::<S>() / SIZE, LINE / SIZE);
         let (pitch, to_pitch, are_far) = (written.strides[0], read.strides[1], self.are_far);
         let (starts, step) = (plane.1, if plane.1.is_empty() { pitch } else { 0 });
+        let prefetcher = self.config.level.prefetcher;
         let evenly: [isize; 32] = array::from_fn(|row| if row < tall { row as isize * pitch } else { 0 });
         // It goes by patches of so many rows and columns. Lines at a round pitch, or one that padding has left nearly
         // round, share a set of the level-1 cache, so there few of the sink's are begun at a time.
@@ -88,8 +89,8 @@ impl Copier {
                 self.feed.step(pace);
                 let (from, to) = corners(rows.start, columns.start);
                 let from = from.wrapping_offset(ahead + starts.get(rows.start).unwrap_or(&0));
-                prefetch_rows(from, pitch, usize::from(are_far[0]) * rows.len());
-                prefetch_rows(to.wrapping_add(2 * LINE), to_pitch, usize::from(are_far[1]) * columns.len());
+                prefetcher.rows(from, pitch, usize::from(are_far[0]) * rows.len());
+                prefetcher.rows(to.wrapping_add(2 * LINE), to_pitch, usize::from(are_far[1]) * columns.len());
                 for row in rows.clone().step_by(tall).map(|row| row.min(written.len - tall)) {
                     let starts = &starts.get(row..row + tall).unwrap_or(&evenly)[..tall];
                     for column in columns.clone().step_by(side).map(|column| column.min(read.len - side)) {

@@ -12,6 +12,7 @@ use std::fmt;
 pub use fearless_simd::Simd;
 
 use crate::prefetch::Prefetcher;
+pub use crate::{dispatch, inlined, joined, tabled, unrolled};
 
 /// The instructions that every processor of this architecture has.
 #[cfg(target_arch = "x86_64")]
@@ -57,7 +58,7 @@ impl Level {
         };
         #[cfg(not(target_arch = "x86_64"))]
         let levels = [(if cfg!(target_arch = "aarch64") { "neon" } else { "scalar" }, Some(lowest))];
-        let prefetcher = Prefetcher::here();
+        let prefetcher = Prefetcher::default();
         levels.into_iter().filter_map(move |(name, token)| Some(Self { name, token: token?, prefetcher }))
     }
 
@@ -110,7 +111,6 @@ macro_rules! inlined {
         ::std::convert::identity(#[inline(always)] $($closure)*)
     };
 }
-pub use inlined;
 
 /// Evaluates `$body` for each number below a constant. A loop that the compiler left rolled would keep the
 /// vectors that it indexes in memory.
@@ -128,7 +128,6 @@ macro_rules! unrolled {
         }
     )*};
 }
-pub use unrolled;
 
 /// A constant table of so many lines. A `from_fn` would be worked out again wherever it is inlined.
 #[macro_export]
@@ -143,7 +142,6 @@ macro_rules! tabled {
         }
     };
 }
-pub use tabled;
 
 /// Joins a constant number of vectors pairwise: 3, or a power of two up to 16. `$round` is a constant, from 0.
 #[macro_export]
@@ -176,7 +174,6 @@ macro_rules! joined {
         }
     }};
 }
-pub use joined;
 
 /// Evaluates `$body` with the instructions of `$level`. fearless_simd's own `dispatch!` would run
 /// every level as the highest under `target-cpu=native`, and the per-level checks would be empty.
@@ -196,7 +193,6 @@ macro_rules! dispatch {
         $crate::simd::compiled($simd, #[inline(always)] || $body)
     };
 }
-pub use dispatch;
 
 /// Keeps `body` in a function of its own. The baseline's would otherwise be optimised again in each caller up the chain.
 #[inline(always)]
