@@ -8,11 +8,8 @@ use opdiff_optimized::ops::{
 };
 use opdiff_optimized::{Bool, Call, DType, Format, Kernel, Op, Optimized, Spec, View, ViewMut};
 
-fn compute<'a, O: Op>(op: O, inputs: Vec<View<'a>>, output: impl Into<ViewMut<'a>>)
-where
-    Optimized: Kernel<O>,
-{
-    Optimized::new().compute(&op, inputs, vec![output.into()]).unwrap();
+fn compute<'a, O: Op>(kernel: impl Kernel<O>, op: O, inputs: Vec<View<'a>>, out: impl Into<ViewMut<'a>>) {
+    kernel.compute(&op, inputs, vec![out.into()]).unwrap();
 }
 
 /// `len` is a multiple of 6. The interesting elements lie at its very end.
@@ -34,22 +31,22 @@ fn check_every_operator(len: usize) {
     }
 
     let mut product = arr0(bf16::ZERO);
-    compute(ReduceProd::default(), vec![x.view().into()], product.view_mut());
+    compute(kernel, ReduceProd::default(), vec![x.view().into()], product.view_mut());
     assert_eq!(product[()], bf16::from_f32(3.0));
 
     let mut below = ArrayD::from_elem(IxDyn(x.shape()), Bool::default());
-    compute(LessEqual::new(), vec![x.view().into(), arr0(bf16::ONE).view().into()], below.view_mut());
+    compute(kernel, LessEqual::new(), vec![x.view().into(), arr0(bf16::ONE).view().into()], below.view_mut());
     assert!(below.iter().enumerate().all(|(at, &flag)| bool::from(flag) == (at != len - 2)));
     drop((x, below));
 
     let mut codes = Array::from_elem((1, 1, 1, len), 255u8);
     codes[[0, 0, 0, len - 1]] = 7;
     let mut mean = Array::<u8, _>::zeros((1, 1, 1, 1));
-    compute(Pool3d::new(PoolKind::Avg, []), vec![codes.view().into()], mean.view_mut());
+    compute(kernel, Pool3d::new(PoolKind::Avg, []), vec![codes.view().into()], mean.view_mut());
     assert_eq!(mean[[0; 4]], 255);
 
     let mut padded = Array::<u8, _>::zeros((1, 1, 1, len + 3));
-    compute(ReplicationPad::new([1, 2]), vec![codes.view().into()], padded.view_mut());
+    compute(kernel, ReplicationPad::new([1, 2]), vec![codes.view().into()], padded.view_mut());
     assert!(padded.slice(s![0, 0, 0, ..len]).iter().all(|&code| code == 255));
     assert_eq!(padded.slice(s![0, 0, 0, len..]).to_vec(), [7; 3]);
 }
@@ -67,11 +64,8 @@ fn past_2_to_the_31() {
 
 #[test]
 fn the_workspace_does_not_grow_with_the_tensor() {
-    fn check<O: Op>(op: O, inputs: &[Spec])
-    where
-        Optimized: Kernel<O>,
-    {
-        let plan = Optimized::new().with_threads(2).plan(&Call::infer(op, inputs.into()).unwrap()).unwrap();
+    fn check<O: Op>(kernel: impl Kernel<O>, op: O, inputs: &[Spec]) {
+        let plan = kernel.plan(&Call::infer(op, inputs.into()).unwrap()).unwrap();
         assert!(plan.workspace_bytes() < 4 << 20, "{} bytes for {inputs:?}", plan.workspace_bytes());
     }
     for shape in [
@@ -86,16 +80,16 @@ fn the_workspace_does_not_grow_with_the_tensor() {
         let stepped =
             packed.clone().with_strides(packed.strides.iter().map(|stride| 2 * stride).collect::<Vec<_>>());
         for spec in [packed.clone(), packed.with_format(Format::NDHWC), stepped] {
-            let input = std::slice::from_ref(&spec);
-            check(AdaptiveMaxPool3d::new([5, 12, 12]), input);
-            check(MaxPool3dWithArgmax::new([1]), input);
-            check(Pool3d::new(PoolKind::Avg, []), input);
+            let (kernel, input) = (Optimized::new().with_threads(2), std::slice::from_ref(&spec));
+            check(kernel, AdaptiveMaxPool3d::new([5, 12, 12]), input);
+            check(kernel, MaxPool3dWithArgmax::new([1]), input);
+            check(kernel, Pool3d::new(PoolKind::Avg, []), input);
             let mut sliding = MaxPool3dWithArgmax::new([3]);
             (sliding.stride, sliding.padding) = (vec![1], vec![1]);
-            check(sliding, input);
-            check(ReplicationPad::new([1, 1]), input);
-            check(ReduceProd::new([0, 4]), input);
-            check(LessEqual::new(), &[spec.clone(), spec]);
+            check(kernel, sliding, input);
+            check(kernel, ReplicationPad::new([1, 1]), input);
+            check(kernel, ReduceProd::new([0, 4]), input);
+            check(kernel, LessEqual::new(), &[spec.clone(), spec]);
         }
     }
 }

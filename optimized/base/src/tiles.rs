@@ -42,11 +42,7 @@ pub fn merged<const N: usize>(axes: impl IntoIterator<Item = Axis<N>>) -> Dims<A
 
 /// The strides of a box packed in row-major order.
 pub fn packed_strides(lens: &[usize], size: usize) -> Dims<isize> {
-    let mut strides: Dims<_> = lens.iter().map(|_| size as isize).collect();
-    for axis in (1..lens.len()).rev() {
-        strides[axis - 1] = strides[axis] * lens[axis] as isize;
-    }
-    strides
+    (1..=lens.len()).map(|inner| (size * lens[inner..].iter().product::<usize>()) as isize).collect()
 }
 
 /// Whether a box with these strides is one run of memory, in row-major order.

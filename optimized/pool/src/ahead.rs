@@ -6,7 +6,7 @@ use base::tiles::offset;
 
 use crate::results::Form;
 use crate::tiled::{Tile, Tiled};
-use crate::tiling::{Intake, Stage};
+use crate::tiling::Intake;
 use crate::worker::Worker;
 use crate::{D, N};
 
@@ -18,11 +18,11 @@ impl Worker<'_> {
     pub fn look_ahead(&mut self, tile: &Tile, after: Option<&Tile>, outputs: &[Sink]) {
         let (Tiled { pooling, tiling, config, form, moved_tiles, .. }, input) =
             (self.sweeper.job, self.input);
-        let (feed, size, [from, to @ ..]) = (&mut self.sweeper.copier.feed, pooling.size(), &pooling.strides);
+        let (feed, size, [from, to @ ..]) = (&mut self.sweeper.copier.feed, pooling.size, &pooling.strides);
         let bytes = tile.spans.into_iter().fold(size, usize::saturating_mul);
         let is_huge = tiling.intake == Intake::InPlace && bytes > 48 * config.tile_bytes;
         // Several volumes side by side are not read in the order of their addresses.
-        let is_in_order = tile.lens[N] * tile.lens[D] == 1 || tiling.stage != Stage::None;
+        let is_in_order = tile.lens[N] * tile.lens[D] == 1 || tiling.is_staged();
         // From the last cache, a feed costs a little time. If even a part has left it, it saves much more.
         let is_far = |own: &&Tile| {
             let on_diagonal = |n: usize| own.spans.map(|len| len * (2 * n + 1) / 16);

@@ -1,5 +1,6 @@
 //! The folds of quantized pooling. `SIGNED` tells `i8` codes from `u8` ones.
 
+use base::simd::inlined;
 use base::simd::lanes::{bytes, get};
 use fearless_simd::prelude::*;
 use opdiff_contract::DType;
@@ -96,14 +97,6 @@ impl<const SIGNED: bool, const LANE: usize> Fold for CodeMean<SIGNED, LANE> {
 #[derive(Clone, Copy)]
 pub struct CodeMax<const SIGNED: bool>(pub Requantize);
 
-impl<const SIGNED: bool> CodeMax<SIGNED> {
-    #[inline(always)]
-    fn requantized<S: Simd>(self, maxima: S::i16s) -> S::u8s {
-        let ((low, high), ratio) = ((maxima - self.0.input_zero as i16).widen(), self.0.ratio);
-        self.0.codes::<S>(low.to_float::<S::f32s>() * ratio, high.to_float::<S::f32s>() * ratio)
-    }
-}
-
 impl<const SIGNED: bool> Fold for CodeMax<SIGNED> {
     const SIZE: usize = 1;
     const LANE: usize = 1;
@@ -120,9 +113,13 @@ impl<const SIGNED: bool> Fold for CodeMax<SIGNED> {
         if self.0.ratio == 1.0 && self.0.input_zero == self.0.output_zero {
             return value;
         }
+        let requantized = inlined!(|maxima: S::i16s| {
+            let ((low, high), ratio) = ((maxima - self.0.input_zero as i16).widen(), self.0.ratio);
+            self.0.codes::<S>(low.to_float::<S::f32s>() * ratio, high.to_float::<S::f32s>() * ratio)
+        });
         // Each result repeats its codes in both halves.
         let (low, high) = widened::<S, SIGNED>(value);
         let in_front = S::mask8s::from_bitmask(simd, (1 << (bytes::<S>() / 2)) - 1);
-        in_front.select(self.requantized::<S>(low), self.requantized::<S>(high))
+        in_front.select(requantized(low), requantized(high))
     }
 }

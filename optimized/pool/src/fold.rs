@@ -2,7 +2,7 @@
 
 use base::simd::float::Float;
 use base::simd::lanes::{bytes, get};
-use base::simd::unrolled;
+use base::simd::{inlined, unrolled};
 use fearless_simd::prelude::*;
 
 /// The result so far. For a maximum, its label says how far the winner's index lies past the window's first.
@@ -35,15 +35,27 @@ pub trait Fold: Copy + Send + Sync + 'static {
     /// Takes in the result for taps that come later in scan order.
     fn step<S: Simd>(self, state: State<S>, later: State<S>) -> State<S>;
 
+    /// The same for maxima that may come in any order, which their labels tell.
+    #[inline(always)]
+    fn merge<S: Simd>(self, own: State<S>, other: State<S>) -> State<S> {
+        let halves = inlined!(|vector: S::u32s| vector.bitcast::<S::u16s>());
+        let pick = inlined!(|a: S::u32s, b: S::u32s| match Self::LANE {
+            2 => halves(own.label).simd_lt(halves(other.label)).select(halves(a), halves(b)).bitcast(),
+            _ => own.label.simd_lt(other.label).select(a, b),
+        });
+        let (a, b) = (self.step(own, other), self.step(other, own));
+        State { value: pick(a.value.bitcast(), b.value.bitcast()).to_bytes(), label: pick(a.label, b.label) }
+    }
+
     /// Each starts as the value so far. In 32-bit lanes, the last is the label instead.
     #[inline(always)]
     fn notes<S: Simd>(self, State { value, label }: State<S>) -> Notes<S> {
         [value, value, if Self::LANE == 4 { label.to_bytes() } else { value }]
     }
 
-    /// A quicker [`Fold::step`], which may be wrong for rare values.
+    /// A quicker [`Fold::step`], or [`Fold::merge`] if it is not `in_order`. It may be wrong for rare values.
     #[inline(always)]
-    fn hasten<S: Simd>(self, notes: &mut Notes<S>, later: State<S>) {
+    fn hasten<S: Simd>(self, notes: &mut Notes<S>, later: State<S>, _in_order: bool) {
         notes[0] = self.step::<S>(State { value: notes[0], ..later }, later).value;
     }
 
@@ -61,8 +73,11 @@ pub trait Fold: Copy + Send + Sync + 'static {
         value
     }
 
-    /// From lanes to elements packed at the front of a vector. A mean finds an `f32` for each lane in `scales`.
-    fn finish<S: Simd>(self, simd: S, value: S::u8s, scales: &[u8]) -> S::u8s;
+    /// From lanes to elements packed at the front of a vector. A mean finds an `f32` for each lane in the scales.
+    #[inline(always)]
+    fn finish<S: Simd>(self, _: S, value: S::u8s, _scales: &[u8]) -> S::u8s {
+        value
+    }
 }
 
 /// The elements in a vector of `F`.

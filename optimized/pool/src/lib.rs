@@ -38,8 +38,10 @@ use crate::codes::{Requantize, SHORT_SUM};
 use crate::windows::{Axis, Slide};
 
 /// The paths that a plan can take.
-pub const PATHS: &[&str] =
-    &["in-place", "in-place-staged", "packed", "packed-staged", "phases", "phases-staged", "scan", "volumes"];
+#[rustfmt::skip]
+pub const PATHS: &[&str] = &[
+    "in-place", "in-place-staged", "packed", "packed-staged", "phases", "phases-staged", "columns", "turned", "scan", "volumes",
+];
 
 #[derive(Clone, Copy)]
 enum Reduction {
@@ -65,6 +67,7 @@ fn channels_last<T>([batch, channels, depth, height, width]: [T; 5]) -> [T; 5] {
 #[derive(Clone)]
 struct Pooling {
     dtype: DType,
+    size: usize,
     reduction: Reduction,
     axes: [Axis; 3],
     /// The output's lengths.
@@ -142,10 +145,10 @@ fn plan<O>(call: &Call<O>, config: Config, reduction: Reduction, axis: &dyn Fn([
         (lens[N], lens[C]) = (1, lens[N] * lens[C]);
     }
     let axes = array::from_fn(|n| order[D + n]).map(|at| axis([at - D, input[at].0, values[at].0]));
-    let (dtype, dense) = (call.inputs[0].dtype, config.is_dense);
+    let (dtype, size, dense) = (call.inputs[0].dtype, call.inputs[0].dtype.size(), config.is_dense);
     let index_size = call.outputs.get(1).map_or(0, |indices| indices.dtype.size());
     let index_strides = [axes[1].input * axes[2].input, axes[2].input, 1];
-    let pooling = Pooling { dtype, reduction, axes, lens, strides, index_size, index_strides, dense };
+    let pooling = Pooling { dtype, size, reduction, axes, lens, strides, index_size, index_strides, dense };
     route::plan(pooling.batched(batch), config)
 }
 
@@ -194,7 +197,7 @@ impl Pooling {
             Reduction::CodeMax(_) => 1,
             Reduction::CodeMean(_) if self.kernel() <= SHORT_SUM => 2,
             Reduction::Max if self.index_size == 0 || last_label.fold(0, usize::saturating_add) < 1 << 16 => {
-                self.size()
+                self.size
             }
             Reduction::CodeMean(_) | Reduction::Max | Reduction::Mean | Reduction::RootMeanSquare => 4,
         }
@@ -216,13 +219,9 @@ impl Pooling {
         self.axes.iter().map(|axis| axis.input).product()
     }
 
-    fn size(&self) -> usize {
-        self.dtype.size()
-    }
-
     /// Whether the input's channels do not lie side by side.
     fn has_channels_apart(&self) -> bool {
-        self.strides[0][C] != self.size() as isize
+        self.strides[0][C] != self.size as isize
     }
 
     /// Whether the taps must be taken one by one, as those of a sum of floats must.

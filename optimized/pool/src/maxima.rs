@@ -1,7 +1,7 @@
 //! The folds for maxima of floats: the first of equals wins, -0 equals +0, and the last NaN wins.
 
 use base::simd::float::Float;
-use base::simd::unrolled;
+use base::simd::{inlined, unrolled};
 use fearless_simd::prelude::*;
 
 use crate::fold::{Fold, Notes, State};
@@ -29,12 +29,13 @@ impl<F: Float, const INDEXED: bool> Fold for Max<F, INDEXED> {
 
     /// Overlooks NaNs, which a sum then shows.
     #[inline(always)]
-    fn hasten<S: Simd>(self, [best, sum, label]: &mut Notes<S>, later: State<S>) {
+    fn hasten<S: Simd>(self, [best, sum, label]: &mut Notes<S>, later: State<S>, in_order: bool) {
         let (x, old) = (S::f32s::from_bytes(later.value), S::f32s::from_bytes(*best));
-        *label = x.simd_gt(old).select(later.label.bitcast::<S::f32s>(), label.bitcast()).to_bytes();
+        let (own, other, beats) = (S::i32s::from_bytes(*label), later.label.cast_signed(), x.simd_gt(old));
+        let wins = if in_order { beats } else { beats | x.simd_eq(old) & other.simd_lt(own) };
         // x86's maximum is exactly "x if it is greater, else the old one".
-        *best =
-            if cfg!(target_arch = "x86_64") { x.max(old) } else { x.simd_gt(old).select(x, old) }.to_bytes();
+        let value = if in_order && cfg!(target_arch = "x86_64") { x.max(old) } else { wins.select(x, old) };
+        (*best, *label) = (value.to_bytes(), wins.select(other, own).to_bytes());
         *sum = (S::f32s::from_bytes(*sum) + x).to_bytes();
     }
 
@@ -59,16 +60,6 @@ pub struct HalfMax<const INDEXED: bool> {
     pub infinity: i16,
 }
 
-impl<const INDEXED: bool> HalfMax<INDEXED> {
-    /// An integer that orders as `x` does, with every NaN at the top.
-    #[inline(always)]
-    fn rank<S: Simd>(self, x: S::i16s) -> S::i16s {
-        let (magnitude, sign) = (x & i16::MAX, x >> 15);
-        let top = S::i16s::splat(x.token(), i16::MAX);
-        magnitude.simd_gt(self.infinity).select(top, (magnitude ^ sign) - sign)
-    }
-}
-
 impl<const INDEXED: bool> Fold for HalfMax<INDEXED> {
     const SIZE: usize = 2;
     const LANE: usize = 2;
@@ -77,7 +68,12 @@ impl<const INDEXED: bool> Fold for HalfMax<INDEXED> {
     #[inline(always)]
     fn step<S: Simd>(self, state: State<S>, later: State<S>) -> State<S> {
         let (x, best) = (S::i16s::from_bytes(later.value), S::i16s::from_bytes(state.value));
-        let wins = self.rank::<S>(x).simd_gt(self.rank::<S>(best).min(i16::MAX - 1));
+        // An integer that orders as the float does, with every NaN at the top.
+        let rank = inlined!(|x: S::i16s| {
+            let (magnitude, sign, top) = (x & i16::MAX, x >> 15, S::i16s::splat(x.token(), i16::MAX));
+            magnitude.simd_gt(self.infinity).select(top, (magnitude ^ sign) - sign)
+        });
+        let wins = rank(x).simd_gt(rank(best).min(i16::MAX - 1));
         let label = wins.select(later.label.bitcast::<S::i16s>(), state.label.bitcast()).bitcast();
         State { value: wins.select(x, best).to_bytes(), label }
     }
@@ -85,7 +81,7 @@ impl<const INDEXED: bool> Fold for HalfMax<INDEXED> {
     /// The greatest integer is the maximum, unless all are negative: then the least is. The greatest without
     /// a sign shows negative NaNs.
     #[inline(always)]
-    fn hasten<S: Simd>(self, [greatest, least, unsigned]: &mut Notes<S>, later: State<S>) {
+    fn hasten<S: Simd>(self, [greatest, least, unsigned]: &mut Notes<S>, later: State<S>, _: bool) {
         *greatest = S::i16s::from_bytes(later.value).max(S::i16s::from_bytes(*greatest)).to_bytes();
         *least = S::i16s::from_bytes(later.value).min(S::i16s::from_bytes(*least)).to_bytes();
         *unsigned = S::u16s::from_bytes(later.value).max(S::u16s::from_bytes(*unsigned)).to_bytes();
@@ -107,10 +103,5 @@ impl<const INDEXED: bool> Fold for HalfMax<INDEXED> {
         });
         let has_nan = positive.max(negative.cast_signed() ^ i16::MIN).simd_gt(self.infinity);
         (has_nan | zeros.simd_eq(0)).all_false().then_some(values)
-    }
-
-    #[inline(always)]
-    fn finish<S: Simd>(self, _: S, value: S::u8s, _: &[u8]) -> S::u8s {
-        value
     }
 }

@@ -36,8 +36,8 @@ pub struct Pass<'a> {
     pub volumes: usize,
     /// Along D, H and W.
     pub runs: [&'a [Run]; 3],
-    /// Whether the planes are folded along H already, so that each window has one row.
-    pub has_own_rows: bool,
+    /// Whether an earlier pass has folded along each, so that each window there has one position of its own.
+    pub folded: [bool; 3],
     pub channels: usize,
     /// The index of the planes' corner.
     pub index: usize,
@@ -65,7 +65,6 @@ impl Sweeper<'_> {
                 if pass.form != Form::States {
                     self.table.scale(depth.counted * height.counted, widths, pass.channels);
                 }
-                let height = &Run { taps: if pass.has_own_rows { 1 } else { height.taps }, ..*height };
                 for width in pass.runs[2] {
                     self.fold_runs(pass, [depth, height, width], sinks);
                 }
@@ -78,7 +77,7 @@ impl Sweeper<'_> {
         let ([from_volume, strides @ ..], [to_volume, to @ ..]) = (strides, to);
         let (lane, width) = (isize::from(self.table.lanes_differ), runs[2]);
         let place = |axis: usize, start: usize, number: usize| Place {
-            from: if axis == 1 && pass.has_own_rows { number } else { start } as isize * strides[axis],
+            from: if pass.folded[axis] { number } else { start } as isize * strides[axis],
             to: number as isize * to[axis],
             lane: if axis == 2 { (number * channels) as isize * lane } else { 0 },
             index: if axis == 2 { 0 } else { (start * self.job.pooling.index_strides[axis]) as isize },
@@ -102,6 +101,7 @@ impl Sweeper<'_> {
 
     fn fold_runs(&mut self, pass: &Pass, runs: [&Run; 3], sinks: &mut [Sink; 2]) {
         let (nest, &Pass { planes, volumes, channels, .. }) = (&self.nest(pass, runs), pass);
+        let [depth, height, width] = [0, 1, 2].map(|n| if pass.folded[n] { 1 } else { runs[n].taps });
         let Planes { source, strides: [_, strides @ ..], size, labels_apart, ring, phases, .. } = planes;
         let Tiled { kernel, pooling, tiling, .. } = self.job;
         let mut results = Results { sinks, form: pass.form, table: self.table.numbers };
@@ -127,14 +127,14 @@ impl Sweeper<'_> {
         };
         // Of one long row, only the last piece is listed. The first is short, and takes the end of that list.
         let (mut listed, piece, none) = (0, self.taps.len(), Tap { offset: 0, label: 0 });
-        let is_one_row = runs[0].taps * runs[1].taps * phases == 1;
-        let skipped = if is_one_row { runs[2].taps.saturating_sub(piece) } else { 0 };
-        for d in 0..runs[0].taps {
+        let is_one_row = depth * height * phases == 1;
+        let skipped = if is_one_row { width.saturating_sub(piece) } else { 0 };
+        for d in 0..depth {
             let slot = ring.0 + runs[0].start + d * steps[0];
             let plane = (if slot < ring.1 { slot } else { slot - ring.1 }) as isize * strides[0];
-            for h in 0..runs[1].taps {
+            for h in 0..height {
                 let (start, label) = (plane + h as isize * row_step, d * labels[0] + h * labels[1]);
-                let mut left = skipped..runs[2].taps;
+                let mut left = skipped..width;
                 while !left.is_empty() {
                     if listed == self.taps.len() {
                         sweep(self.taps, false, 0..1, none);
@@ -148,7 +148,7 @@ impl Sweeper<'_> {
                 }
             }
         }
-        let (rounds, rest) = if skipped > 0 { (runs[2].taps / piece, skipped % piece) } else { (1, 0) };
+        let (rounds, rest) = if skipped > 0 { (width / piece, skipped % piece) } else { (1, 0) };
         let leap = Tap { offset: step.wrapping_mul(piece as isize), label: piece * labels[2] };
         if rest > 0 {
             sweep(&self.taps[piece - rest..], false, rounds..rounds + 1, leap);

@@ -7,7 +7,7 @@ use base::parallel::LINE;
 use crate::nest::BLOCK;
 use crate::scan::{self, Scan};
 use crate::tiled::Tiled;
-use crate::tiling::{Intake, Stage, Tiling};
+use crate::tiling::{Intake, Tiling};
 use crate::volumes::Volumes;
 use crate::{C, D, H, N, Pooling, W, cost};
 
@@ -15,7 +15,7 @@ pub fn plan(given: Pooling, config: Config) -> Work {
     let pooling = given.clone().joined().joined();
     let outputs: usize = pooling.lens.iter().product();
     let taps: f64 = pooling.axes.iter().map(|axis| axis.usual_taps()).product();
-    let bytes = outputs as f64 * (taps * pooling.size() as f64 + pooling.index_size as f64);
+    let bytes = outputs as f64 * (taps * pooling.size as f64 + pooling.index_size as f64);
     let threads = config.threads_for(bytes as usize);
     if let Some(volumes) = Volumes::plan(&pooling, config, threads) {
         return volumes;
@@ -49,7 +49,7 @@ pub fn plan(given: Pooling, config: Config) -> Work {
 /// Gives each thread several tiles, or at least one.
 fn shared(pooling: &Pooling, mut tiling: Tiling, threads: usize) -> Tiling {
     let (each, lanes) = (pooling.lens.iter().product::<usize>() / threads, tiling.lanes);
-    let channels = lanes.max(2 * LINE / pooling.size());
+    let channels = lanes.max(2 * LINE / pooling.size);
     let mild = [
         (N, (BLOCK * lanes).div_ceil(tiling.elements() / tiling.shape[N])),
         (D, (BLOCK * lanes).div_ceil(tiling.elements() / tiling.shape[D])),
@@ -65,24 +65,30 @@ fn shared(pooling: &Pooling, mut tiling: Tiling, threads: usize) -> Tiling {
 /// The ways to pool whole planes of so many channels.
 fn layouts(pooling: &Pooling, channels: usize, config: Config) -> impl Iterator<Item = Tiling> {
     let Pooling { axes: [depth, height, width], lens, strides: [from, ..], dense, .. } = pooling;
-    let (size, lane_bytes) = (pooling.size() as isize, pooling.lane_bytes());
+    let (size, lane_bytes) = (pooling.size as isize, pooling.lane_bytes());
     let is_run = if channels > 1 { from[C] == size } else { from[W] == size || width.input == 1 };
     let gains_by_phases =
         width.plain_stride().is_some_and(|stride| stride > 1 || width.is_ragged()) && lens[W] > 1;
     let intakes = [
         (if is_run && *dense { Intake::InPlace } else { Intake::Packed }, true),
         (Intake::Phases, gains_by_phases && (is_run || channels == 1)),
+        (Intake::Turned, !is_run && *dense && from[W] == size),
     ];
-    let is_ordered = pooling.keeps_order();
+    // A sum of floats cannot be staged. Staging along W, or W and H, keeps the scan order for ties and NaNs. Along
+    // D and H it does not, so floats need labels; but a whole row then fills the lanes, whatever its channels.
+    let has_rows = !pooling.keeps_order() && width.kernel() > 1 && pooling.kernel() > width.kernel();
     let stages = [
-        (Stage::None, true),
-        (Stage::Rows, !is_ordered && width.kernel() > 1 && pooling.kernel() > width.kernel()),
-        (Stage::Planes, !is_ordered && height.kernel() > 1 && depth.kernel() > 1),
+        ([false; 3], true),
+        ([false, false, true], has_rows),
+        ([false, true, true], !pooling.keeps_order() && height.kernel() > 1 && depth.kernel() > 1),
+        ([true, true, false], has_rows && (pooling.index_size > 0 || size == 1)),
     ];
     let (shape, lanes) = ([1, channels, 1, lens[H], lens[W]], config.level.vector_bytes() / lane_bytes);
-    intakes.into_iter().flat_map(move |(intake, suits)| {
-        let stages = stages.into_iter().filter(move |stage| suits && stage.1);
-        stages.map(move |(stage, _)| Tiling { intake, stage, shape, lanes, lane_bytes })
+    intakes.into_iter().filter(|own| own.1).flat_map(move |(intake, _)| {
+        let stages = stages.into_iter().filter(move |own| {
+            own.1 && (intake == Intake::InPlace || own.0[0] == (intake == Intake::Turned))
+        });
+        stages.map(move |(staged, _)| Tiling { intake, staged, shape, lanes, lane_bytes })
     })
 }
 
@@ -94,7 +100,7 @@ fn fits(pooling: &Pooling, tiling: &Tiling, config: Config, snugly: bool) -> boo
         return false;
     }
     let [copied, staged, values, indices, carried] = tiling.buffers(pooling, config);
-    let input = tiling.spans(pooling).into_iter().fold(pooling.size(), usize::saturating_mul);
+    let input = tiling.spans(pooling).into_iter().fold(pooling.size, usize::saturating_mul);
     // Whole volumes are best read one after another, unless it takes several to fill a few blocks.
     let is_read_once = copied == 0
         && pooling.axes.iter().all(|axis| axis.output == 1 || axis.is_identity())
@@ -110,11 +116,16 @@ fn fits(pooling: &Pooling, tiling: &Tiling, config: Config, snugly: bool) -> boo
 fn cut(pooling: &Pooling, mut tiling: Tiling, config: Config) -> Option<Tiling> {
     let (lanes, lens) = (tiling.lanes, pooling.lens);
     let fits = |tiling: &Tiling, snugly| fits(pooling, tiling, config, snugly);
-    let (overlaps, line) = (pooling.axes.map(|axis| axis.overlap()), LINE / pooling.size());
+    let (overlaps, line) = (pooling.axes.map(|axis| axis.overlap()), LINE / pooling.size);
     let lie_apart = pooling.has_channels_apart();
+    // Small planes that share nothing go several to a tile, so that each channel is read and written in long runs.
+    if lie_apart && tiling.shape[C] > 1 && overlaps[0] == 0 {
+        tiling.shape[D] = (config.tile_bytes / 32 / (lens[H] * lens[W])).clamp(1, lens[D]);
+    }
     // Where windows overlap, each cut repeats some work. Cutting channels that lie together breaks up the reads.
     let mild = [
-        (C, if lie_apart { lanes * BLOCK.div_ceil(lens[H] * lens[W]) } else { usize::MAX }),
+        (C, if lie_apart { lanes * BLOCK.div_ceil(tiling.shape[D] * lens[H] * lens[W]) } else { usize::MAX }),
+        (D, 1),
         (H, 1 + 3 * overlaps[1]),
         (W, (8 * BLOCK * lanes).div_ceil(tiling.shape[C]).max(4 + 4 * overlaps[2])),
         (C, if overlaps == [0; 3] { usize::MAX } else { 8 * line }),
@@ -132,7 +143,7 @@ fn cut(pooling: &Pooling, mut tiling: Tiling, config: Config) -> Option<Tiling> 
     let flat = tiling;
     double(&mut tiling, D, lens[D], |tiling| fits(tiling, true));
     // More volumes only share what it takes to set up a tile and its sweeps.
-    if tiling.shape[D] == lens[D] && pooling.is_stack() {
+    if tiling.shape[D] == lens[D] && pooling.is_stack() && tiling.intake != Intake::Turned {
         let enough = (config.tile_bytes / 16 * lanes).div_ceil(tiling.elements()).next_power_of_two();
         double(&mut tiling, N, lens[N].min(enough), |tiling| fits(tiling, true));
     }

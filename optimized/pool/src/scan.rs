@@ -60,7 +60,7 @@ fn channels(pooling: &Pooling, lanes: usize) -> usize {
 /// Whether a row of taps can be read where it lies. A sum of floats loads a whole vector at each.
 fn is_in_place(pooling: &Pooling, row: Axis<2>, channels: usize) -> bool {
     let is_summed = pooling.keeps_order() && pooling.dense && row.strides[0] > 0;
-    is_summed && !pooling.has_channels_apart() || channels == 1 && row.strides[0] == pooling.size() as isize
+    is_summed && !pooling.has_channels_apart() || channels == 1 && row.strides[0] == pooling.size as isize
 }
 
 /// Roughly the cycles for one output.
@@ -70,7 +70,7 @@ pub fn cost(pooling: &Pooling, level: Level) -> f64 {
     let (row, channels) = (taps.axes[2], channels(pooling, lanes));
     let in_place = is_in_place(pooling, row, channels);
     let (lens, strides) = ([row.len, channels], [row.strides[0], pooling.strides[0][C]]);
-    let packing = base::copy::cost(&lens, &strides, pooling.size());
+    let packing = base::copy::cost(&lens, &strides, pooling.size);
     let channels = pooling.lens[C] as f64 / pooling.lens[C].div_ceil(channels) as f64;
     let each_tap = if pooling.keeps_order() { 4.0 / channels } else { 2.0 / lanes as f64 }
         + if in_place { 0.0 } else { packing };
@@ -99,7 +99,7 @@ impl Scan {
         lens[C] = lens[C].div_ceil(channels);
         let windows: usize = lens.iter().product();
         let parts = if threads == 1 || pooling.keeps_order() { 1 } else { (8 * threads).div_ceil(windows) };
-        let piece = config.tile_bytes / (channels * pooling.size());
+        let piece = config.tile_bytes / (channels * pooling.size);
         let job = Self { scanner: scanner(&pooling), pooling, config, channels, lens, parts, piece };
         Work(Box::new(job), Team::new(threads, windows * parts, &[config.tile_bytes]), "scan")
     }
@@ -127,7 +127,7 @@ impl Scan {
 
     fn scan(&self, input: Source, spot: &Spot, share: Range<usize>, buffer: &mut [u8]) -> Partial {
         let &Spot { ref output, channels, ref taps } = spot;
-        let (size, from, row) = (self.pooling.size(), &self.pooling.strides[0], taps.axes[2]);
+        let (size, from, row) = (self.pooling.size, &self.pooling.strides[0], taps.axes[2]);
         let (volume, mut partial, mut next) = (offset(&output[..D], from), Partial::zeroed(), share.start);
         while next < share.end {
             let at = unravel(next, &taps.axes.map(|axis| axis.len));
@@ -155,7 +155,7 @@ impl Scan {
         let Pooling { strides, index_size, .. } = &self.pooling;
         self.scanner.finish(self.config.level, &mut partial, taps.count, taps.divisor);
         let first = offset(output, &strides[1]);
-        for (channel, value) in partial.bytes.chunks(self.pooling.size()).take(channels).enumerate() {
+        for (channel, value) in partial.bytes.chunks(self.pooling.size).take(channels).enumerate() {
             outputs[0].run(first + channel as isize * strides[1][C], value.len()).copy_from_slice(value);
         }
         if let Some(indices) = outputs.get_mut(1) {

@@ -39,7 +39,7 @@ pub const fn carried_bytes(vector_bytes: usize) -> usize {
     2 * BLOCK * vector_bytes
 }
 
-/// It reads elements if `RAW`, and else the states that an earlier sweep has written.
+/// It reads elements if `RAW`, and else the states that an earlier sweep has written, whose labels give their order.
 #[inline(always)]
 pub fn sweep<S: Simd, F: Fold, const RAW: bool>(
     simd: S,
@@ -102,11 +102,12 @@ fn carry<S: Simd, F: Fold>(state: State<S>, block: &mut [u8], n: usize) {
     }
 }
 
-/// Gives `best` the label of `earlier` where their 16-bit values have the same bits.
+/// Gives `best` the lesser of their 16-bit labels where their values have the same bits.
 #[inline(always)]
-fn relabel<S: Simd>(best: &mut State<S>, earlier: State<S>) {
-    let is_same = S::u16s::from_bytes(earlier.value).simd_eq(S::u16s::from_bytes(best.value));
-    best.label = is_same.select(earlier.label.bitcast::<S::u16s>(), best.label.bitcast()).bitcast();
+fn relabel<S: Simd, const IS_EARLIER: bool>(best: &mut State<S>, other: State<S>) {
+    let is_same = S::u16s::from_bytes(other.value).simd_eq(S::u16s::from_bytes(best.value));
+    let (own, other): (S::u16s, S::u16s) = (best.label.bitcast(), other.label.bitcast());
+    best.label = is_same.select(if IS_EARLIER { other } else { own.min(other) }, own).bitcast();
 }
 
 #[derive(Clone, Copy)]
@@ -133,8 +134,8 @@ impl<S: Simd, F: Fold, const RAW: bool> Reader<S, F, RAW> {
         }
     }
 
-    /// Folds the taps in haste. In 16-bit lanes, it then looks for the first that has the maximum's bits. It fails
-    /// if a value needs more care, or a vector runs on past the source.
+    /// Folds the taps in haste. In 16-bit lanes, it then looks for the least label that has the maximum's bits.
+    /// It fails if a value needs more care, or a vector runs on past the source.
     #[inline(always)]
     fn quickly(
         self,
@@ -155,19 +156,18 @@ impl<S: Simd, F: Fold, const RAW: bool> Reader<S, F, RAW> {
             unrolled!(BLOCK, |n| notes[n] = fold.notes(state(label, runs[n])));
         }
         for (label, runs) in later {
-            unrolled!(BLOCK, |n| fold.hasten::<S>(&mut notes[n], state(label, runs[n])));
+            unrolled!(BLOCK, |n| fold.hasten::<S>(&mut notes[n], state(label, runs[n]), RAW));
         }
         let Some(best) = fold.settle::<S, BLOCK>(notes) else { return false };
         unrolled!(BLOCK, |n| states[n] = State { value: best[n], label: notes[n][2].bitcast() });
-        if const { F::INDEXED && F::LANE == 2 }
-            && let Some((label, runs)) = taps.next_back()
-        {
-            unrolled!(BLOCK, |n| states[n].label = state(label, runs[n]).label);
+        if const { F::INDEXED && F::LANE == 2 } {
+            let last = if RAW { taps.next_back() } else { None }.map_or(u32::MAX, |(label, _)| label);
+            unrolled!(BLOCK, |n| states[n].label = S::u32s::splat(simd, last));
             for (label, runs) in taps.rev() {
-                unrolled!(BLOCK, |n| relabel::<S>(&mut states[n], state(label, runs[n])));
+                unrolled!(BLOCK, |n| relabel::<S, RAW>(&mut states[n], state(label, runs[n])));
             }
             if let Some(earlier) = earlier {
-                unrolled!(BLOCK, |n| relabel::<S>(&mut states[n], carried_state::<S>(simd, earlier, n)));
+                unrolled!(BLOCK, |n| relabel::<S, RAW>(&mut states[n], carried_state::<S>(simd, earlier, n)));
             }
         }
         true
@@ -190,7 +190,8 @@ impl<S: Simd, F: Fold, const RAW: bool> Reader<S, F, RAW> {
                     None => (state(&sweep.taps[0]), &sweep.taps[1..]),
                 };
                 for tap in later {
-                    best = fold.step(best, state(tap));
+                    let own = state(tap);
+                    best = if const { F::INDEXED && !RAW } { fold.merge(best, own) } else { fold.step(best, own) };
                 }
                 carry::<S, F>(best, &mut states, n);
             }

@@ -8,7 +8,7 @@ use base::tiles::Tiles;
 use crate::access::Tap;
 use crate::kernel::{Kernel, kernel};
 use crate::results::Form;
-use crate::tiling::{Stage, Tiling};
+use crate::tiling::Tiling;
 use crate::windows::Run;
 use crate::worker::Worker;
 use crate::{C, D, H, N, PATHS, Pooling, W};
@@ -22,7 +22,6 @@ pub struct Tiled {
     pub tiling: Tiling,
     pub config: Config,
     pub kernel: Kernel,
-    pub writes_in_place: bool,
     pub form: Form,
     /// How many tiles the input and the outputs would fill.
     pub moved_tiles: usize,
@@ -40,7 +39,8 @@ pub struct Tile {
     pub spans: [usize; 5],
     /// Along D, H and W, these are the same for tiles whose windows lie alike.
     pub keys: [[usize; 2]; 3],
-    pub plane_shapes: [[usize; 2]; 2],
+    /// As [`Tiling::boxes`].
+    pub boxes: [[usize; 5]; 2],
 }
 
 impl Tile {
@@ -75,7 +75,7 @@ impl Tiled {
                 8 => Form::LongIndices,
                 _ => Form::Outputs,
             },
-            moved_tiles: (inputs + outputs) / (config.tile_bytes / pooling.size())
+            moved_tiles: (inputs + outputs) / (config.tile_bytes / pooling.size)
                 + outputs / config.tile_bytes * pooling.index_size,
             buffers,
             tables,
@@ -83,10 +83,9 @@ impl Tiled {
             tiling,
             config,
             tiles,
-            writes_in_place,
         };
-        let path = 2 * tiling.intake as usize + usize::from(tiling.stage != Stage::None);
-        Work(Box::new(job), team, PATHS[path])
+        let path = 2 * tiling.intake as usize + usize::from(tiling.is_staged());
+        Work(Box::new(job), team, if path == 1 && tiling.staged[0] { "columns" } else { PATHS[path] })
     }
 
     fn tile(&self, number: usize) -> Tile {
@@ -100,8 +99,8 @@ impl Tiled {
         if tiling.has_whole_rows(pooling) {
             spans[W] = pooling.axes[2].input - corner[W];
         }
-        let plane_shapes = tiling.plane_shapes(pooling, lens, spans);
-        Tile { start, lens, corner, spans: pooling.stacked(spans), keys, plane_shapes }
+        let spans = pooling.stacked(spans);
+        Tile { start, lens, corner, spans, keys, boxes: tiling.boxes(pooling, lens, spans) }
     }
 }
 

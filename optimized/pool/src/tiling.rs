@@ -9,7 +9,7 @@ use base::tiles::is_run;
 use crate::nest::fewest_blocks;
 use crate::phases::Phases;
 use crate::sweep::carried_bytes;
-use crate::{C, D, H, N, Pooling, W};
+use crate::{C, D, H, N, Pooling, W, channels_last};
 
 /// How a tile's input is read. Its channels end up side by side in any case.
 #[derive(Clone, Copy, PartialEq)]
@@ -19,22 +19,15 @@ pub enum Intake {
     Packed,
     /// Copied as [`Phases`].
     Phases,
-}
-
-/// What is done once to each plane of input, however many windows share it. A sum of floats allows nothing.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Stage {
-    None,
-    /// Its rows are folded along W. That keeps the scan order, so ties and NaNs come out right.
-    Rows,
-    /// They are folded along W and H.
-    Planes,
+    /// Staged in place, with each channel as a volume of its own. Only what that leaves is transposed.
+    Turned,
 }
 
 #[derive(Clone, Copy)]
 pub struct Tiling {
     pub intake: Intake,
-    pub stage: Stage,
+    /// Whether a first pass folds along each of D, H and W, and leaves only the others to the last one.
+    pub staged: [bool; 3],
     /// The output lengths of a tile, as N, C, D, H, W.
     pub shape: [usize; 5],
     pub lanes: usize,
@@ -77,7 +70,7 @@ impl Tiling {
     /// For a tile of so many `windows` along W.
     pub fn phases(&self, pooling: &Pooling, windows: usize) -> Option<Phases> {
         let stride = pooling.axes[2].plain_stride().filter(|_| self.intake == Intake::Phases)?;
-        let (kernel, channels, size) = (pooling.axes[2].kernel(), self.shape[C], pooling.size());
+        let (kernel, channels, size) = (pooling.axes[2].kernel(), self.shape[C], pooling.size);
         let (len, unit, vector) = (windows + (kernel - 1) / stride, channels * size, self.vector_bytes());
         let is_run = pooling.dense && is_run(&[2, channels], &[W, C].map(|at| pooling.strides[0][at]), size);
         Some(match stride {
@@ -94,25 +87,26 @@ impl Tiling {
     pub fn has_ring(&self, pooling: &Pooling) -> bool {
         self.shape[N] * self.shape[D] == 1
             && pooling.axes[0].overlap() > 0
-            && (self.intake, self.stage) != (Intake::InPlace, Stage::None)
+            && (matches!(self.intake, Intake::Packed | Intake::Phases) || self.staged[2])
     }
 
-    /// The rows and the positions of a plane as the first sweep reads it, and as the last one does, for a tile
-    /// with these lengths of its outputs and its inputs.
-    pub fn plane_shapes(&self, pooling: &Pooling, lens: [usize; 5], spans: [usize; 5]) -> [[usize; 2]; 2] {
-        let dealt = self.phases(pooling, lens[W]).map(|phases| phases.count.saturating_mul(phases.len));
-        let taken = [spans[H], dealt.unwrap_or(spans[W])];
-        match self.stage {
-            Stage::None => [taken, taken],
-            Stage::Rows => [taken, [spans[H], lens[W]]],
-            Stage::Planes => [taken, [lens[H], lens[W]]],
-        }
+    pub fn is_staged(&self) -> bool {
+        self.staged != [false; 3]
+    }
+
+    /// The box that a first pass reads and the one that it leaves, given the lengths of a tile's outputs and inputs.
+    pub fn boxes(&self, pooling: &Pooling, lens: [usize; 5], spans: [usize; 5]) -> [[usize; 5]; 2] {
+        let (mut taken, is_folded) = (spans, |at: usize| self.staged[at.saturating_sub(D)]);
+        taken[W] = self.phases(pooling, lens[W]).map_or(spans[W], |own| own.count.saturating_mul(own.len));
+        let mut kept = array::from_fn(|at| if is_folded(at) { lens[at] } else { spans[at] });
+        kept.swap(N, if self.intake == Intake::Turned { C } else { N });
+        [taken, kept]
     }
 
     /// Whether the sweeps can write the outputs themselves: a vector's must lie side by side, and alike in both.
     pub fn writes_in_place(&self, pooling: &Pooling) -> bool {
         let [_, values, indices] = pooling.strides;
-        let [size, index_size] = [pooling.size(), pooling.index_size].map(|size| size as isize);
+        let [size, index_size] = [pooling.size, pooling.index_size].map(|size| size as isize);
         let inner = if self.shape[C] > 1 { C } else { W };
         let is_alike =
             |axis: usize| self.shape[axis] == 1 || values[axis] / size * index_size == indices[axis];
@@ -123,11 +117,8 @@ impl Tiling {
     pub fn taps(&self, pooling: &Pooling) -> [usize; 2] {
         let [depth, height, width] = pooling.axes.map(|axis| axis.most_taps());
         let width = if self.intake == Intake::Phases { pooling.axes[2].kernel() } else { width };
-        match self.stage {
-            Stage::Rows => [width, depth * height],
-            Stage::Planes => [height.saturating_mul(width), depth],
-            Stage::None => [1, product([depth, height, width])],
-        }
+        let own = |is_first, n: usize| if self.staged[n] == is_first { [depth, height, width][n] } else { 1 };
+        [true, false].map(|is_first| product([0, 1, 2].map(|n| own(is_first, n))))
     }
 
     /// Whether the windows are so long that they are read from memory a piece at a time, with all their channels.
@@ -139,33 +130,33 @@ impl Tiling {
     /// The most taps of one sweep.
     pub fn sweep_taps(&self, pooling: &Pooling, config: Config) -> usize {
         let (most, taps) = (config.tile_bytes / 64, self.taps(pooling).into_iter().fold(1, usize::max));
-        let piece = (config.tile_bytes / (self.shape[C] * pooling.size())).min(most / 2);
+        let piece = (config.tile_bytes / (self.shape[C] * pooling.size)).min(most / 2);
         taps.min(if self.has_pieces(pooling) { piece } else { most }.max(8))
     }
 
-    /// The bytes of the planes that are copied, and of those staged, values and then labels; of the values and the
-    /// indices, unless they are written in place; and of the states that sweeps carry.
+    /// The bytes of the planes that are copied or turned, and of those staged, values and then labels; of the values
+    /// and the indices, unless they are written in place; and of the states that sweeps carry.
     pub fn buffers(&self, pooling: &Pooling, config: Config) -> [usize; 5] {
-        let (spans, sweep_taps) = (self.spans(pooling), self.sweep_taps(pooling, config));
-        let [volumes, channels, depth, height, width] = self.shape;
-        let [taken, kept] = self.plane_shapes(pooling, self.shape, spans);
+        let [taken, mut kept] = self.boxes(pooling, self.shape, self.spans(pooling));
         // A vector may run on past the last element.
-        let room = |planes, [rows, positions]: [usize; 2], size| {
-            product([planes, rows, positions, channels, size]).saturating_add(LINE)
-        };
-        let copied = room(spans[D], taken, pooling.size());
-        let staged =
-            product([room(spans[D], kept, self.lane_bytes), 1 + usize::from(pooling.index_size > 0)]);
+        let room = |lens, size| product([product(lens), size]).saturating_add(LINE);
+        let parts = usize::from(self.is_staged()) << usize::from(pooling.index_size > 0);
+        let (copied, staged) = (room(taken, pooling.size), product([parts, room(kept, self.lane_bytes)]));
         let outputs = if self.writes_in_place(pooling) { 0 } else { self.elements() };
-        let passes = self.taps(pooling).into_iter().zip([[1, spans[D], kept[0]], [volumes, depth, height]]);
-        let blocks = passes.filter(|&(taps, _)| taps > sweep_taps).map(|(_, [volumes, planes, lines])| {
+        // The vectors of a first pass along D and H run across the windows, if those follow each other.
+        if self.staged[0] && pooling.strides[0][W] == (kept[C] * pooling.size) as isize {
+            (kept[C], kept[W]) = (product([kept[C], kept[W]]), 1);
+        }
+        let (passes, most) = (self.taps(pooling).into_iter(), self.sweep_taps(pooling, config));
+        let blocks = passes.zip([kept, self.shape]).filter(|&(taps, _)| taps > most).map(|(_, mut lens)| {
+            lens[C] = lens[C].div_ceil(self.lanes);
             // A smaller box, whose blocks run along another axis, can take a few more.
-            2 * fewest_blocks([volumes, planes, lines, width, channels.div_ceil(self.lanes)]).0
+            2 * fewest_blocks(channels_last(lens)).0
         });
         [
-            if self.intake == Intake::InPlace { 0 } else { copied },
-            if self.stage == Stage::None { 0 } else { staged },
-            outputs * pooling.size(),
+            [0, copied, copied, staged][self.intake as usize],
+            staged,
+            outputs * pooling.size,
             outputs * pooling.index_size,
             blocks.max().unwrap_or(0) * carried_bytes(self.vector_bytes()),
         ]

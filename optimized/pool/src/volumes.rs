@@ -32,9 +32,9 @@ impl Volumes {
             && pooling.dtype == DType::F32
             && pooling.axes.iter().all(|axis| axis.is_whole())
             && (lanes..=512).contains(&pooling.volume())
-            && is_run(&lens, &from[D..], pooling.size())
+            && is_run(&lens, &from[D..], pooling.size)
             && pooling.lens[N] == 1
-            && [values[C], indices[C]] == [pooling.size(), pooling.index_size].map(|size| size as isize);
+            && [values[C], indices[C]] == [pooling.size, pooling.index_size].map(|size| size as isize);
         let job = suits.then(|| Self { pooling: pooling.clone(), level: config.level })?;
         Some(Work(Box::new(job), Team::new(threads, pooling.lens[C].div_ceil(lanes), &[]), "volumes"))
     }
@@ -60,7 +60,8 @@ impl Volumes {
                     let values = S::u32s::from_bytes(a.value).deinterleave(b.value.bitcast::<S::u32s>());
                     let labels = a.label.deinterleave(b.label);
                     let even = State { value: values.0.to_bytes(), label: labels.0 };
-                    states[n] = merged(even, State { value: values.1.to_bytes(), label: labels.1 });
+                    let odd = State { value: values.1.to_bytes(), label: labels.1 };
+                    states[n] = Max::<F32, true>::default().merge(even, odd);
                 }
             }
             let (State { value, label }, at) = (states[0], first - volumes.start);
@@ -74,16 +75,6 @@ impl Volumes {
             }
         }
     }
-}
-
-/// The better of two maxima that were not found in scan order, so that their labels must settle ties and NaNs.
-#[inline(always)]
-fn merged<S: Simd>(own: State<S>, other: State<S>) -> State<S> {
-    let wins = inlined!(|later: S::f32s, best: S::f32s| later.simd_gt(best) | later.is_nan());
-    let (best, x) = (S::f32s::from_bytes(own.value), S::f32s::from_bytes(other.value));
-    let is_later = other.label.simd_gt(own.label);
-    let replaces = (is_later & wins(x, best)) | !(is_later | wins(best, x));
-    State { value: replaces.select(x, best).to_bytes(), label: replaces.select(other.label, own.label) }
 }
 
 /// The maximum of each lane of a volume, which fills at least a vector. The last vector overlaps the one before.

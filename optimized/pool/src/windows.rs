@@ -126,11 +126,10 @@ impl Axis {
         }
     }
 
-    /// Roughly the taps of a window that lie inside the input.
+    /// The taps inside the input that the first few windows have on average.
     pub fn usual_taps(&self) -> f64 {
-        self.slide
-            .map_or(self.input as f64 / self.output as f64 + 0.8, |slide| slide.kernel as f64)
-            .min(self.input as f64)
+        let count = self.output.min(16);
+        (0..count).map(|output| self.window(output).taps as f64).sum::<f64>() / count as f64
     }
 
     /// At least the distance between the unclipped starts of windows that are `outputs` apart.

@@ -14,7 +14,7 @@ use crate::pass::{Pass, Planes, Sweeper};
 use crate::results::Form;
 use crate::table::Table;
 use crate::tiled::{Tile, Tiled};
-use crate::tiling::{Intake, Stage};
+use crate::tiling::Intake;
 use crate::windows::Run;
 use crate::{C, D, H, N, W, channels_last};
 
@@ -33,9 +33,9 @@ pub struct Worker<'a> {
     labels_apart: usize,
 }
 
-/// The strides of volumes of so many planes of rows of positions, of `unit` each.
-fn packed(planes: usize, [rows, positions]: [usize; 2], unit: usize) -> [isize; 4] {
-    [planes * rows * positions, rows * positions, positions, 1].map(|len| (len * unit) as isize)
+/// The strides along N, D, H and W of a packed box, whose volumes lie so many `planes` apart.
+fn packed(planes: usize, [_, channels, _, rows, positions]: [usize; 5], size: usize) -> [isize; 4] {
+    [planes * rows * positions, rows * positions, positions, 1].map(|len| (len * channels * size) as isize)
 }
 
 impl<'a> Worker<'a> {
@@ -95,13 +95,13 @@ impl<'a> Worker<'a> {
     /// Copies and stages some of the tile's planes, as far as its tiling does either, into the slots from `slot` on.
     fn take_in(&mut self, tile: &Tile, planes: Range<usize>, slot: usize) {
         let job @ Tiled { pooling, tiling, .. } = self.sweeper.job;
-        let ([taken, kept], [_, channels, _, rows, span]) = (tile.plane_shapes, tile.spans);
-        let (size, from, is_staged) = (pooling.size(), &pooling.strides[0], tiling.stage != Stage::None);
-        if tiling.intake != Intake::InPlace {
+        let ([taken, kept], [_, channels, _, rows, span]) = (tile.boxes, tile.spans);
+        let (size, from, is_staged) = (pooling.size, &pooling.strides[0], tiling.is_staged());
+        if matches!(tiling.intake, Intake::Packed | Intake::Phases) {
             let first = offset(&tile.corner, from) + planes.start as isize * from[D];
             let place = (self.input, first, &[from[D], from[H], from[W], from[C]][..]);
             let (lens, at) =
-                ([planes.len(), rows, span, channels], slot * taken[0] * taken[1] * channels * size);
+                ([planes.len(), rows, span, channels], slot * packed(0, taken, size)[1] as usize);
             let room = &mut self.copied[if is_staged { 0 } else { at }..];
             match tiling.phases(pooling, tile.lens[W]) {
                 Some(phases) => phases.deal(&mut self.sweeper.copier, place, lens, (size, self.lead), room),
@@ -111,50 +111,56 @@ impl<'a> Worker<'a> {
         if !is_staged {
             return;
         }
-        let [each_plane, each_row] = [planes.len(), rows].map(|count| [Run::dense(count, 1)]);
+        let each = [planes.len(), rows, span].map(|count| [Run::dense(count, 1)]);
+        let mut runs = self.runs.each_ref().map(|(runs, used)| &runs[..*used]);
         let in_phases = [Run::dense(tile.lens[W], pooling.axes[2].kernel())];
-        let [_, heights, widths] = self.runs.each_ref().map(|(runs, used)| &runs[..*used]);
-        let widths = if tiling.intake == Intake::Phases { &in_phases } else { widths };
-        let runs = [&each_plane[..], if tiling.stage == Stage::Planes { heights } else { &each_row }, widths];
+        runs[2] = if tiling.intake == Intake::Phases { &in_phases } else { runs[2] };
+        let runs = [0, 1, 2].map(|n| if tiling.staged[n] { runs[n] } else { &each[n] });
         let planes = elements(job, [self.input, Source::buffer(self.copied)], tile, planes.start);
-        let (volumes, to) = (1, packed(0, kept, channels));
-        let pass =
-            Pass { planes, volumes, runs, has_own_rows: false, channels, index: 0, to, form: Form::States };
+        let ([volumes, channels, ..], to, folded) = (kept, packed(kept[D], kept, 1), [false; 3]);
+        let pass = Pass { planes, volumes, runs, folded, channels, index: 0, to, form: Form::States };
         let (values, labels) = self.staged.split_at_mut(self.labels_apart);
         let at = (slot * tiling.lane_bytes) as isize * to[1];
         self.sweeper.fold(&pass, &[], &mut [values, labels].map(|own| Sink::buffer(own).counted_from(at)));
+        if tiling.intake == Intake::Turned {
+            let (lane, apart) = (tiling.lane_bytes, self.labels_apart);
+            for (own, room) in self.staged.chunks(apart).zip(self.copied.chunks_mut(apart)) {
+                let place = (Source::buffer(own), 0, &[lane as isize, to[0] * lane as isize][..]);
+                self.sweeper.copier.pack(place, &[to[0] as usize, volumes], lane, room);
+            }
+        }
     }
 
     fn fold(&mut self, tile: &Tile, ring: (usize, usize), outputs: &mut [Sink]) {
         let job @ Tiled { pooling, tiling, .. } = self.sweeper.job;
-        let ([_, kept], [volumes, channels, depth, height, width]) = (tile.plane_shapes, tile.lens);
+        let ([_, kept], [volumes, channels, depth, _, width]) = (tile.boxes, tile.lens);
         let mut planes = elements(job, [self.input, Source::buffer(self.copied)], tile, 0);
         planes.ring = ring;
-        let is_folded = tiling.stage != Stage::None;
-        if is_folded {
-            (planes.source, planes.first, planes.size) = (Source::buffer(self.staged), 0, tiling.lane_bytes);
-            planes.strides = packed(pooling.axes[0].input, kept, channels * tiling.lane_bytes);
+        if tiling.is_staged() {
+            let states = if tiling.intake == Intake::Turned { &*self.copied } else { &*self.staged };
+            let each = if tiling.staged[0] { depth } else { pooling.axes[0].input };
+            (planes.source, planes.first, planes.size) = (Source::buffer(states), 0, tiling.lane_bytes);
+            planes.strides = packed(each, [1, channels, 1, kept[H], kept[W]], tiling.lane_bytes);
             planes.labels_apart = Some(self.labels_apart);
         }
         let mut sinks = self.outputs.each_mut().map(|buffer| Sink::buffer(buffer));
-        let mut to = packed(depth, [height, width], channels);
-        if job.writes_in_place {
+        let (mut to, writes_in_place) = (packed(depth, tile.lens, 1), tiling.writes_in_place(pooling));
+        if writes_in_place {
             for ((own, sink), strides) in sinks.iter_mut().zip(&mut *outputs).zip(&pooling.strides[1..]) {
                 *own = sink.lend().counted_from(offset(&tile.start, strides));
             }
-            to = [N, D, H, W].map(|axis| pooling.strides[1][axis] >> pooling.size().ilog2());
+            to = [N, D, H, W].map(|axis| pooling.strides[1][axis] >> pooling.size.ilog2());
         }
-        let dense = [Run::dense(width, if is_folded { 1 } else { pooling.axes[2].kernel() })];
+        let dense = [Run::dense(width, pooling.axes[2].kernel())];
         let [depths, heights, widths] = self.runs.each_ref().map(|(runs, used)| &runs[..*used]);
-        let runs =
-            [depths, heights, if is_folded || tiling.intake == Intake::Phases { &dense } else { widths }];
+        let is_dense = tiling.staged[2] || tiling.intake == Intake::Phases;
+        let runs = [depths, heights, if is_dense { &dense } else { widths }];
         let index = offset(&tile.corner[D..], cast_slice(&pooling.index_strides)) as usize;
-        let has_own_rows = tiling.stage == Stage::Planes;
-        let pass = Pass { planes, volumes, runs, has_own_rows, channels, index, to, form: job.form };
+        let pass = Pass { planes, volumes, runs, folded: tiling.staged, channels, index, to, form: job.form };
         self.sweeper.fold(&pass, widths, &mut sinks);
 
-        for (n, sink) in outputs.iter_mut().enumerate().filter(|_| !job.writes_in_place) {
-            let (to, size) = (pooling.strides[1 + n], [pooling.size(), pooling.index_size][n]);
+        for (n, sink) in outputs.iter_mut().enumerate().filter(|_| !writes_in_place) {
+            let (to, size) = (pooling.strides[1 + n], [pooling.size, pooling.index_size][n]);
             let place = (sink.lend(), offset(&tile.start, &to), &channels_last(to)[..]);
             self.sweeper.copier.unpack(self.outputs[n], &channels_last(tile.lens), size, place);
         }
@@ -164,11 +170,12 @@ impl<'a> Worker<'a> {
 /// A tile's planes from number `start` on, as a sweep reads their elements: in the input, or in their copy.
 fn elements<'a>(job: &Tiled, sources: [Source<'a>; 2], tile: &Tile, start: usize) -> Planes<'a> {
     let (Tiled { pooling, tiling, .. }, [input, copy]) = (job, sources);
-    let (size, from, [taken, _]) = (pooling.size(), pooling.strides[0], tile.plane_shapes);
+    let (size, from, [taken, _]) = (pooling.size, pooling.strides[0], tile.boxes);
     let first = offset(&tile.corner, &from) + start as isize * from[D];
     let (source, first, strides) = match tiling.intake {
         Intake::InPlace => (input, first, [N, D, H, W].map(|axis| from[axis])),
-        _ => (copy, 0, packed(pooling.axes[0].input, taken, tile.lens[C] * size)),
+        Intake::Turned => (input, first, [C, D, H, W].map(|axis| from[axis])),
+        _ => (copy, 0, packed(pooling.axes[0].input, taken, size)),
     };
     let phases = tiling.phases(pooling, tile.lens[W]);
     Planes { source, first, strides, size, labels_apart: None, ring: (0, usize::MAX), phases }
