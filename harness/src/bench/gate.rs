@@ -4,6 +4,8 @@
 //! either. So a measurement gives only a range for the slowdown. One that straddles the limit neither
 //! convicts nor acquits: the workload is measured again later, when the machine may be calm.
 
+use std::time::Duration;
+
 use super::List;
 use super::report::{BenchReport, Row, fastest_peer};
 
@@ -13,6 +15,9 @@ pub const MOST_MEASUREMENTS: usize = 16;
 /// How many must show a regression, while none shows that there is none; and how many will do in the end.
 const CONFIRMATIONS: usize = 5;
 const LEAST_CONFIRMATIONS: usize = 2;
+/// A neighbour can slow one kernel for many seconds, and by up to this much, without slowing any yardstick.
+const SPELL: Duration = Duration::from_secs(10);
+const UNSEEN_SLOWDOWN: f64 = 1.0;
 
 /// What the first backend must keep up with, and the slowdown that is too much.
 pub enum Gate {
@@ -44,6 +49,13 @@ impl Gate {
         own.slowdown = range.map(|[least, _]| least - 1.0);
         own.regressed = own.slowdown.is_some_and(|least| least > *limit);
         own.inconclusive = !own.regressed && range.is_some_and(|[_, most]| most - 1.0 > *limit);
+    }
+
+    /// The least time from a judged measurement to the next, so that one spell of noise does not confirm itself.
+    /// Peers take turns within a measurement, and so share any spell.
+    pub fn interval(&self, own: &Row) -> Duration {
+        let may_be_noise = own.regressed && own.slowdown < Some(UNSEEN_SLOWDOWN);
+        if may_be_noise && matches!(self, Self::Baseline(..)) { SPELL } else { Duration::ZERO }
     }
 
     /// The workloads that the gate should have compared and could not. A pass would vouch for them too.
@@ -103,9 +115,11 @@ fn over_baseline(old: &Row, new: &Row) -> Option<[f64; 2]> {
     let memory = old.share_of_limit / new.share_of_limit;
     let core = new.over_arithmetic / old.over_arithmetic;
     let clock = new.over_clock / old.over_clock;
-    // A kernel surely feels the memory for its share of the limit, and the clock for the rest.
+    // A kernel surely feels the memory for its share of the limit, and the clock for the rest. But one that prefetches
+    // can hide slower memory behind its arithmetic, until streaming takes as long as it does.
     let share = old.share_of_limit.min(1.0);
-    Some([memory.min(core).min(clock), (share / memory + (1.0 - share) / clock).recip()])
+    let in_turn = (share / memory + (1.0 - share) / clock).recip();
+    Some([memory.min(core).min(clock), in_turn.max(clock.min(memory / share))])
 }
 
 /// What a workload's judged measurements come to: the one that speaks for them all.
@@ -154,11 +168,15 @@ mod tests {
         Row { median_ns: Some(kernel), timed: Some(timed), ..Row::default() }
     }
 
-    fn judged(old: Times, new: &[Times]) -> &'static str {
+    fn against(old: Times) -> Gate {
         let mut baseline: BenchReport =
             serde_json::from_str(include_str!("../../tests/stored/bench-1.json")).unwrap();
         baseline.rows = vec![row(old)];
-        let gate = Gate::Baseline(Box::new(baseline), DEFAULT_SLOWDOWN);
+        Gate::Baseline(Box::new(baseline), DEFAULT_SLOWDOWN)
+    }
+
+    fn judged(old: Times, new: &[Times]) -> &'static str {
+        let gate = against(old);
         let mut measurements: Vec<_> = new.iter().map(|&times| vec![row(times)]).collect();
         measurements.iter_mut().for_each(|rows| gate.judge(rows));
         match &verdict(&measurements)[0] {
@@ -187,6 +205,9 @@ mod tests {
             (STREAMS, [200, 142, 10, 10], "regressed"),
             (STREAMS, [100, 70, 10, 10], "inconclusive"),
             (COMPUTES, [100, 6, 10, 10], "fine"),
+            // The kernel may have hidden that behind its arithmetic.
+            (COMPUTES, [133, 30, 10, 10], "inconclusive"),
+            (COMPUTES, [110, 30, 10, 10], "fine"),
             // A neighbour on the core has come, or gone.
             (COMPUTES, [133, 13, 23, 10], "inconclusive"),
             (COMPUTES, [100, 13, 23, 10], "fine"),
@@ -208,6 +229,16 @@ mod tests {
         assert_eq!(judged(COMPUTES, &all), "inconclusive");
         all[9] = slow;
         assert_eq!(judged(COMPUTES, &all), "regressed");
+    }
+
+    #[test]
+    fn only_a_slowdown_that_may_be_noise_waits_to_be_confirmed() {
+        for (kernel, expected) in [(110, Duration::ZERO), (133, SPELL), (430, Duration::ZERO)] {
+            let (gate, mut rows) = (against(COMPUTES), vec![row([kernel, 10, 10, 10])]);
+            gate.judge(&mut rows);
+            assert_eq!(gate.interval(&rows[0]), expected, "{kernel}");
+            assert_eq!(Gate::Peers(DEFAULT_SLOWDOWN).interval(&rows[0]), Duration::ZERO);
+        }
     }
 
     #[test]

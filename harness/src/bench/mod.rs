@@ -65,6 +65,8 @@ pub struct Bench {
 struct Record<'a> {
     entry: &'a Entry,
     measurements: Vec<Measurement>,
+    /// When the next may be taken.
+    due: Instant,
 }
 
 /// The workloads to measure again in this pass.
@@ -75,6 +77,13 @@ fn unsettled<'a, 'b>(records: &'a mut [Record<'b>], pass: u32) -> Vec<&'a mut Re
     let is_disturbed = |row: &Row| row.arithmetic_ns().is_some_and(|ns| ns > DISTURBED * calmest);
     let is_open = |row: Row| row.inconclusive || (pass <= RETAKES && is_disturbed(&row));
     records.iter_mut().filter(|record| is_open(own(record))).collect()
+}
+
+/// An interrupt cuts it short.
+fn wait_until(end: Instant) {
+    while Instant::now() < end && !is_interrupted() {
+        sleep(Duration::from_millis(50));
+    }
 }
 
 impl Bench {
@@ -101,7 +110,7 @@ impl Bench {
             if open.is_empty() || is_interrupted() {
                 break;
             }
-            sleep(PAUSE * pass);
+            wait_until(Instant::now() + PAUSE * pass);
             let count = open.len();
             for (done, record) in open.into_iter().enumerate().take_while(|_| !is_interrupted()) {
                 progress.show("timing again", (done, count), &record.entry.name);
@@ -127,13 +136,17 @@ impl Bench {
         let mut rows: Vec<_> =
             checkers.iter_mut().map(|checker| self.checked_row(checker, &workload)).collect::<Result<_>>()?;
         rows[0].call = Some(entry.call.clone());
-        Ok(Record { entry, measurements: vec![self.measure(checkers, &mut workload, rows)?] })
+        let rows = self.measure(checkers, &mut workload, rows)?;
+        Ok(Record { entry, due: Instant::now() + self.gate.interval(&rows[0]), measurements: vec![rows] })
     }
 
     fn measure_again(&self, checkers: &mut [Checker], list: &List, record: &mut Record) -> Result<()> {
+        wait_until(record.due);
         let mut workload = list.load(record.entry)?;
         let rows = record.measurements[record.measurements.len() - 1].clone();
-        record.measurements.push(self.measure(checkers, &mut workload, rows)?);
+        let rows = self.measure(checkers, &mut workload, rows)?;
+        record.due = Instant::now() + self.gate.interval(&rows[0]);
+        record.measurements.push(rows);
         Ok(())
     }
 
