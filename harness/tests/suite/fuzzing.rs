@@ -60,6 +60,23 @@ fn strided_rows_of_few_channels_are_pooled_rightly() {
     Folder::new().write("rows.jsonl", cases).sh("opdiff replay rows.jsonl").exits(0).says("170 checked");
 }
 
+/// Columns are folded first, out of scan order, and a row of them that is too long for one sweep carries its ties over.
+#[test]
+fn ties_between_the_columns_of_wide_windows_go_to_the_first() {
+    let mut cases = String::new();
+    for (dtype, width) in ["f32", "f16", "bf16"].into_iter().flat_map(|own| [20, 70, 300].map(|n| (own, n))) {
+        // Of the two maxima, the one further along W comes first.
+        let mut values = vec![0; 16 * width * 3];
+        (values[3 * (width - 1)], values[3 * 15 * width]) = (1, 1);
+        let input = json!({"dtype": dtype, "shape": [1, 1, 16, width, 3], "format": "NDHWC", "data": values});
+        let call = json!({"op": "adaptive_max_pool3d", "attrs": {"output_size": [1]}, "inputs": [input]});
+        cases += &format!("{call}\n");
+    }
+    let folder = Folder::new();
+    folder.write("ties.jsonl", cases).sh("opdiff replay ties.jsonl").exits(0).says("9 checked");
+    folder.sh("opdiff plan ties.jsonl").exits(0).says("columns");
+}
+
 /// A short axis is repeated, picked from or interleaved in whole vectors only beside a long one, which a draw seldom has.
 #[test]
 fn short_axes_beside_long_ones_are_copied_rightly() {
