@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::List;
 use super::report::{BenchReport, Row, fastest_peer};
+use crate::sorting::sort_by_key;
 
 pub const DEFAULT_SLOWDOWN: f64 = 0.2;
 /// The most measurements of one workload.
@@ -122,6 +123,20 @@ fn over_baseline(old: &Row, new: &Row) -> Option<[f64; 2]> {
     Some([memory.min(core).min(clock), in_turn.max(clock.min(memory / share))])
 }
 
+/// Whether the arithmetic took half as long again as when it was `calmest`.
+pub fn is_disturbed(row: &Row, calmest: f64) -> bool {
+    row.arithmetic_ns().is_some_and(|ns| ns > 1.5 * calmest)
+}
+
+/// The median of those that were not disturbed. A slow baseline would hide regressions, and a lucky one invent them.
+fn typical(measurements: &[Measurement]) -> &Measurement {
+    let calmest =
+        measurements.iter().filter_map(|rows| rows[0].arithmetic_ns()).fold(f64::INFINITY, f64::min);
+    let mut calm: Vec<_> = measurements.iter().filter(|rows| !is_disturbed(&rows[0], calmest)).collect();
+    sort_by_key(&mut calm, |rows| rows[0].median_ns.map(|ns| ns as u64));
+    calm[(calm.len() - 1) / 2]
+}
+
 /// What a workload's judged measurements come to: the one that speaks for them all.
 pub fn verdict(measurements: &[Measurement]) -> Measurement {
     let least = |is_wanted: fn(&Row) -> bool, key: fn(&Row) -> Option<f64>| {
@@ -137,7 +152,7 @@ pub fn verdict(measurements: &[Measurement]) -> Measurement {
         return last.clone();
     }
     let Some(mut calmest) = least(|own| own.slowdown.is_some(), Row::arithmetic_ns) else {
-        return least(|_| true, Row::arithmetic_ns).unwrap_or_else(|| last.clone());
+        return typical(measurements).clone();
     };
     (calmest[0].regressed, calmest[0].inconclusive) = (false, true);
     let needed = if measurements.len() < MOST_MEASUREMENTS { CONFIRMATIONS } else { LEAST_CONFIRMATIONS };
@@ -239,6 +254,13 @@ mod tests {
             assert_eq!(gate.interval(&rows[0]), expected, "{kernel}");
             assert_eq!(Gate::Peers(DEFAULT_SLOWDOWN).interval(&rows[0]), Duration::ZERO);
         }
+    }
+
+    #[test]
+    fn without_a_gate_the_median_of_the_calm_measurements_counts() {
+        let time = |all: [Times; 3]| verdict(&all.map(|times| vec![row(times)]))[0].median_ns;
+        assert_eq!(time([[160, 10, 10, 10], [80, 10, 11, 10], [100, 10, 12, 10]]), Some(100.0));
+        assert_eq!(time([[160, 10, 20, 10], [150, 10, 20, 10], [100, 10, 10, 10]]), Some(100.0));
     }
 
     #[test]

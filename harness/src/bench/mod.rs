@@ -19,7 +19,7 @@ pub use list::{BUILT_IN, List};
 pub use report::BenchReport;
 pub use workload::Workload;
 
-use self::gate::{MOST_MEASUREMENTS, Measurement, verdict};
+use self::gate::{MOST_MEASUREMENTS, Measurement, is_disturbed, verdict};
 use self::list::Entry;
 use self::progress::Progress;
 use self::report::{Row, Timed};
@@ -47,9 +47,7 @@ const ENOUGH: Duration = Duration::from_secs(3);
 /// A workload whose verdict is open is measured again. Noise comes in spells, so each pass waits this much
 /// longer than the one before: half a minute in all.
 const PAUSE: Duration = Duration::from_millis(250);
-/// A measurement is disturbed if the arithmetic took this many times as long as at best in the run. It
-/// would make a poor baseline, so the first passes take it again.
-const DISTURBED: f64 = 1.5;
+/// The first passes take a disturbed measurement again, and each one that is meant for a baseline.
 const RETAKES: u32 = 2;
 
 pub struct Bench {
@@ -59,6 +57,8 @@ pub struct Bench {
     pub cold: bool,
     pub allow: Vec<Allowance>,
     pub gate: Gate,
+    /// Whether the report is written as JSON, and so can serve as a baseline.
+    pub is_kept: bool,
 }
 
 /// A workload's measurements so far.
@@ -70,12 +70,12 @@ struct Record<'a> {
 }
 
 /// The workloads to measure again in this pass.
-fn unsettled<'a, 'b>(records: &'a mut [Record<'b>], pass: u32) -> Vec<&'a mut Record<'b>> {
+fn unsettled<'a, 'b>(records: &'a mut [Record<'b>], pass: u32, is_baseline: bool) -> Vec<&'a mut Record<'b>> {
     let own = |record: &Record| verdict(&record.measurements).swap_remove(0);
     let calmest =
         records.iter().filter_map(|record| own(record).arithmetic_ns()).fold(f64::INFINITY, f64::min);
-    let is_disturbed = |row: &Row| row.arithmetic_ns().is_some_and(|ns| ns > DISTURBED * calmest);
-    let is_open = |row: Row| row.inconclusive || (pass <= RETAKES && is_disturbed(&row));
+    let is_retaken = |row: &Row| row.note.is_none() && (is_baseline || is_disturbed(row, calmest));
+    let is_open = |row: Row| row.inconclusive || (pass <= RETAKES && is_retaken(&row));
     records.iter_mut().filter(|record| is_open(own(record))).collect()
 }
 
@@ -105,8 +105,9 @@ impl Bench {
             record.map_or_else(&mut complain, |record| records.push(record));
         }
 
+        let is_baseline = self.is_kept && self.backends.len() == 1 && matches!(self.gate, Gate::None);
         'passes: for pass in 1..MOST_MEASUREMENTS as u32 {
-            let open = unsettled(&mut records, pass);
+            let open = unsettled(&mut records, pass, is_baseline);
             if open.is_empty() || is_interrupted() {
                 break;
             }

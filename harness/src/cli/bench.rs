@@ -74,7 +74,8 @@ pub fn run(args: &BenchArgs) -> Result<u8> {
     let backends: Vec<_> = names.map(|name| opening.open(name)).collect::<Result<_>>()?;
     let gate =
         gate(args.baseline.as_deref().zip(baseline), args.max_slowdown, &*backends[0], threads, args.cold)?;
-    let mut report = Bench { backends, threads, cold: args.cold, allow: args.allow.clone(), gate }.run(&list);
+    let (allow, is_kept) = (args.allow.clone(), args.reports.json.is_some());
+    let mut report = Bench { backends, threads, cold: args.cold, allow, gate, is_kept }.run(&list);
     report.seed = seed;
     args.reports.publish(&report)
 }

@@ -198,7 +198,8 @@ pub fn bench(op: &Operator, kernels: Vec<Kernel>, terms: &str, call: Call) -> Re
         terms.baseline.as_deref().map(|path| read_report(path).map(|old| (path, old))).transpose()?;
     let gate = gate(baseline, terms.max_slowdown, &*backends[0], threads, false)?;
     let list = List::of([Ok(Found { origin: op.name().into(), case })].into_iter(), &[]);
-    let report = Bench { backends, threads, cold: false, allow: terms.settings()?.allow, gate }.run(&list);
+    let (allow, is_kept) = (terms.settings()?.allow, terms.reports.json.is_some());
+    let report = Bench { backends, threads, cold: false, allow, gate, is_kept }.run(&list);
     terms.reports.write(&report)?;
     let text = report
         .complaints()
