@@ -33,7 +33,7 @@ pub fn cycles(pooling: &Pooling, tiling: &Tiling) -> f64 {
         (_, None) => copying([1, planes, rows, span, channels], from, size),
         (_, Some(own)) if own.padding.is_some() => {
             let (vector, unit) = (tiling.vector_bytes(), channels * size);
-            let each = if vector < 64 && matches!(unit, 1 | 2 | 4 | 8) { 5 } else { 6 };
+            let each = if vector < 64 && matches!(unit, 1 | 2 | 4 | 8) { 4 } else { 6 };
             (planes * (40 + rows * own.count * own.len / (vector / unit) * each)) as f64
         }
         (_, Some(own)) => {
@@ -79,13 +79,13 @@ fn pass(pooling: &Pooling, tiling: &Tiling, own: [Windows; 5], are_joined: bool,
         (outer.map(|own| own.0.div_ceil(own.1)), outer[1].2 * outer[2].2 * widths.2);
     // Taps that lie whole pages apart crowd each other out of the level-1 cache.
     let is_in_place = is_raw && tiling.intake == Intake::InPlace && !tiling.has_pieces(pooling);
-    let crowds =
-        is_in_place && pooling.strides[0][W - usize::from(tiling.staged[0])] % 4096 == 0 && taps > 16.0;
+    let crowds = is_in_place && pooling.strides[0][W] % 4096 == 0 && taps > 16.0;
     let listed = if outer[1].2 * outer[2].2 == 1.0 { taps.min(64.0) } else { taps };
-    let is_wide = tiling.vector_bytes() == 64;
+    let (is_wide, parts) = (tiling.vector_bytes() == 64, 1 + pooling.index_size / tiling.lane_bytes);
     let sweep = |windows: usize, len: usize| {
-        let writing =
-            if is_indexed { 7.0 } else { 4.0 } * if len < tiling.lanes && !is_wide { 4.0 } else { 1.0 };
+        // Without masks, each part of a short vector is stored by a call.
+        let calls = if is_wide || len >= tiling.lanes { 0 } else { parts };
+        let writing = if is_indexed { 7.0 } else { 4.0 } + 16.0 * calls as f64;
         // Vectors of a single element mostly wait for memory.
         let folding = taps * each_tap * if len == 1 { 1.5 } else { 1.0 } * if crowds { 2.0 } else { 1.0 };
         let vectors = BLOCK * fewest_blocks([volumes, planes, lines, windows, len.div_ceil(tiling.lanes)]).0;

@@ -84,11 +84,10 @@ fn layouts(pooling: &Pooling, channels: usize, config: Config) -> impl Iterator<
         ([true, true, false], has_rows && (pooling.index_size > 0 || size == 1)),
     ];
     let (shape, lanes) = ([1, channels, 1, lens[H], lens[W]], config.level.vector_bytes() / lane_bytes);
+    let stages = stages.into_iter().filter_map(|(staged, suits)| suits.then_some(staged));
     intakes.into_iter().filter(|own| own.1).flat_map(move |(intake, _)| {
-        let stages = stages.into_iter().filter(move |own| {
-            own.1 && (intake == Intake::InPlace || own.0[0] == (intake == Intake::Turned))
-        });
-        stages.map(move |(staged, _)| Tiling { intake, staged, shape, lanes, lane_bytes })
+        let suits = move |own: &[bool; 3]| intake == Intake::InPlace || own[0] == (intake == Intake::Turned);
+        stages.clone().filter(suits).map(move |staged| Tiling { intake, staged, shape, lanes, lane_bytes })
     })
 }
 

@@ -130,7 +130,8 @@ impl Tiling {
     /// The most taps of one sweep.
     pub fn sweep_taps(&self, pooling: &Pooling, config: Config) -> usize {
         let (most, taps) = (config.tile_bytes / 64, self.taps(pooling).into_iter().fold(1, usize::max));
-        let piece = (config.tile_bytes / (self.shape[C] * pooling.size)).min(most / 2);
+        let each = product([self.shape[C], if self.staged[0] { self.spans(pooling)[W] } else { 1 }]);
+        let piece = (config.tile_bytes / pooling.size / each).min(most / 2);
         taps.min(if self.has_pieces(pooling) { piece } else { most }.max(8))
     }
 
