@@ -116,11 +116,13 @@ fn over_baseline(old: &Row, new: &Row) -> Option<[f64; 2]> {
     let memory = old.share_of_limit / new.share_of_limit;
     let core = new.over_arithmetic / old.over_arithmetic;
     let clock = new.over_clock / old.over_clock;
-    // A kernel surely feels the memory for its share of the limit, and the clock for the rest. But one that prefetches
-    // can hide slower memory behind its arithmetic, until streaming takes as long as it does.
+    // A new neighbour on the core slows the streaming loop too, and that much is no sign of slower memory.
+    let surely = (memory * clock / core).min(clock).max(memory);
+    // A kernel feels the memory for its share of the limit, and the clock for the rest. But one that prefetches can
+    // hide slower memory behind its arithmetic, until streaming takes as long as it does.
     let share = old.share_of_limit.min(1.0);
-    let in_turn = (share / memory + (1.0 - share) / clock).recip();
-    Some([memory.min(core).min(clock), in_turn.max(clock.min(memory / share))])
+    let (in_turn, hidden) = ((share / surely + (1.0 - share) / clock).recip(), clock.min(surely / share));
+    Some([memory.min(core).min(clock), in_turn.max(hidden).max(core)])
 }
 
 /// Whether the arithmetic took half as long again as when it was `calmest`.
@@ -226,7 +228,9 @@ mod tests {
             // A neighbour on the core has come, or gone.
             (COMPUTES, [133, 13, 23, 10], "inconclusive"),
             (COMPUTES, [100, 13, 23, 10], "fine"),
-            (COMPUTES, [100, 7, 4, 10], "fine"),
+            (STREAMS, [150, 160, 17, 10], "inconclusive"),
+            (COMPUTES, [45, 7, 4, 10], "fine"),
+            (COMPUTES, [100, 7, 4, 10], "inconclusive"),
             (COMPUTES, [133, 7, 4, 10], "regressed"),
         ] {
             assert_eq!(judged(old, &[new; CONFIRMATIONS]), expected, "{old:?}, then {new:?}");
