@@ -111,7 +111,9 @@ fn change(old: &Row, new: &Row) -> Option<String> {
 
 /// The least and the most that the new time may be of the old, had the machine been the same.
 fn over_baseline(old: &Row, new: &Row) -> Option<[f64; 2]> {
-    let (old, new) = (old.timed.as_ref()?, new.timed.as_ref()?);
+    let (old_ns, old, new) = (old.median_ns?, old.timed.as_ref()?, new.timed.as_ref()?);
+    // A kernel whose own rounds differed feels something that no yardstick does, such as a cache that it barely keeps.
+    let unsteadiness = (old.interval_ns[1] / old_ns).max(1.0);
     // The slowdown against each yardstick.
     let memory = old.share_of_limit / new.share_of_limit;
     let core = new.over_arithmetic / old.over_arithmetic;
@@ -122,7 +124,7 @@ fn over_baseline(old: &Row, new: &Row) -> Option<[f64; 2]> {
     // hide slower memory behind its arithmetic, until streaming takes as long as it does.
     let share = old.share_of_limit.min(1.0);
     let (in_turn, hidden) = ((share / surely + (1.0 - share) / clock).recip(), clock.min(surely / share));
-    Some([memory.min(core).min(clock), in_turn.max(hidden).max(core)])
+    Some([memory.min(core).min(clock) / unsteadiness, in_turn.max(hidden).max(core)])
 }
 
 /// Whether the arithmetic took half as long again as when it was `calmest`.
@@ -248,6 +250,13 @@ mod tests {
         assert_eq!(judged(COMPUTES, &all), "inconclusive");
         all[9] = slow;
         assert_eq!(judged(COMPUTES, &all), "regressed");
+    }
+
+    #[test]
+    fn an_unsteady_baseline_convicts_only_past_its_slowest_round() {
+        let mut old = row(COMPUTES);
+        old.timed.as_mut().unwrap().interval_ns = [90.0, 125.0];
+        assert_eq!(over_baseline(&old, &row([150, 10, 10, 10])).map(|range| range[0]), Some(1.2));
     }
 
     #[test]
