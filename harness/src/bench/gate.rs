@@ -120,11 +120,13 @@ fn over_baseline(old: &Row, new: &Row) -> Option<[f64; 2]> {
     let clock = new.over_clock / old.over_clock;
     // A new neighbour on the core slows the streaming loop too, and that much is no sign of slower memory.
     let surely = (memory * clock / core).min(clock).max(memory);
-    // A kernel feels the memory for its share of the limit, and the clock for the rest. But one that prefetches can
+    // One that has gone may have slowed all of the old kernel's arithmetic.
+    let busy = clock.max(core);
+    // A kernel feels the memory for its share of the limit, and the core for the rest. But one that prefetches can
     // hide slower memory behind its arithmetic, until streaming takes as long as it does.
     let share = old.share_of_limit.min(1.0);
-    let (in_turn, hidden) = ((share / surely + (1.0 - share) / clock).recip(), clock.min(surely / share));
-    Some([memory.min(core).min(clock) / unsteadiness, in_turn.max(hidden).max(core)])
+    let (in_turn, hidden) = ((share / surely + (1.0 - share) / busy).recip(), busy.min(surely / share));
+    Some([memory.min(core).min(clock) / unsteadiness, in_turn.max(hidden)])
 }
 
 /// Whether the arithmetic took half as long again as when it was `calmest`.
