@@ -113,20 +113,21 @@ fn fits(pooling: &Pooling, tiling: &Tiling, config: Config, snugly: bool) -> boo
 
 /// Cuts a plane of outputs down to a tile, first where that does the least harm, and then lets it grow along D and N.
 fn cut(pooling: &Pooling, mut tiling: Tiling, config: Config) -> Option<Tiling> {
-    let (lanes, lens) = (tiling.lanes, pooling.lens);
+    let (lanes, lens, lie_apart) = (tiling.lanes, pooling.lens, pooling.has_channels_apart());
     let fits = |tiling: &Tiling, snugly| fits(pooling, tiling, config, snugly);
     let (overlaps, line) = (pooling.axes.map(|axis| axis.overlap()), LINE / pooling.size);
-    let lie_apart = pooling.has_channels_apart();
     // Small planes that share nothing go several to a tile, so that each channel is read and written in long runs.
     if lie_apart && tiling.shape[C] > 1 && overlaps[0] == 0 {
         tiling.shape[D] = (config.tile_bytes / 32 / (lens[H] * lens[W])).clamp(1, lens[D]);
     }
+    // Outputs that are transposed are written in runs along W, which should take a few cache lines.
+    let run = if lie_apart || pooling.strides[1][C] == pooling.size as isize { 0 } else { 64 };
     // Where windows overlap, each cut repeats some work. Cutting channels that lie together breaks up the reads.
     let mild = [
         (C, if lie_apart { lanes * BLOCK.div_ceil(tiling.shape[D] * lens[H] * lens[W]) } else { usize::MAX }),
         (D, 1),
         (H, 1 + 3 * overlaps[1]),
-        (W, (8 * BLOCK * lanes).div_ceil(tiling.shape[C]).max(4 + 4 * overlaps[2])),
+        (W, (8 * BLOCK * lanes).div_ceil(tiling.shape[C]).max(4 + 4 * overlaps[2]).max(run)),
         (C, if overlaps == [0; 3] { usize::MAX } else { 8 * line }),
     ];
     // What a window shares with the next should still be in the level-1 cache.
