@@ -65,10 +65,8 @@ pub fn offset(index: &[usize], strides: &[isize]) -> isize {
 pub fn unravel(mut flat: usize, lens: &[usize]) -> Dims<usize> {
     let mut index: Dims<_> = lens.iter().map(|_| 0).collect();
     for (at, &len) in index.iter_mut().zip(lens).rev() {
-        if flat == 0 {
-            break;
-        }
-        (*at, flat) = (flat % len, flat / len);
+        // A division is slow, and most outer positions are 0.
+        (*at, flat) = if flat == 0 { (0, 0) } else { (flat % len, flat / len) };
     }
     index
 }

@@ -34,8 +34,7 @@ struct Comparison {
 
 /// Plans a valid, non-empty call.
 pub fn plan(call: &Call<LessEqual>, config: Config) -> Work {
-    let (output, dtype) = (&call.outputs[0], call.inputs[0].dtype);
-    let size = dtype.size();
+    let (output, size) = (&call.outputs[0], call.inputs[0].dtype.size());
     let strides = [&call.inputs[0], &call.inputs[1], output].map(byte_strides);
     let along = |axis: usize, own: &Dims<isize>| {
         (axis + own.len()).checked_sub(output.rank()).map_or(0, |axis| own[axis])
@@ -82,7 +81,7 @@ pub fn plan(call: &Call<LessEqual>, config: Config) -> Work {
     let strides = [0, 1, 2].map(|tensor| axes.iter().map(|axis| axis.strides[tensor]).collect());
     let job = Comparison {
         config,
-        compare: kernel(dtype),
+        compare: kernel(call.inputs[0].dtype),
         size,
         strides,
         tiles,

@@ -66,15 +66,13 @@ impl<F: Float> Scanner for Max<F, false> {
 fn maximum<S: Simd, F: Float>(simd: S, level: Level, run: &[u8], beat: Option<f32>) -> Option<(f32, usize)> {
     let (len, lanes) = (run.len() / F::SIZE, lanes::<S>());
     // A run shorter than a vector repeats its first element, and the last vector overlaps the one before.
-    let mut filled = [0; LINE];
-    let mut run = run;
+    let (mut filled, mut run) = ([0; LINE], run);
     if len < lanes {
         filled.chunks_exact_mut(F::SIZE).for_each(|element| element.copy_from_slice(&run[..F::SIZE]));
         filled[..run.len()].copy_from_slice(run);
         run = &filled[..lanes * F::SIZE];
     }
-    let last = len.saturating_sub(lanes);
-    let bytes = lanes * F::SIZE;
+    let (last, bytes) = (len.saturating_sub(lanes), lanes * F::SIZE);
     let embed = inlined!(|vector: &[u8]| F::embed(simd, front(simd, vector)));
     let ranks = inlined!(|at: usize| embed(&run[at.min(last) * F::SIZE..][..bytes]));
 
@@ -134,11 +132,9 @@ impl<F: Float, const SQUARES: bool> Scanner for Mean<F, SQUARES> {
     }
 
     fn finish(&self, level: Level, partial: &mut Partial, _: usize, divisor: f32) {
-        let (scales, sums) = (bytemuck::cast::<_, [u8; LINE]>([1.0 / divisor; LINE / 4]), &mut partial.bytes);
-        dispatch!(level, simd => {
-            let means = Fold::finish(*self, simd, get(simd, sums, 0), &scales);
-            sums[..means.as_slice().len()].copy_from_slice(means.as_slice());
-        });
+        let scales: [u8; LINE] = bytemuck::cast([1.0 / divisor; LINE / 4]);
+        let sums = &mut partial.bytes[..level.vector_bytes()];
+        dispatch!(level, simd => Fold::finish(*self, simd, get(simd, sums, 0), &scales).store_slice(sums));
     }
 }
 

@@ -2,7 +2,9 @@
 
 use fearless_simd::prelude::*;
 
-/// A float dtype. `raw` vectors hold one element for each 32-bit lane, packed at the front.
+use crate::{memory::opaque, simd::lanes::get};
+
+/// A float dtype. `raw` vectors hold one element for each 32-bit lane, packed at the front, and then zeros.
 pub trait Float: Copy + Default + Send + Sync + 'static {
     const SIZE: usize;
 
@@ -65,8 +67,13 @@ impl Float for BF16 {
     const SIZE: usize = 2;
 
     #[inline(always)]
-    fn widen<S: Simd>(_: S, raw: S::u8s) -> S::f32s {
-        (spread::<S>(raw) << 16).bitcast()
+    fn widen<S: Simd>(simd: S, raw: S::u8s) -> S::f32s {
+        if const { S::u8s::LEN < 64 } {
+            return (spread::<S>(raw) << 16).bitcast();
+        }
+        // If the compiler knew the picks, it would choose a swizzle that is slow on Intel's processors.
+        let picks = crate::tabled!(1, |_row, at| if at % 4 < 2 { 63 } else { at / 4 * 2 + at % 2 });
+        raw.swizzle_dyn(get(simd, &picks[0], opaque(0) as usize)).bitcast()
     }
 
     #[inline(always)]
@@ -137,10 +144,9 @@ impl Float for F16 {
 mod f16c {
     use std::arch::x86_64::*;
 
-    use fearless_simd::prelude::*;
     use fearless_simd::{Avx2, Avx512, kernel, u8x32, u8x64};
 
-    use crate::simd::lanes::get;
+    use super::*;
 
     macro_rules! conversions {
         ($($name:ident: $from:ident => $to:ident, |$x:ident| $narrow:ident $with_avx2:block $wide:ident $with_avx512:block)*) => {$(
