@@ -67,7 +67,7 @@ impl Copier {
         };
         let ((from_low, from_len), (to_low, to_len)) = (reach(from_strides), reach(to_strides));
         let mut from = source.address(from + from_low, from_len).wrapping_offset(-from_low);
-        self.are_far = [source.is_far(), sink.watch().is_far()].map(|is_far| is_far && self.feed.is_idle());
+        self.are_far = [source.is_far, sink.watch().is_far].map(|is_far| is_far && self.feed.is_idle());
 
         // Write in ascending address order.
         let mut axes = Dims::new();

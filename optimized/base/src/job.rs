@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use opdiff_contract::{Call, Error, Op, Operands, Plan};
+use opdiff_contract::{Call, Error, Op, Operands, Plan, Spec};
 
 use crate::Config;
 use crate::memory::{Sink, Source};
@@ -44,14 +44,22 @@ type Planner<O> = fn(&Call<O>, Config) -> Work;
 
 pub fn plan<O: Op>(call: &Call<O>, config: Config, work: Planner<O>) -> Result<Box<dyn Plan>, Error> {
     call.check()?;
-    let is_dense = call.inputs.iter().all(|spec| spec.is_disjoint() && spec.extent().len() == spec.len());
-    let work = (!call.outputs[0].is_empty()).then(|| work(call, Config { is_dense, ..config }));
-    Ok(Box::new(Planned { call: call.clone(), is_acted: config.acts_threads, work }))
+    let is_dense = |spec: &Spec| spec.is_disjoint() && spec.extent().len() == spec.len();
+    let bytes = |spec: &Spec| spec.extent().len() * spec.dtype.size();
+    let moved = call.inputs.iter().chain(&call.outputs).map(bytes).fold(0, usize::saturating_add);
+    let config = Config { is_dense: call.inputs.iter().all(is_dense), moved, ..config };
+    let work = (!call.outputs[0].is_empty()).then(|| work(call, config));
+    // From 256 KB a tensor is worth a probe. Once a call moves 16 MB, a probe would overlook what has left the cache.
+    let may_probe = moved <= 1024 * config.tile_bytes && config.is_dense && call.outputs.iter().all(is_dense);
+    let doubtful = 16 * config.tile_bytes..if may_probe { usize::MAX } else { 0 };
+    Ok(Box::new(Planned { call: call.clone(), is_acted: config.acts_threads, doubtful, work }))
 }
 
 struct Planned<O> {
     call: Call<O>,
     is_acted: bool,
+    /// The bytes of the tensors that are probed.
+    doubtful: Range<usize>,
     work: Option<Work>,
 }
 
@@ -66,10 +74,11 @@ impl<O: Op> Plan for Planned<O> {
         let skip = operands.workspace.as_ptr().addr().wrapping_neg() % LINE;
         let mut workspace = &mut operands.workspace[skip..];
         let [partials] = carve(&mut workspace, [job.partials_bytes()]);
-        // SAFETY: only the job gets these, and it keeps to their elements.
+        // SAFETY: only the job gets these, and it keeps to their elements. No size is doubtful if there are gaps.
         let (inputs, mut outputs): (Dims<_>, Dims<_>) = unsafe {
-            let inputs = operands.inputs.iter().map(|view| Source::of(view));
-            (inputs.collect(), operands.outputs.iter_mut().map(|view| Sink::of(view)).collect())
+            let inputs = operands.inputs.iter().map(|view| Source::of(view, &self.doubtful));
+            let outputs = operands.outputs.iter_mut().map(|view| Sink::of(view, &self.doubtful));
+            (inputs.collect(), outputs.collect())
         };
         let shared = Sink::buffer(partials);
         team.run(workspace, self.is_acted, &|tasks, slot| {

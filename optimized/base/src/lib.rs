@@ -25,13 +25,15 @@ pub struct Config {
     pub may_stream: bool,
     /// Whether each input fills its extent, so that what lies past the end of a row may be read too.
     pub is_dense: bool,
+    /// The bytes of all the call's tensors.
+    pub moved: usize,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        // A tile is a third of a level-1 data cache: two of them and their result fit together.
         let (level, threads) = (simd::Level::best(), rayon_core::current_num_threads());
-        let may_stream = stream::pays_here();
-        Self { level, threads, tile_bytes: 16 << 10, acts_threads: false, may_stream, is_dense: false }
+        // A tile is a third of a level-1 data cache: two of them and their result fit together.
+        let (tile_bytes, may_stream) = (16 << 10, stream::pays_here());
+        Self { level, threads, tile_bytes, acts_threads: false, may_stream, is_dense: false, moved: 0 }
     }
 }

@@ -7,10 +7,10 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::slice;
 
-use opdiff_contract::{View, ViewMut};
+use opdiff_contract::{Spec, View, ViewMut};
 
 use crate::parallel::LINE;
-use crate::prefetch::NEAR;
+use crate::prefetch::is_cached;
 use crate::simd::{inlined, unrolled};
 
 /// A tensor or buffer to read.
@@ -21,6 +21,8 @@ pub struct Source<'a> {
     len: usize,
     /// Where the element at index zero lies.
     origin: isize,
+    /// Whether it is worth prefetching.
+    pub is_far: bool,
     borrow: PhantomData<&'a [u8]>,
 }
 
@@ -31,9 +33,16 @@ unsafe impl Sync for Source<'_> {}
 
 impl<'a> Source<'a> {
     /// # Safety
-    /// What is read must be the view's own elements, never the gaps between them.
-    pub unsafe fn of(view: &'a View) -> Self {
-        Self::new(view.as_ptr(), view.spec().extent(), view.spec().dtype.size())
+    /// What is read must be the view's own elements, never the gaps between them. One of a `doubtful` size has none.
+    pub unsafe fn of(view: &'a View, doubtful: &Range<usize>) -> Self {
+        Self::tensor(view.as_ptr(), view.spec(), doubtful)
+    }
+
+    /// A tensor of a `doubtful` size is probed. A smaller one is taken to be near, and a larger one far.
+    fn tensor(first: *const u8, spec: &Spec, doubtful: &Range<usize>) -> Self {
+        let own = Self::new(first, spec.extent(), spec.dtype.size());
+        let is_near = doubtful.contains(&own.len) && is_cached(own.whole());
+        Self { is_far: own.len >= doubtful.start && !is_near, ..own }
     }
 
     pub fn buffer(bytes: &'a [u8]) -> Self {
@@ -44,7 +53,7 @@ impl<'a> Source<'a> {
     #[inline(always)]
     fn new(first: *const u8, extent: Range<isize>, size: usize) -> Self {
         let (len, origin) = (extent.end.abs_diff(extent.start) * size, -extent.start * size as isize);
-        Self { lowest: first.wrapping_offset(-origin), len, origin, borrow: PhantomData }
+        Self { lowest: first.wrapping_offset(-origin), len, origin, is_far: false, borrow: PhantomData }
     }
 
     /// The address of `at`, once the `len` bytes from there are known to be inside the extent.
@@ -65,16 +74,15 @@ impl<'a> Source<'a> {
         ((self.origin + at) as usize) < (self.len + 1).saturating_sub(len)
     }
 
-    /// Whether it is large enough to be worth prefetching.
-    #[inline(always)]
-    pub fn is_far(self) -> bool {
-        self.len > NEAR
-    }
-
     /// For a dense tensor or a buffer: a line of bytes, with zeros for what lies outside the extent.
     #[inline(always)]
     pub fn edge(self, at: isize) -> [u8; LINE] {
-        read_edge(self.run(-self.origin, self.len), self.origin + at)
+        read_edge(self.whole(), self.origin + at)
+    }
+
+    #[inline(always)]
+    fn whole(self) -> &'a [u8] {
+        self.run(-self.origin, self.len)
     }
 
     /// Gives each of `count` runs of a dense source by its number, and the last for any greater one. They have `len`
@@ -89,7 +97,7 @@ impl<'a> Source<'a> {
         assert!(count.wrapping_sub(1) < LINE && len < 1 << 48 && pitch.unsigned_abs() < 1 << 56);
         let (span, mut first, mut step) = ((count - 1) as isize * pitch, self.hint(at), pitch);
         if !self.holds(at + span.min(0), span.unsigned_abs() + len) {
-            *spare = read_edges(self, [at, pitch], [count, len]);
+            *spare = read_edges(self.whole(), [self.origin + at, pitch], [count, len]);
             (first, step) = (spare.as_ptr(), len.next_multiple_of(LINE) as isize);
         }
         // SAFETY: each run is inside the extent, or in the spare.
@@ -157,10 +165,12 @@ fn read_edge(bytes: &[u8], start: isize) -> [u8; LINE] {
 
 #[cold]
 #[inline(never)]
-fn read_edges(source: Source, [at, pitch]: [isize; 2], [count, len]: [usize; 2]) -> Vec<u8> {
+fn read_edges(bytes: &[u8], [at, pitch]: [isize; 2], [count, len]: [usize; 2]) -> Vec<u8> {
     let mut all = Vec::with_capacity(count * len.next_multiple_of(LINE));
     for start in (0..count as isize).map(|n| at + n * pitch) {
-        (0..len as isize).step_by(LINE).for_each(|past| all.extend_from_slice(&source.edge(start + past)));
+        for past in (0..len as isize).step_by(LINE) {
+            all.extend_from_slice(&read_edge(bytes, start + past));
+        }
     }
     all
 }
@@ -173,9 +183,9 @@ pub struct Sink<'a>(Source<'a>);
 
 impl<'a> Sink<'a> {
     /// # Safety
-    /// What is written must be the view's own elements, never the gaps between them.
-    pub unsafe fn of(view: &'a mut ViewMut) -> Self {
-        Self(Source::new(view.as_mut_ptr(), view.spec().extent(), view.spec().dtype.size()))
+    /// As for [`Source::of`], with what is written too.
+    pub unsafe fn of(view: &'a mut ViewMut, doubtful: &Range<usize>) -> Self {
+        Self(Source::tensor(view.as_mut_ptr(), view.spec(), doubtful))
     }
 
     pub fn buffer(bytes: &'a mut [u8]) -> Self {

@@ -11,9 +11,6 @@ use crate::parallel::LINE;
 /// How far ahead of a sequential read to prefetch, in bytes. The processor's own prefetcher stops at each page.
 pub const AHEAD: isize = 4096;
 
-/// The most bytes that are taken to be in the level-2 cache, where a prefetch only costs time.
-pub const NEAR: usize = 1 << 20;
-
 /// Starts loading a cache line for each 64 of so many bytes, for use within a few kilobytes.
 #[inline(always)]
 pub fn prefetch(start: *const u8, len: usize) {
@@ -26,12 +23,13 @@ pub fn prefetch(start: *const u8, len: usize) {
     }
 }
 
-/// Whether any of these bytes takes longer to load than it would from a cache. On a shared machine a tensor's size does
-/// not tell, since the neighbours may leave little of the last cache.
-pub fn any_in_memory(bytes: &[&u8]) -> bool {
-    let start = Instant::now();
-    black_box(black_box(bytes).iter().fold(0, |all, &&byte| all | byte));
-    start.elapsed() > Duration::from_nanos(100)
+/// Whether eight of the `bytes` all load as quickly as they would from a cache. On a shared machine a tensor's size
+/// does not tell, since the neighbours may leave little of the last cache.
+pub fn is_cached(bytes: &[u8]) -> bool {
+    // They are the same each time, so that those which a kernel skips are cached too when it runs again.
+    let (samples, start) = (black_box(&bytes[bytes.len() / 16..]), Instant::now());
+    black_box(samples.iter().step_by(bytes.len() / 8).fold(0, |all, byte| all | byte));
+    start.elapsed() <= Duration::from_nanos(100)
 }
 
 /// The choices on which processors disagree, each by up to a third. They were measured on Ice Lake, Zen 2 and Zen 5.

@@ -28,7 +28,7 @@ impl Copier {
         let (level, widened) = (self.config.level, |own: [isize; 2], &at| [own[0].min(at), own[1].max(at)]);
         let [low, high] = dispatch!(level, _simd => starts.iter().fold([starts[0]; 2], widened));
         let from = source.address(first + low, high.abs_diff(low) + read.len * size).wrapping_offset(-low);
-        self.are_far = [source.is_far(), sink.watch().is_far()];
+        self.are_far = [source.is_far, sink.watch().is_far];
         let written = Axis { len: rows, strides: [starts[rows / 2] - starts[rows / 2 - 1], size as isize] };
         let ends = (from, sink.address(to, (read.len - 1) * pitch + rows * size));
         // SAFETY: the rows on both sides were checked against their extents, and are long enough.

@@ -26,7 +26,7 @@ pub struct Rows<T> {
 /// How to look beyond an operand's row.
 #[derive(Clone, Copy)]
 pub enum Prefetch {
-    /// It repeats, or is packed, or is small.
+    /// It repeats, or is packed, or is in a cache.
     None,
     /// So many bytes ahead.
     At(isize),

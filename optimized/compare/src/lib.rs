@@ -8,10 +8,10 @@ use base::copy::Copier;
 use base::job::{Job, Share, Work};
 use base::memory::{Sink, Source};
 use base::parallel::{Team, carve};
-use base::prefetch::{AHEAD, NEAR};
+use base::prefetch::AHEAD;
 use base::tiles::{Axis, Dims, Tile, Tiles, byte_strides, is_run, merged, offset, sort_falling};
+use opdiff_contract::Call;
 use opdiff_contract::ops::LessEqual;
-use opdiff_contract::{Call, Spec};
 
 use crate::kernel::{BLOCK, Compare, Prefetch, Rows, kernel};
 
@@ -74,8 +74,6 @@ pub fn plan(call: &Call<LessEqual>, config: Config) -> Work {
         shape[last - 1] = lens[last - 1].min(elements / shape[last]);
         (if across.is_some() { "transposed" } else { "rows" }, Tiles::new(&lens, &shape))
     };
-    let bytes = |spec: &Spec| spec.extent().len() * spec.dtype.size();
-    let moved = call.inputs.iter().chain([output]).map(bytes).fold(0, usize::saturating_add);
     let buffers = [size, size, 1].map(|size| size * tiles.elements());
     let team = Team::new(config.threads_for(output.len().saturating_mul(size + 1)), tiles.count(), &buffers);
     let strides = [0, 1, 2].map(|tensor| axes.iter().map(|axis| axis.strides[tensor]).collect());
@@ -91,13 +89,12 @@ pub fn plan(call: &Call<LessEqual>, config: Config) -> Work {
             [outer, _] if outer.len > 1 && outer.strides[side] == 0 => Prefetch::None,
             [outer, _] if across.is_some() => Prefetch::At(outer.strides[side].saturating_mul(4)),
             // 16 MB. Squaring lets tiny tiles get here.
-            _ if size >= 4 && moved >= config.tile_bytes * config.tile_bytes / 16 => {
+            _ if size >= 4 && config.moved >= config.tile_bytes * config.tile_bytes / 16 => {
                 Prefetch::Onward(config.level.prefetcher)
             }
-            _ if moved > NEAR => Prefetch::At(AHEAD),
-            _ => Prefetch::None,
+            _ => Prefetch::At(AHEAD),
         }),
-        streams: across.is_none() && config.streams(moved),
+        streams: across.is_none() && config.streams(config.moved),
         buffers,
     };
     Work(Box::new(job), team, path)
@@ -152,12 +149,13 @@ unsafe impl Job for Comparison {
         let [mut packed_a, mut packed_b] = [a, b].map(|buffer| Packed { buffer, held: None });
         let mut copier = Copier::new(self.config);
         copier.streams = self.streams;
+        let prefetch = [0, 1].map(|n| if inputs[n].is_far { self.prefetch[n] } else { Prefetch::None });
         for tile in tasks.map(|number| self.tiles.get(number)) {
             let len = if self.flat { tile.elements() } else { tile.lens[tile.lens.len() - 1] };
             let a = self.operand(inputs[0], 0, &tile, len, &mut packed_a);
             let b = self.operand(inputs[1], 1, &tile, len, &mut packed_b);
             let compare_into = |out: Rows<Sink>| {
-                (self.compare)(self.config.level, [&a, &b], self.prefetch, out, tile.elements() / len)
+                (self.compare)(self.config.level, [&a, &b], prefetch, out, tile.elements() / len)
             };
             match self.in_place(outputs[0].lend(), 2, &tile, len) {
                 Some(out) if !self.streams => compare_into(out),

@@ -7,7 +7,7 @@ use base::job::{Job, Share, Work};
 use base::memory::{Source, copy_bytes};
 use base::parallel::{LINE, Team};
 use base::prefetch::{AHEAD, prefetch};
-use base::simd::lanes::{bytes, get, load, store_ahead};
+use base::simd::lanes::{bytes, get, load, store};
 use base::simd::{Level, dispatch};
 use base::stream::stream;
 use base::tiles::{Dims, is_run, unravel};
@@ -118,9 +118,9 @@ impl Table {
                 let from = line + axis.source(at);
                 for piece in &self.pieces[usize::from(is_batch)] {
                     prefetch(input.hint(from + piece.from + AHEAD), 1);
+                    prefetch(room.as_ptr().wrapping_add(piece.to + AHEAD as usize), 1);
                     let vector = load(simd, input, from + piece.from, bytes::<S>());
-                    let picked = vector.swizzle_dyn(get(simd, &piece.picks, 0));
-                    store_ahead::<S>(picked, bytes::<S>(), room, piece.to);
+                    store::<S>(vector.swizzle_dyn(get(simd, &piece.picks, 0)), bytes::<S>(), room, piece.to);
                     let (first, to) = &piece.plain;
                     if !to.is_empty() {
                         copy_ahead::<S>(input.run(from + first, to.len()), &mut room[to.clone()]);

@@ -1,7 +1,6 @@
 //! Decides what a feed loads while a tile is pooled.
 
 use base::memory::Sink;
-use base::prefetch::any_in_memory;
 use base::tiles::offset;
 
 use crate::results::Form;
@@ -10,28 +9,18 @@ use crate::tiling::Intake;
 use crate::worker::Worker;
 use crate::{D, N};
 
-/// The most tiles of a call that may all be in the last cache.
-const CACHED_TILES: usize = 768;
-
 impl Worker<'_> {
     /// Queues the tile `after` this one. A tile that no cache would keep is fed to itself, a little ahead.
     pub fn look_ahead(&mut self, tile: &Tile, after: Option<&Tile>, outputs: &[Sink]) {
-        let (Tiled { pooling, tiling, config, form, moved_tiles, .. }, input) =
-            (self.sweeper.job, self.input);
+        let (Tiled { pooling, tiling, config, form, .. }, input) = (self.sweeper.job, self.input);
         let (feed, size, [from, to @ ..]) = (&mut self.sweeper.copier.feed, pooling.size, &pooling.strides);
         let bytes = tile.spans.into_iter().fold(size, usize::saturating_mul);
         let is_huge = tiling.intake == Intake::InPlace && bytes > 48 * config.tile_bytes;
         // Several volumes side by side are not read in the order of their addresses.
         let is_in_order = tile.lens[N] * tile.lens[D] == 1 || tiling.is_staged();
-        // From the last cache, a feed costs a little time. If even a part has left it, it saves much more.
-        let is_far = |own: &&Tile| {
-            let on_diagonal = |n: usize| own.spans.map(|len| len * (2 * n + 1) / 16);
-            let sample = |n| &input.run(offset(&own.corner, from) + offset(&on_diagonal(n), from), 1)[0];
-            *moved_tiles > CACHED_TILES || any_in_memory(&std::array::from_fn::<_, 8, _>(sample))
-        };
         feed.renew();
         let own = if is_huge { is_in_order.then_some(tile) } else { after };
-        let Some(own) = own.filter(|_| *moved_tiles > 64).filter(is_far) else { return };
+        let Some(own) = own.filter(|_| input.is_far) else { return };
         let shared = if is_huge { 0 } else { own.planes_shared_with(tile).min(own.spans[D] - 1) };
         let (mut spans, first) = (own.spans, offset(&own.corner, from) + shared as isize * from[D]);
         spans[D] -= shared;

@@ -23,8 +23,6 @@ pub struct Tiled {
     pub config: Config,
     pub kernel: Kernel,
     pub form: Form,
-    /// How many tiles the input and the outputs would fill.
-    pub moved_tiles: usize,
     /// The bytes of a worker's.
     pub buffers: [usize; 5],
     pub tables: [usize; 5],
@@ -61,7 +59,6 @@ impl Tiled {
         let taps = tiling.sweep_taps(&pooling, config) * size_of::<Tap>();
         let tables = [depths, heights, widths, table, taps];
         let outputs = pooling.lens.iter().product::<usize>();
-        let inputs = pooling.volume() * pooling.lens[N] * pooling.lens[C];
         // Indices are seldom read soon, and 2 MB of them would empty a level-2 cache. Squaring lets tiny tiles stream.
         let fills_lines =
             [pooling.lens[C], tiling.shape[C]].iter().all(|len| len.is_multiple_of(tiling.lanes.max(8)));
@@ -75,8 +72,6 @@ impl Tiled {
                 8 => Form::LongIndices,
                 _ => Form::Outputs,
             },
-            moved_tiles: (inputs + outputs) / (config.tile_bytes / pooling.size)
-                + outputs / config.tile_bytes * pooling.index_size,
             buffers,
             tables,
             pooling,

@@ -36,7 +36,7 @@ pub fn columns<S: Simd, F: Factor, const N: usize>(simd: S, own: &Columns, to: &
             let first = rows.start(done) + place as isize * places.1;
             for at in (0..row_bytes.div_ceil(step)).map(|done| (done * step) as isize) {
                 let row = &rows.source.runs([opaque(first + at), rows.pitch], [N, step], &mut spare);
-                if rows.source.is_far() {
+                if rows.source.is_far {
                     let later = if at + lead < row_bytes as isize { lead } else { onward };
                     unrolled!(N, |n| prefetch(row(n).as_ptr().wrapping_offset(later), step));
                 }

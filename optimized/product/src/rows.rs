@@ -38,7 +38,7 @@ impl<'a> Rows<'a> {
 
     #[inline(always)]
     fn onward(&self, level: Level, start: *const u8, len: usize) {
-        if self.source.is_far() {
+        if self.source.is_far {
             level.prefetcher.onward(start, len);
         }
     }
@@ -186,7 +186,7 @@ pub fn pairwise<S: Simd, F: Factor>(simd: S, rows: Rows, goes_on: bool, out: &mu
         })*};
     }
     find_partners!(0 1 2 3);
-    let fetched = if rows.source.is_far() { lanes * step } else { 0 };
+    let fetched = if rows.source.is_far { lanes * step } else { 0 };
     for first in (0..rows.count).step_by(lanes) {
         let (start, count) = (rows.start(first), lanes.min(rows.count - first));
         let row = rows.source.runs([start, rows.pitch], [count, vectors * step], &mut spare);

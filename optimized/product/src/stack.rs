@@ -4,7 +4,8 @@
 //! partial product for each set bit of the number of factors seen, and multiply on each carry.
 
 use base::memory::Source;
-use base::simd::lanes::{bytes, get, put, store_ahead};
+use base::prefetch::{AHEAD, prefetch};
+use base::simd::lanes::{bytes, get, put, store};
 use base::simd::unrolled;
 use fearless_simd::prelude::*;
 
@@ -59,8 +60,8 @@ impl Carry<'_> {
             left &= left - 1;
         }
         if self.rounds {
-            unrolled!(V, |v| own[v] = F::round(simd, own[v]));
-            unrolled!(V, |v| store_ahead::<S>(own[v], step, self.to, first * F::SIZE + v * step));
+            prefetch(self.to.as_ptr().wrapping_add(first * F::SIZE + AHEAD as usize), V * step);
+            unrolled!(V, |v| store::<S>(F::round(simd, own[v]), step, self.to, first * F::SIZE + v * step));
         } else {
             unrolled!(V, |v| put::<S>(own[v], self.to, at + v * vector));
         }

@@ -7,7 +7,6 @@
 use fearless_simd::prelude::*;
 
 use crate::memory::{Source, copy_bytes, copy_run};
-use crate::prefetch::{AHEAD, prefetch};
 
 /// The bytes of a vector.
 #[inline(always)]
@@ -79,10 +78,10 @@ pub fn store<S: Simd>(vector: S::u8s, len: usize, out: &mut [u8], at: usize) {
         // SAFETY: the mask keeps to the room, and the vector shows that the instructions are there.
         return unsafe {
             let mask = _bzhi_u64(!0, out.len().saturating_sub(at).min(len) as u32);
-            match len {
-                ..=16 => _mm_mask_storeu_epi8(to, mask as u16, *from.cast()),
-                17..=32 => _mm256_mask_storeu_epi8(to, mask as u32, *from.cast()),
-                _ => _mm512_mask_storeu_epi8(to, mask, *from.cast()),
+            match (len, *from.cast()) {
+                (..=16, whole) => _mm_mask_storeu_epi8(to, mask as u16, _mm512_castsi512_si128(whole)),
+                (17..=32, whole) => _mm256_mask_storeu_epi8(to, mask as u32, _mm512_castsi512_si256(whole)),
+                (_, whole) => _mm512_mask_storeu_epi8(to, mask, whole),
             }
         };
     }
@@ -93,11 +92,4 @@ pub fn store<S: Simd>(vector: S::u8s, len: usize, out: &mut [u8], at: usize) {
     let mut line = [0; 64];
     put::<S>(vector, &mut line, 0);
     store_edge(&line, out, at);
-}
-
-/// As [`store`], for an output that is written from front to back.
-#[inline(always)]
-pub fn store_ahead<S: Simd>(vector: S::u8s, len: usize, out: &mut [u8], at: usize) {
-    prefetch(out.as_ptr().wrapping_add(at + AHEAD as usize), 1);
-    store::<S>(vector, len, out, at);
 }
