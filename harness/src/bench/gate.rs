@@ -8,13 +8,12 @@ use std::time::Duration;
 
 use super::List;
 use super::report::{BenchReport, Row, fastest_peer};
-use crate::sorting::sort_by_key;
 
 pub const DEFAULT_SLOWDOWN: f64 = 0.2;
 /// The most measurements of one workload.
 pub const MOST_MEASUREMENTS: usize = 16;
 /// How many must show a regression, while none shows that there is none; and how many will do in the end.
-const CONFIRMATIONS: usize = 5;
+const CONFIRMATIONS: usize = 7;
 const LEAST_CONFIRMATIONS: usize = 2;
 /// A neighbour can slow one kernel for many seconds, and by up to this much, without slowing any yardstick.
 const SPELL: Duration = Duration::from_secs(10);
@@ -111,9 +110,8 @@ fn change(old: &Row, new: &Row) -> Option<String> {
 
 /// The least and the most that the new time may be of the old, had the machine been the same.
 fn over_baseline(old: &Row, new: &Row) -> Option<[f64; 2]> {
-    let (old_ns, old, new) = (old.median_ns?, old.timed.as_ref()?, new.timed.as_ref()?);
-    // A kernel whose own rounds differed feels something that no yardstick does, such as a cache that it barely keeps.
-    let unsteadiness = (old.interval_ns[1] / old_ns).max(1.0);
+    let (old_ns, new_ns) = (old.median_ns?, new.median_ns?);
+    let (old, new) = (old.timed.as_ref()?, new.timed.as_ref()?);
     // The slowdown against each yardstick.
     let memory = old.share_of_limit / new.share_of_limit;
     let core = new.over_arithmetic / old.over_arithmetic;
@@ -126,7 +124,10 @@ fn over_baseline(old: &Row, new: &Row) -> Option<[f64; 2]> {
     // hide slower memory behind its arithmetic, until streaming takes as long as it does.
     let share = old.share_of_limit.min(1.0);
     let (in_turn, hidden) = ((share / surely + (1.0 - share) / busy).recip(), busy.min(surely / share));
-    Some([memory.min(core).min(clock) / unsteadiness, in_turn.max(hidden)])
+    // It may also feel a neighbour that no yardstick does, but seldom in its quickest round.
+    let to_quickest = (new.interval_ns[0] / new_ns) / (old.interval_ns[0] / old_ns);
+    let (least, most) = (memory.min(core).min(clock), in_turn.max(hidden));
+    Some([least.min(clock * to_quickest), most.max(most.min(clock) * to_quickest)])
 }
 
 /// Whether the arithmetic took half as long again as when it was `calmest`.
@@ -134,13 +135,12 @@ pub fn is_disturbed(row: &Row, calmest: f64) -> bool {
     row.arithmetic_ns().is_some_and(|ns| ns > 1.5 * calmest)
 }
 
-/// The median of those that were not disturbed. A slow baseline would hide regressions, and a lucky one invent them.
-fn typical(measurements: &[Measurement]) -> &Measurement {
-    let calmest =
-        measurements.iter().filter_map(|rows| rows[0].arithmetic_ns()).fold(f64::INFINITY, f64::min);
-    let mut calm: Vec<_> = measurements.iter().filter(|rows| !is_disturbed(&rows[0], calmest)).collect();
-    sort_by_key(&mut calm, |rows| rows[0].median_ns.map(|ns| ns as u64));
-    calm[(calm.len() - 1) / 2]
+/// Noise only adds time, and a slow baseline would hide regressions for good. But beside peers, picking by a backend's
+/// own time would flatter it.
+fn least_disturbed(measurements: &[Measurement]) -> &Measurement {
+    let time = |rows: &Measurement| if rows.len() == 1 { rows[0].median_ns } else { rows[0].arithmetic_ns() };
+    let timed = measurements.iter().filter_map(|rows| Some((time(rows)?, rows)));
+    timed.min_by(|a, b| a.0.total_cmp(&b.0)).map_or(&measurements[0], |(_, rows)| rows)
 }
 
 /// What a workload's judged measurements come to: the one that speaks for them all.
@@ -158,7 +158,7 @@ pub fn verdict(measurements: &[Measurement]) -> Measurement {
         return last.clone();
     }
     let Some(mut calmest) = least(|own| own.slowdown.is_some(), Row::arithmetic_ns) else {
-        return typical(measurements).clone();
+        return least_disturbed(measurements).clone();
     };
     (calmest[0].regressed, calmest[0].inconclusive) = (false, true);
     let needed = if measurements.len() < MOST_MEASUREMENTS { CONFIRMATIONS } else { LEAST_CONFIRMATIONS };
@@ -244,8 +244,10 @@ mod tests {
     #[test]
     fn only_a_clear_measurement_counts() {
         let (slow, unclear) = ([133, 10, 10, 10], [133, 10, 23, 10]);
-        assert_eq!(judged(COMPUTES, &[slow, unclear, slow, slow, unclear, slow]), "inconclusive");
-        assert_eq!(judged(COMPUTES, &[slow, unclear, slow, slow, unclear, slow, slow]), "regressed");
+        let mut mixed = [slow; CONFIRMATIONS + 1];
+        mixed[1] = unclear;
+        assert_eq!(judged(COMPUTES, &mixed[..CONFIRMATIONS]), "inconclusive");
+        assert_eq!(judged(COMPUTES, &mixed), "regressed");
         assert_eq!(judged(COMPUTES, &[slow, unclear, slow, COMPUTES]), "fine");
         let mut all = [unclear; MOST_MEASUREMENTS];
         all[3] = slow;
@@ -255,10 +257,15 @@ mod tests {
     }
 
     #[test]
-    fn an_unsteady_baseline_convicts_only_past_its_slowest_round() {
-        let mut old = row(COMPUTES);
-        old.timed.as_mut().unwrap().interval_ns = [90.0, 125.0];
-        assert_eq!(over_baseline(&old, &row([150, 10, 10, 10])).map(|range| range[0]), Some(1.2));
+    fn the_quickest_rounds_must_agree_with_the_medians() {
+        let with_best = |median: u32, best: f64| {
+            let mut own = row([median, 10, 10, 10]);
+            own.timed.as_mut().unwrap().interval_ns[0] = best;
+            own
+        };
+        let percents = |old, new| over_baseline(&old, &new).unwrap().map(|end| (100.0 * end).round());
+        assert_eq!(percents(with_best(100, 100.0), with_best(150, 110.0)), [110.0, 150.0]);
+        assert_eq!(percents(with_best(140, 100.0), with_best(140, 133.0)), [100.0, 133.0]);
     }
 
     #[test]
@@ -272,10 +279,10 @@ mod tests {
     }
 
     #[test]
-    fn without_a_gate_the_median_of_the_calm_measurements_counts() {
-        let time = |all: [Times; 3]| verdict(&all.map(|times| vec![row(times)]))[0].median_ns;
-        assert_eq!(time([[160, 10, 10, 10], [80, 10, 11, 10], [100, 10, 12, 10]]), Some(100.0));
-        assert_eq!(time([[160, 10, 20, 10], [150, 10, 20, 10], [100, 10, 10, 10]]), Some(100.0));
+    fn without_a_gate_the_quickest_measurement_counts_but_beside_peers_the_calmest() {
+        let all = [[160, 10, 10, 10], [80, 10, 11, 10], [100, 10, 12, 10]];
+        let time = |backends| verdict(&all.map(|times| vec![row(times); backends]))[0].median_ns;
+        assert_eq!([time(1), time(2)], [Some(80.0), Some(160.0)]);
     }
 
     #[test]
