@@ -135,14 +135,6 @@ pub fn is_disturbed(row: &Row, calmest: f64) -> bool {
     row.arithmetic_ns().is_some_and(|ns| ns > 1.5 * calmest)
 }
 
-/// Noise only adds time, and a slow baseline would hide regressions for good. But beside peers, picking by a backend's
-/// own time would flatter it.
-fn least_disturbed(measurements: &[Measurement]) -> &Measurement {
-    let time = |rows: &Measurement| if rows.len() == 1 { rows[0].median_ns } else { rows[0].arithmetic_ns() };
-    let timed = measurements.iter().filter_map(|rows| Some((time(rows)?, rows)));
-    timed.min_by(|a, b| a.0.total_cmp(&b.0)).map_or(&measurements[0], |(_, rows)| rows)
-}
-
 /// What a workload's judged measurements come to: the one that speaks for them all.
 pub fn verdict(measurements: &[Measurement]) -> Measurement {
     let least = |is_wanted: fn(&Row) -> bool, key: fn(&Row) -> Option<f64>| {
@@ -158,7 +150,10 @@ pub fn verdict(measurements: &[Measurement]) -> Measurement {
         return last.clone();
     }
     let Some(mut calmest) = least(|own| own.slowdown.is_some(), Row::arithmetic_ns) else {
-        return least_disturbed(measurements).clone();
+        // Noise only adds time, and a slow baseline would hide regressions for good. But beside peers, picking by a
+        // backend's own time would flatter it.
+        let time = if last.len() == 1 { |own: &Row| own.median_ns } else { Row::arithmetic_ns };
+        return least(|_| true, time).unwrap_or_else(|| measurements[0].clone());
     };
     (calmest[0].regressed, calmest[0].inconclusive) = (false, true);
     let needed = if measurements.len() < MOST_MEASUREMENTS { CONFIRMATIONS } else { LEAST_CONFIRMATIONS };
