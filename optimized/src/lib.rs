@@ -56,7 +56,7 @@ impl Optimized {
     #[must_use]
     pub fn with_tiny_tiles(self, bytes: usize, acts_threads: bool) -> Self {
         let tile_bytes = (bytes / 64).clamp(128, 4096).next_power_of_two();
-        Self(Config { tile_bytes, acts_threads, may_stream: true, ..self.0 })
+        Self(Config { tile_bytes, acts_threads, streams_indices: true, streams_copies: true, ..self.0 })
     }
 }
 

@@ -21,8 +21,9 @@ pub struct Config {
     pub threads: usize,
     pub tile_bytes: usize,
     pub acts_threads: bool,
-    /// Whether a large output is written past the caches.
-    pub may_stream: bool,
+    /// Whether large outputs are written past the caches: indices as they are made, and the rest from a buffer.
+    pub streams_indices: bool,
+    pub streams_copies: bool,
     /// Whether each input fills its extent, so that what lies past the end of a row may be read too.
     pub is_dense: bool,
     /// The bytes of all the call's tensors.
@@ -33,7 +34,9 @@ impl Default for Config {
     fn default() -> Self {
         let (level, threads) = (simd::Level::best(), rayon_core::current_num_threads());
         // A tile is a third of a level-1 data cache: two of them and their result fit together.
-        let (tile_bytes, may_stream) = (16 << 10, stream::pays_here());
-        Self { level, threads, tile_bytes, acts_threads: false, may_stream, is_dense: false, moved: 0 }
+        let (tile_bytes, streams_indices) = (16 << 10, stream::pays_here());
+        let streams_copies = streams_indices && level.prefetcher != prefetch::Prefetcher::EarlyZen;
+        let (acts_threads, is_dense, moved) = Default::default();
+        Self { level, threads, tile_bytes, acts_threads, streams_indices, streams_copies, is_dense, moved }
     }
 }

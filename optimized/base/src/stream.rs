@@ -24,7 +24,7 @@ impl Config {
     /// Whether a call that moves `bytes` should write past the caches.
     pub fn streams(&self, bytes: usize) -> bool {
         // 64 MB, more than most last-level caches hold. Squaring lets tiny tiles stream.
-        self.may_stream && bytes >= self.tile_bytes * self.tile_bytes / 4
+        self.streams_copies && bytes >= self.tile_bytes * self.tile_bytes / 4
     }
 }
 

@@ -6,7 +6,7 @@ use base::Config;
 use base::job::{Job, Share, Work};
 use base::memory::{Source, copy_bytes};
 use base::parallel::{LINE, Team};
-use base::prefetch::{AHEAD, prefetch};
+use base::prefetch::{Prefetcher, prefetch};
 use base::simd::lanes::{bytes, get, load, store};
 use base::simd::{Level, dispatch};
 use base::stream::stream;
@@ -46,10 +46,10 @@ fn pieces(sources: &[isize], vector: usize) -> Vec<Piece> {
 }
 
 #[inline(always)]
-fn copy_ahead<S: Simd>(from: &[u8], to: &mut [u8]) {
+fn copy_ahead<S: Simd>(prefetcher: Prefetcher, from: &[u8], to: &mut [u8]) {
     for (from, to) in from.chunks_exact(bytes::<S>()).zip(to.chunks_exact_mut(bytes::<S>())) {
-        prefetch(from.as_ptr().wrapping_offset(AHEAD), 1);
-        prefetch(to.as_ptr().wrapping_offset(AHEAD), 1);
+        prefetcher.ahead(from.as_ptr());
+        prefetcher.ahead(to.as_ptr());
         copy_bytes(from, to);
     }
 }
@@ -106,7 +106,7 @@ impl Table {
     #[inline(always)]
     fn build<S: Simd>(&self, simd: S, input: Source, mut blocks: Range<usize>, mut room: &mut [u8]) {
         let (lens, last) = (lens(&self.outer), self.outer.len() - 1);
-        let axis = self.outer[last];
+        let (axis, prefetcher) = (self.outer[last], self.level.prefetcher);
         while !blocks.is_empty() {
             let index = unravel(blocks.start, &lens);
             let line = source(&self.outer[..last], &index);
@@ -117,13 +117,13 @@ impl Table {
                     self.batch > 1 && at >= axis.copied.0 && at + self.batch <= axis.copied.1.min(end);
                 let from = line + axis.source(at);
                 for piece in &self.pieces[usize::from(is_batch)] {
-                    prefetch(input.hint(from + piece.from + AHEAD), 1);
-                    prefetch(room.as_ptr().wrapping_add(piece.to + AHEAD as usize), 1);
+                    prefetcher.ahead(input.hint(from + piece.from));
+                    prefetcher.ahead(room.as_ptr().wrapping_add(piece.to));
                     let vector = load(simd, input, from + piece.from, bytes::<S>());
                     store::<S>(vector.swizzle_dyn(get(simd, &piece.picks, 0)), bytes::<S>(), room, piece.to);
                     let (first, to) = &piece.plain;
                     if !to.is_empty() {
-                        copy_ahead::<S>(input.run(from + first, to.len()), &mut room[to.clone()]);
+                        copy_ahead::<S>(prefetcher, input.run(from + first, to.len()), &mut room[to.clone()]);
                     }
                 }
                 let done = if is_batch { self.batch } else { 1 };

@@ -68,7 +68,7 @@ impl Tiled {
         let job = Self {
             kernel: kernel(&pooling),
             form: match pooling.index_size {
-                8 if streams && config.may_stream => Form::StreamedIndices,
+                8 if streams && config.streams_indices => Form::StreamedIndices,
                 8 => Form::LongIndices,
                 _ => Form::Outputs,
             },

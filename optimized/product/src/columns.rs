@@ -1,8 +1,7 @@
 //! Products with the outputs in the lanes.
 
 use base::memory::opaque;
-use base::prefetch::prefetch;
-use base::simd::{inlined, joined, unrolled};
+use base::simd::{Level, inlined, joined, unrolled};
 use fearless_simd::prelude::*;
 
 use crate::factor::{Factor, factors, input_bytes};
@@ -27,7 +26,7 @@ pub struct Columns<'a> {
 
 /// Multiplies each `N` rows, two vectors at a time.
 #[inline(always)]
-pub fn columns<S: Simd, F: Factor, const N: usize>(simd: S, own: &Columns, to: &mut Stack) {
+pub fn columns<S: Simd, F: Factor, const N: usize>(simd: S, level: Level, own: &Columns, to: &mut Stack) {
     let (&Columns { rows, places, output, ahead: [lead, onward] }, mut spare) = (own, Vec::new());
     let (row_bytes, step) = (rows.len * F::SIZE, 2 * input_bytes::<S, F>());
     for done in (0..if const { N == BLOCK } { rows.count / N } else { 1 }).map(|block| block * N) {
@@ -38,7 +37,7 @@ pub fn columns<S: Simd, F: Factor, const N: usize>(simd: S, own: &Columns, to: &
                 let row = &rows.source.runs([opaque(first + at), rows.pitch], [N, step], &mut spare);
                 if rows.source.is_far {
                     let later = if at + lead < row_bytes as isize { lead } else { onward };
-                    unrolled!(N, |n| prefetch(row(n).as_ptr().wrapping_offset(later), step));
+                    unrolled!(N, |n| level.prefetcher.beside(row(n).as_ptr().wrapping_offset(later), step));
                 }
                 let vector = inlined!(|v: usize| inlined!(move |n: usize| factors::<S, F>(simd, row(n), v)));
                 let own = [joined!(N, vector(0), F::times::<S>), joined!(N, vector(1), F::times::<S>)];

@@ -43,11 +43,11 @@ fn of<F: Factor>() -> Kernels {
         size: F::SIZE,
         wide: F::WIDE,
         columns: |level, own, stack| match own.rows.count {
-            1 => dispatch!(level, simd => columns::<_, F, 1>(simd, own, stack)),
-            2 => dispatch!(level, simd => columns::<_, F, 2>(simd, own, stack)),
-            3 => dispatch!(level, simd => columns::<_, F, 3>(simd, own, stack)),
-            4 => dispatch!(level, simd => columns::<_, F, 4>(simd, own, stack)),
-            _ => dispatch!(level, simd => columns::<_, F, BLOCK>(simd, own, stack)),
+            1 => dispatch!(level, simd => columns::<_, F, 1>(simd, level, own, stack)),
+            2 => dispatch!(level, simd => columns::<_, F, 2>(simd, level, own, stack)),
+            3 => dispatch!(level, simd => columns::<_, F, 3>(simd, level, own, stack)),
+            4 => dispatch!(level, simd => columns::<_, F, 4>(simd, level, own, stack)),
+            _ => dispatch!(level, simd => columns::<_, F, BLOCK>(simd, level, own, stack)),
         },
         short: |level, rows, out| dispatch!(level, simd => short::<_, F>(simd, level, rows, out)),
         thin: match F::IS_EXACT {
@@ -56,7 +56,7 @@ fn of<F: Factor>() -> Kernels {
         },
         rows: |level, rows, goes_on, out| match F::IS_EXACT {
             true => dispatch!(level, simd => exact::<_, F>(simd, level, rows, out)),
-            false => dispatch!(level, simd => pairwise::<_, F>(simd, rows, goes_on, out)),
+            false => dispatch!(level, simd => pairwise::<_, F>(simd, level, rows, goes_on, out)),
         },
         push_partials: |level, row, stack| dispatch!(level, simd => push_partials::<_, F>(simd, row, stack)),
     }

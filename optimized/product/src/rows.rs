@@ -3,7 +3,7 @@
 
 use base::memory::Source;
 use base::parallel::LINE;
-use base::prefetch::{AHEAD, prefetch};
+use base::prefetch::AHEAD;
 use base::simd::blocks::{has_two_blocks, in_order, unzip, zip};
 use base::simd::lanes::{below, bytes, get, load, put};
 use base::simd::{Level, inlined, joined, unrolled};
@@ -172,7 +172,7 @@ pub fn thin<S: Simd, F: Factor>(simd: S, level: Level, rows: Rows, out: &mut [u8
 /// The pairwise products of rows that are too short to [`thin`]. If `goes_on`, they are of whole vectors, and `out`
 /// starts as the product of the few factors that follow.
 #[inline(always)]
-pub fn pairwise<S: Simd, F: Factor>(simd: S, rows: Rows, goes_on: bool, out: &mut [u8]) {
+pub fn pairwise<S: Simd, F: Factor>(simd: S, level: Level, rows: Rows, goes_on: bool, out: &mut [u8]) {
     let (lanes, step, one) = (lanes_of::<S, F>(), input_bytes::<S, F>(), F::one(simd));
     let (whole, vectors, mut leaves) = (rows.len / lanes, rows.len.div_ceil(lanes), [one; THIN]);
     // A short vector cannot be filled up with ones, since `(inf, 0) * (1, 0)` has a NaN. So a lane whose
@@ -186,17 +186,19 @@ pub fn pairwise<S: Simd, F: Factor>(simd: S, rows: Rows, goes_on: bool, out: &mu
         })*};
     }
     find_partners!(0 1 2 3);
+    // The rows are read side by side, so what comes next is a whole set of them away.
+    let ahead = AHEAD.max(lanes as isize * rows.pitch);
     let fetched = if rows.source.is_far { lanes * step } else { 0 };
     for first in (0..rows.count).step_by(lanes) {
         let (start, count) = (rows.start(first), lanes.min(rows.count - first));
         let row = rows.source.runs([start, rows.pitch], [count, vectors * step], &mut spare);
-        let later = inlined!(|n: usize| rows.source.hint(start + AHEAD + (n * lanes * step) as isize));
+        let later = inlined!(|n: usize| rows.source.hint(start + ahead + (n * lanes * step) as isize));
         for (n, leaf) in leaves[..whole].iter_mut().enumerate() {
-            prefetch(later(n), fetched);
+            level.prefetcher.beside(later(n), fetched);
             *leaf = across::<S, F>(inlined!(|lane: usize| factors::<S, F>(simd, row(lane), n)));
         }
         if whole < vectors {
-            prefetch(later(whole), fetched);
+            level.prefetcher.beside(later(whole), fetched);
             let last = inlined!(|lane: usize| factors::<S, F>(simd, row(lane), whole));
             leaves[whole] = joined!(lanes_of::<S, F>(), last, |ROUND, a, b| {
                 let times =
