@@ -3,8 +3,8 @@
 
 use base::memory::Source;
 use base::parallel::LINE;
-use base::prefetch::AHEAD;
-use base::simd::blocks::{has_two_blocks, in_order, unzip, zip};
+use base::prefetch::{AHEAD, prefetch};
+use base::simd::blocks::{in_order, unzip, unzip_quickly};
 use base::simd::lanes::{below, bytes, get, load, put};
 use base::simd::{Level, inlined, joined, unrolled};
 use fearless_simd::prelude::*;
@@ -47,33 +47,22 @@ impl<'a> Rows<'a> {
 /// A round of [`pairs`] that is not part of a tree.
 const ALONE: usize = 4;
 
-/// What `times` makes of the even and the odd lanes of `a` followed by `b`. At AVX2, once each block has come
-/// down to one lane, joining the blocks puts the lanes in order, so a tree's rounds before that need not.
+/// What `times` makes of the even and the odd lanes of `a` followed by `b`. Shuffles that stay inside the blocks are
+/// the quickest, so a tree takes those until each block has come down to one lane. Pairing blocks then leaves the lanes in order.
 #[inline(always)]
 fn pairs<S: Simd, F: Factor, const ROUND: usize>(
-    own @ [a, b]: [S::u8s; 2],
+    [a, b]: [S::u8s; 2],
     times: impl Fn(S::u8s, S::u8s) -> S::u8s,
 ) -> S::u8s {
     let (even, odd) = match F::WIDE {
-        _ if const { joins_blocks::<S, F>(ROUND) } => zip::<S, 16>(a, b),
+        _ if const { F::WIDE << ROUND < 16 && ROUND != ALONE } => unzip_quickly::<S>(a, b, F::WIDE),
+        _ if const { F::WIDE == 16 || ROUND != ALONE } => unzip_quickly::<S>(a, b, 16),
         1 => unzip::<S, 1>(a, b),
         2 => unzip::<S, 2>(a, b),
         4 => unzip::<S, 4>(a, b),
-        8 => unzip::<S, 8>(a, b),
-        _ if const { bytes::<S>() == 16 } => (a, b),
-        _ => {
-            // At 64 bytes: four complex numbers, one to a block.
-            let mut both = [[0; LINE]; 2];
-            unrolled!(8, |n| both[n % 2].as_chunks_mut::<16>().0[n / 2] =
-                own[n / 4].as_slice().as_chunks().0[n % 4]);
-            (get(a.token(), &both[0], 0), get(a.token(), &both[1], 0))
-        }
+        _ => unzip::<S, 8>(a, b),
     };
     if const { ROUND == ALONE && F::WIDE < 16 } { in_order::<S>(times(even, odd)) } else { times(even, odd) }
-}
-
-const fn joins_blocks<S: Simd, F: Factor>(round: usize) -> bool {
-    has_two_blocks::<S>() && (F::WIDE == 16 || F::WIDE << round == 16 && round != ALONE)
 }
 
 #[inline(always)]
@@ -166,6 +155,8 @@ pub fn thin<S: Simd, F: Factor>(simd: S, level: Level, rows: Rows, out: &mut [u8
             put::<S>(joined!(THIN / lanes_of::<S, F>(), leaf, F::times::<S>), room, 0);
         }
         rows.onward(level, runs.remainder().as_ptr(), runs.remainder().len());
+        // A later pass takes the rest. To skip it now would throw the processor's own prefetcher off.
+        prefetch(runs.remainder().as_ptr(), if rows.source.is_far { runs.remainder().len() } else { 0 });
     }
 }
 
@@ -187,8 +178,9 @@ pub fn pairwise<S: Simd, F: Factor>(simd: S, level: Level, rows: Rows, goes_on: 
     }
     find_partners!(0 1 2 3);
     // The rows are read side by side, so what comes next is a whole set of them away.
-    let ahead = AHEAD.max(lanes as isize * rows.pitch);
-    let fetched = if rows.source.is_far { lanes * step } else { 0 };
+    let (ahead, are_whole) =
+        (AHEAD.max(lanes as isize * rows.pitch), rows.pitch <= (vectors * step) as isize);
+    let fetched = if rows.source.is_far && are_whole { lanes * step } else { 0 };
     for first in (0..rows.count).step_by(lanes) {
         let (start, count) = (rows.start(first), lanes.min(rows.count - first));
         let row = rows.source.runs([start, rows.pitch], [count, vectors * step], &mut spare);

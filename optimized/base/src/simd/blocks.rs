@@ -4,21 +4,20 @@
 use fearless_simd::prelude::*;
 use fearless_simd::u8x16;
 
-use crate::simd::lanes::bytes;
+use crate::simd::lanes::{bytes, get};
 
 /// Whether `S` has two blocks. The functions here take a vector of any other width as one.
 pub const fn has_two_blocks<S: Simd>() -> bool {
     cfg!(target_arch = "x86_64") && bytes::<S>() == 32
 }
 
-/// At AVX2, returns what a function of [`avx2`] makes of these vectors.
+/// At AVX2, returns what a function of [`x86`] makes of these vectors.
 macro_rules! if_two_blocks {
     ($simd:expr, $name:ident$([$size:ident])?($($vector:ident),*) $($nth:tt)*) => {
         #[cfg(target_arch = "x86_64")]
         if const { has_two_blocks::<S>() } {
-            use crate::simd::lanes::get;
             let (simd, token) = ($simd, $simd.level().as_avx2().expect("only AVX2 has two blocks"));
-            let made = avx2::$name(token, $($size,)? $(get(token, $vector.as_slice(), 0)),*);
+            let made = x86::$name(token, $($size,)? $(get(token, $vector.as_slice(), 0)),*);
             return ($(get(simd, made.$nth.as_slice(), 0)),*);
         }
     };
@@ -53,6 +52,24 @@ shuffles! {
     unzip, deinterleave;
 }
 
+/// As [`unzip`] for lanes of 4 or 8 bytes, but inside each of AVX-512's four blocks. Lanes of 16 bytes are whole blocks.
+#[inline(always)]
+pub fn unzip_quickly<S: Simd>(a: S::u8s, b: S::u8s, size: usize) -> (S::u8s, S::u8s) {
+    #[cfg(target_arch = "x86_64")]
+    if const { bytes::<S>() == 64 } {
+        let (simd, token) = (a.token(), a.token().level().as_avx512().expect("only AVX-512 has four blocks"));
+        let (even, odd) =
+            x86::unzip_four(token, size, get(token, a.as_slice(), 0), get(token, b.as_slice(), 0));
+        return (get(simd, even.as_slice(), 0), get(simd, odd.as_slice(), 0));
+    }
+    match size {
+        4 => unzip::<S, 4>(a, b),
+        8 => unzip::<S, 8>(a, b),
+        _ if const { has_two_blocks::<S>() } => zip::<S, 16>(a, b),
+        _ => (a, b),
+    }
+}
+
 /// The 16-bit lanes of each block of `a` followed by that of `b`, saturated to signed bytes.
 #[inline(always)]
 pub fn narrow<S: Simd>(a: S::u8s, b: S::u8s) -> S::u8s {
@@ -75,13 +92,14 @@ pub fn in_order<S: Simd>(vector: S::u8s) -> S::u8s {
 }
 
 #[cfg(target_arch = "x86_64")]
-mod avx2 {
+mod x86 {
     use std::arch::x86_64::*;
 
     use fearless_simd::prelude::*;
-    use fearless_simd::{Avx2, kernel, u8x32};
+    use fearless_simd::{Avx2, Avx512, kernel, u8x32, u8x64};
 
     type Vector = u8x32<Avx2>;
+    type Wide = u8x64<Avx512>;
 
     macro_rules! kernels {
         ($($name:ident $arguments:tt -> $made:ty $body:block)*) => {
@@ -108,6 +126,16 @@ mod avx2 {
             let picks = crate::simd::lanes::get(token, &picks[size.ilog2() as usize], 0).into();
             let (a, b) = (_mm256_shuffle_epi8(a.into(), picks), _mm256_shuffle_epi8(b.into(), picks));
             (_mm256_unpacklo_epi64(a, b).simd_into(token), _mm256_unpackhi_epi64(a, b).simd_into(token))
+        }
+
+        unzip_four(token: Avx512, size: usize, a: Wide, b: Wide) -> (Wide, Wide) {
+            let (a, b) = (_mm512_castsi512_ps(a.into()), _mm512_castsi512_ps(b.into()));
+            let (even, odd) = match size {
+                4 => (_mm512_shuffle_ps::<0x88>(a, b), _mm512_shuffle_ps::<0xdd>(a, b)),
+                8 => (_mm512_shuffle_ps::<0x44>(a, b), _mm512_shuffle_ps::<0xee>(a, b)),
+                _ => (_mm512_shuffle_f32x4::<0x88>(a, b), _mm512_shuffle_f32x4::<0xdd>(a, b)),
+            };
+            (_mm512_castps_si512(even).simd_into(token), _mm512_castps_si512(odd).simd_into(token))
         }
 
         narrow(token: Avx2, a: Vector, b: Vector) -> (Vector,) {
