@@ -30,6 +30,13 @@ pub struct Config {
     pub moved: usize,
 }
 
+impl Config {
+    /// Whether the call moves 16 MB, so that some of it will have left a shared cache. Squaring lets tiny tiles get here.
+    pub fn is_past_caches(&self) -> bool {
+        self.moved >= self.tile_bytes * self.tile_bytes / 16
+    }
+}
+
 impl Default for Config {
     fn default() -> Self {
         let (level, threads) = (simd::Level::best(), rayon_core::current_num_threads());

@@ -88,10 +88,7 @@ pub fn plan(call: &Call<LessEqual>, config: Config) -> Work {
             [_, inner] if inner.strides[side] != size as isize => Prefetch::None,
             [outer, _] if outer.len > 1 && outer.strides[side] == 0 => Prefetch::None,
             [outer, _] if across.is_some() => Prefetch::At(outer.strides[side].saturating_mul(4)),
-            // 16 MB. Squaring lets tiny tiles get here.
-            _ if size >= 4 && config.moved >= config.tile_bytes * config.tile_bytes / 16 => {
-                Prefetch::Onward(config.level.prefetcher)
-            }
+            _ if size >= 4 && config.is_past_caches() => Prefetch::Onward(config.level.prefetcher),
             _ => Prefetch::At(AHEAD),
         }),
         streams: across.is_none() && config.streams(config.moved),

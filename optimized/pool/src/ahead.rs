@@ -3,11 +3,12 @@
 use base::memory::Sink;
 use base::tiles::offset;
 
+use crate::nest::BLOCK;
 use crate::results::Form;
 use crate::tiled::{Tile, Tiled};
 use crate::tiling::Intake;
 use crate::worker::Worker;
-use crate::{D, N};
+use crate::{C, D, N};
 
 impl Worker<'_> {
     /// Queues the tile `after` this one. A tile that no cache would keep is fed to itself, a little ahead.
@@ -18,9 +19,11 @@ impl Worker<'_> {
         let is_huge = tiling.intake == Intake::InPlace && bytes > 48 * config.tile_bytes;
         // Several volumes side by side are not read in the order of their addresses.
         let is_in_order = tile.lens[N] * tile.lens[D] == 1 || tiling.is_staged();
+        // The processor follows one block that takes all the channels.
+        let is_plain = tiling.is_one_pass(pooling, *config) && pooling.lens[C] <= BLOCK * tiling.lanes;
         feed.renew();
         let own = if is_huge { is_in_order.then_some(tile) } else { after };
-        let Some(own) = own.filter(|_| input.is_far) else { return };
+        let Some(own) = own.filter(|_| input.is_far && !is_plain) else { return };
         let shared = if is_huge { 0 } else { own.planes_shared_with(tile).min(own.spans[D] - 1) };
         let (mut spans, first) = (own.spans, offset(&own.corner, from) + shared as isize * from[D]);
         spans[D] -= shared;

@@ -33,7 +33,8 @@ pub fn plan(given: Pooling, config: Config) -> Work {
     for config in config.level.and_narrower().map(|level| Config { level, ..config }) {
         for (pooling, channels) in choices {
             for tiling in layouts(pooling, *channels, config).filter_map(|own| cut(pooling, own, config)) {
-                let cycles = cost::cycles(pooling, &tiling);
+                let cycles =
+                    if tiling.is_one_pass(pooling, config) { 0.0 } else { cost::cycles(pooling, &tiling) };
                 if cycles < least {
                     (least, best) = (cycles, Some((pooling, tiling, config)));
                 }
@@ -116,6 +117,10 @@ fn cut(pooling: &Pooling, mut tiling: Tiling, config: Config) -> Option<Tiling> 
     let (lanes, lens, lie_apart) = (tiling.lanes, pooling.lens, pooling.has_channels_apart());
     let fits = |tiling: &Tiling, snugly| fits(pooling, tiling, config, snugly);
     let (overlaps, line) = (pooling.axes.map(|axis| axis.overlap()), LINE / pooling.size);
+    let one_window = Tiling { shape: [1, tiling.shape[C], 1, 1, 1], ..tiling };
+    if one_window.is_one_pass(pooling, config) && fits(&one_window, false) {
+        return Some(one_window);
+    }
     // Small planes that share nothing go several to a tile, so that each channel is read and written in long runs.
     if lie_apart && tiling.shape[C] > 1 && overlaps[0] == 0 {
         tiling.shape[D] = (config.tile_bytes / 32 / (lens[H] * lens[W])).clamp(1, lens[D]);

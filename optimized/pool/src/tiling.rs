@@ -127,11 +127,21 @@ impl Tiling {
         is_long && self.intake == Intake::InPlace && pooling.axes[2].overlap() == 0
     }
 
+    /// Whether a tile is one large channels-last volume or plane, which is pooled whole from memory. Any other
+    /// tiling would read it with gaps, which takes up to three times as long.
+    pub fn is_one_pass(&self, pooling: &Pooling, config: Config) -> bool {
+        let (position, row) = (self.shape[C] * pooling.size, &pooling.axes[2]);
+        let is_large =
+            position > LINE && position * row.input >= 4 * config.tile_bytes && config.is_past_caches();
+        let is_whole = row.is_whole() && row.input == pooling.kernel() && self.elements() == self.shape[C];
+        is_large && is_whole && self.has_pieces(pooling) && !self.is_staged()
+    }
+
     /// The most taps of one sweep.
     pub fn sweep_taps(&self, pooling: &Pooling, config: Config) -> usize {
         let (most, taps) = (config.tile_bytes / 64, self.taps(pooling).into_iter().fold(1, usize::max));
         let each = product([self.shape[C], if self.staged[0] { self.spans(pooling)[W] } else { 1 }]);
-        let piece = (config.tile_bytes / pooling.size / each).min(most / 2);
+        let piece = (config.tile_bytes / 2 / pooling.size / each).min(most / 2);
         taps.min(if self.has_pieces(pooling) { piece } else { most }.max(8))
     }
 
