@@ -42,8 +42,9 @@ impl Default for Config {
         let (level, threads) = (simd::Level::best(), rayon_core::current_num_threads());
         // A tile is a third of a level-1 data cache: two of them and their result fit together.
         let (tile_bytes, streams_indices) = (16 << 10, stream::pays_here());
+        // Up to Zen 4, a buffer is streamed out more slowly than ordinary stores would have written it.
         let streams_copies = streams_indices && level.prefetcher != prefetch::Prefetcher::EarlyZen;
-        let (acts_threads, is_dense, moved) = Default::default();
+        let (acts_threads, is_dense, moved) = (false, false, 0);
         Self { level, threads, tile_bytes, acts_threads, streams_indices, streams_copies, is_dense, moved }
     }
 }

@@ -43,7 +43,7 @@ pub enum Prefetcher {
 
 impl Default for Prefetcher {
     fn default() -> Self {
-        // Only AMD's processors have SSE4a, and the other came with Zen 5.
+        // Only AMD's processors have SSE4a, and among those only Zen 5 and later have VP2INTERSECT.
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("sse4a") {
             return if is_x86_feature_detected!("avx512vp2intersect") { Self::Zen5 } else { Self::EarlyZen };

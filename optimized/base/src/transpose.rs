@@ -118,7 +118,7 @@ unsafe fn squares<S: Simd, const SIZE: usize>(simd: S, (from, to): Ends, starts:
     unrolled!((16 / SIZE).ilog2() as usize, |_round| {
         let before = lines;
         for n in 0..side / 2 {
-            (lines[2 * n], lines[2 * n + 1]) = zip::<S, SIZE>(before[n], before[n + side / 2]);
+            [lines[2 * n], lines[2 * n + 1]] = zip::<S, SIZE>(before[n], before[n + side / 2]);
         }
     });
     for (n, &line) in lines[..side].iter().enumerate() {

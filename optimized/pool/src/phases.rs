@@ -92,7 +92,7 @@ impl Rows<'_> {
         let picks = inlined!(|at: S::u8s| at.simd_lt(step as u8).select(at, at + (vector - step) as u8));
         let parted = inlined!(|[a, b]: [S::u8s; 2], is_odd: usize| match UNIT {
             0 => a.concat_swizzle_dyn(b, picks(evens + (is_odd * unit) as u8)),
-            _ => in_order::<S>(<[_; 2]>::from(unzip::<S, UNIT>(a, b))[is_odd]),
+            _ => in_order::<S>(unzip::<S, UNIT>(a, b)[is_odd]),
         });
         let before = inlined!(|end: usize, start: usize| below(simd, end.saturating_sub(start)));
         let is_inside = inlined!(|start: usize| before(inside[1], start) & !before(inside[0], start));

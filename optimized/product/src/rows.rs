@@ -4,7 +4,7 @@
 use base::memory::Source;
 use base::parallel::LINE;
 use base::prefetch::{AHEAD, prefetch};
-use base::simd::blocks::{in_order, unzip, unzip_quickly};
+use base::simd::blocks::{in_order, unzip, unzip_blocks, unzip_inside};
 use base::simd::lanes::{below, bytes, get, load, put};
 use base::simd::{Level, inlined, joined, unrolled};
 use fearless_simd::prelude::*;
@@ -47,16 +47,17 @@ impl<'a> Rows<'a> {
 /// A round of [`pairs`] that is not part of a tree.
 const ALONE: usize = 4;
 
-/// What `times` makes of the even and the odd lanes of `a` followed by `b`. Shuffles that stay inside the blocks are
-/// the quickest, so a tree takes those until each block has come down to one lane. Pairing blocks then leaves the lanes in order.
+/// What `times` makes of the even and the odd lanes of `a` followed by `b`. A tree keeps inside the blocks, which is
+/// quickest, until each has come down to one lane. Pairing the blocks then leaves the lanes in order.
 #[inline(always)]
 fn pairs<S: Simd, F: Factor, const ROUND: usize>(
     [a, b]: [S::u8s; 2],
     times: impl Fn(S::u8s, S::u8s) -> S::u8s,
 ) -> S::u8s {
-    let (even, odd) = match F::WIDE {
-        _ if const { F::WIDE << ROUND < 16 && ROUND != ALONE } => unzip_quickly::<S>(a, b, F::WIDE),
-        _ if const { F::WIDE == 16 || ROUND != ALONE } => unzip_quickly::<S>(a, b, 16),
+    let [even, odd] = match F::WIDE {
+        _ if const { F::WIDE == 16 || F::WIDE << ROUND >= 16 && ROUND != ALONE } => unzip_blocks::<S>(a, b),
+        4 if const { ROUND != ALONE } => unzip_inside::<S, 4>(a, b),
+        8 if const { ROUND != ALONE } => unzip_inside::<S, 8>(a, b),
         1 => unzip::<S, 1>(a, b),
         2 => unzip::<S, 2>(a, b),
         4 => unzip::<S, 4>(a, b),
@@ -178,9 +179,8 @@ pub fn pairwise<S: Simd, F: Factor>(simd: S, level: Level, rows: Rows, goes_on: 
     }
     find_partners!(0 1 2 3);
     // The rows are read side by side, so what comes next is a whole set of them away.
-    let (ahead, are_whole) =
-        (AHEAD.max(lanes as isize * rows.pitch), rows.pitch <= (vectors * step) as isize);
-    let fetched = if rows.source.is_far && are_whole { lanes * step } else { 0 };
+    let (ahead, is_rest) = (AHEAD.max(lanes as isize * rows.pitch), rows.pitch > (vectors * step) as isize);
+    let fetched = if rows.source.is_far && !is_rest { lanes * step } else { 0 };
     for first in (0..rows.count).step_by(lanes) {
         let (start, count) = (rows.start(first), lanes.min(rows.count - first));
         let row = rows.source.runs([start, rows.pitch], [count, vectors * step], &mut spare);

@@ -2,7 +2,8 @@
 
 use fearless_simd::prelude::*;
 
-use crate::{memory::opaque, simd::lanes::get};
+use crate::memory::opaque;
+use crate::simd::lanes::{get, on_x86};
 
 /// A float dtype. `raw` vectors hold one element for each 32-bit lane, packed at the front, and then zeros.
 pub trait Float: Copy + Default + Send + Sync + 'static {
@@ -92,11 +93,9 @@ impl Float for F16 {
     const SIZE: usize = 2;
 
     #[inline(always)]
-    fn widen<S: Simd>(_simd: S, raw: S::u8s) -> S::f32s {
-        #[cfg(target_arch = "x86_64")]
-        if const { S::u8s::LEN > 16 } {
-            return f16c::widen(_simd, raw);
-        }
+    fn widen<S: Simd>(_: S, raw: S::u8s) -> S::f32s {
+        on_x86!(32, |raw| _mm256_cvtph_ps(_mm256_castsi256_si128(raw)));
+        on_x86!(64, |raw| _mm512_cvtph_ps(_mm512_castsi512_si256(raw)));
         let halves = spread::<S>(raw);
         let magnitude = halves & 0x7fff;
         let rebiased = (magnitude << 13) + (112 << 23);
@@ -110,10 +109,8 @@ impl Float for F16 {
     #[inline(always)]
     fn round<S: Simd>(simd: S, x: S::f32s) -> S::u8s {
         let x = canonical(simd, x);
-        #[cfg(target_arch = "x86_64")]
-        if const { S::u8s::LEN > 16 } {
-            return f16c::round(simd, x);
-        }
+        on_x86!(32, |x| _mm256_zextsi128_si256(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(x)));
+        on_x86!(64, |x| _mm512_zextsi256_si512(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(x)));
         let magnitude = x.abs();
         let bits = magnitude.to_bits();
         let normal = (bits - (112 << 23) + 0xfff + ((bits >> 13) & 1)) >> 13;
@@ -136,44 +133,5 @@ impl Float for F16 {
     #[inline(always)]
     fn extract<S: Simd>(x: S::f32s) -> S::u8s {
         gather::<S>(x.is_nan().select(x.bitcast::<S::u32s>(), x.bitcast::<S::u32s>() >> 16))
-    }
-}
-
-/// The conversion instructions of AVX2 and AVX-512.
-#[cfg(target_arch = "x86_64")]
-mod f16c {
-    use std::arch::x86_64::*;
-
-    use fearless_simd::{Avx2, Avx512, kernel, u8x32, u8x64};
-
-    use super::*;
-
-    macro_rules! conversions {
-        ($($name:ident: $from:ident => $to:ident, |$x:ident| $narrow:ident $with_avx2:block $wide:ident $with_avx512:block)*) => {$(
-            kernel!(#[inline(always)] fn $narrow(token: Avx2, $x: u8x32<Avx2>) -> u8x32<Avx2> { $with_avx2.simd_into(token) });
-            kernel!(#[inline(always)] fn $wide(token: Avx512, $x: u8x64<Avx512>) -> u8x64<Avx512> { $with_avx512.simd_into(token) });
-
-            #[inline(always)]
-            pub fn $name<S: Simd>(simd: S, x: S::$from) -> S::$to {
-                let x = x.to_bytes();
-                S::$to::from_bytes(if const { S::u8s::LEN == 64 } {
-                    let token = simd.level().as_avx512().expect("only AVX-512 has 64 bytes");
-                    get(simd, $wide(token, get(token, x.as_slice(), 0)).as_slice(), 0)
-                } else {
-                    let token = simd.level().as_avx2().expect("only AVX2 has 32 bytes");
-                    get(simd, $narrow(token, get(token, x.as_slice(), 0)).as_slice(), 0)
-                })
-            }
-        )*};
-    }
-
-    conversions! {
-        widen: u8s => f32s, |raw|
-        widen_256 { _mm256_castps_si256(_mm256_cvtph_ps(_mm256_castsi256_si128(raw.into()))) }
-        widen_512 { _mm512_castps_si512(_mm512_cvtph_ps(_mm512_castsi512_si256(raw.into()))) }
-
-        round: f32s => u8s, |x|
-        round_256 { _mm256_zextsi128_si256(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(_mm256_castsi256_ps(x.into()))) }
-        round_512 { _mm512_zextsi256_si512(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(_mm512_castsi512_ps(x.into()))) }
     }
 }

@@ -1,4 +1,4 @@
-//! Loads and stores. They are `unsafe` inside to keep the build short, and for AVX-512's masks.
+//! Loads, stores and x86's own instructions. They are `unsafe` inside to keep the build short, and for AVX-512's masks.
 //!
 //! Kernels have no tail loops. They load whole vectors, past the end of a row if need be, and store whole
 //! vectors that overlap. A load or store is cut short only at the very end, or if a run fills no vector.
@@ -7,6 +7,24 @@
 use fearless_simd::prelude::*;
 
 use crate::memory::{Source, copy_bytes, copy_run};
+
+/// On x86, if the vectors of `S` have so many bytes, returns the vector or vectors that intrinsics make of these.
+macro_rules! on_x86 {
+    ($bytes:literal, |$($vector:ident),*| $intrinsics:expr) => {
+        #[cfg(target_arch = "x86_64")]
+        #[allow(unsafe_code)]
+        if const { S::u8s::LEN == $bytes } {
+            use std::{arch::x86_64::*, mem::transmute_copy};
+            // SAFETY: only AVX2 has 32 bytes and only AVX-512 has 64, the intrinsics touch no memory, and a vector is
+            // just its lanes. `transmute_copy` refuses to read past its source.
+            return unsafe {
+                $(let $vector = transmute_copy(&$vector);)*
+                transmute_copy(&$intrinsics)
+            };
+        }
+    };
+}
+pub(crate) use on_x86;
 
 /// The bytes of a vector.
 #[inline(always)]
