@@ -142,7 +142,9 @@ impl Tiling {
         let (most, taps) = (config.tile_bytes / 64, self.taps(pooling).into_iter().fold(1, usize::max));
         let each = product([self.shape[C], if self.staged[0] { self.spans(pooling)[W] } else { 1 }]);
         let piece = (config.tile_bytes / 2 / pooling.size / each).min(most / 2);
-        taps.min(if self.has_pieces(pooling) { piece } else { most }.max(8))
+        // A feed steps once for each block, and a first pass over long columns would make that a burst.
+        let evenly = if self.is_staged() && config.is_past_caches() { 16 } else { usize::MAX };
+        taps.min(if self.has_pieces(pooling) { piece } else { most }.clamp(8, evenly))
     }
 
     /// The bytes of the planes that are copied or turned, and of those staged, values and then labels; of the values
