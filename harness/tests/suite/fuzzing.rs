@@ -77,6 +77,21 @@ fn ties_between_the_columns_of_wide_windows_go_to_the_first() {
     folder.sh("opdiff plan ties.jsonl").exits(0).says("columns");
 }
 
+/// From 16 MB on, whole volumes or planes are read one after another, where a smaller call would be staged.
+#[test]
+fn large_channels_last_volumes_are_pooled_in_one_pass() {
+    let inputs = [json!({"dtype": "f32", "shape": [1, 8, 112, 112, 48], "format": "NDHWC"})];
+    for (op, attrs) in [
+        ("pool3d", json!({"kind": "max", "kernel": []})),
+        ("adaptive_max_pool3d", json!({"output_size": [8, 1, 1]})),
+    ] {
+        let folder = Folder::new();
+        folder.write("case.json", json!({"op": op, "attrs": attrs, "inputs": inputs}).to_string());
+        folder.sh("opdiff replay case.json").exits(0).says("1 checked");
+        folder.sh("opdiff plan case.json | grep in-place | grep -v staged").exits(0);
+    }
+}
+
 /// A short axis is repeated, picked from or interleaved in whole vectors only beside a long one, which a draw seldom has.
 #[test]
 fn short_axes_beside_long_ones_are_copied_rightly() {

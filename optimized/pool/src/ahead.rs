@@ -19,8 +19,8 @@ impl Worker<'_> {
         let is_huge = tiling.intake == Intake::InPlace && bytes > 48 * config.tile_bytes;
         // Several volumes side by side are not read in the order of their addresses.
         let is_in_order = tile.lens[N] * tile.lens[D] == 1 || tiling.is_staged();
-        // The processor follows one block that takes all the channels.
-        let is_plain = tiling.is_one_pass(pooling, *config) && pooling.lens[C] <= BLOCK * tiling.lanes;
+        // The processor itself follows a single block that takes all the tile's channels.
+        let is_plain = tiling.is_one_pass(pooling, *config) && tiling.shape[C] <= BLOCK * tiling.lanes;
         feed.renew();
         let own = if is_huge { is_in_order.then_some(tile) } else { after };
         let Some(own) = own.filter(|_| input.is_far && !is_plain) else { return };

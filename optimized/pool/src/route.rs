@@ -33,6 +33,7 @@ pub fn plan(given: Pooling, config: Config) -> Work {
     for config in config.level.and_narrower().map(|level| Config { level, ..config }) {
         for (pooling, channels) in choices {
             for tiling in layouts(pooling, *channels, config).filter_map(|own| cut(pooling, own, config)) {
+                // The estimate knows only the arithmetic, which matters less than reading in order.
                 let cycles =
                     if tiling.is_one_pass(pooling, config) { 0.0 } else { cost::cycles(pooling, &tiling) };
                 if cycles < least {

@@ -131,10 +131,9 @@ impl Tiling {
     /// tiling would read it with gaps, which takes up to three times as long.
     pub fn is_one_pass(&self, pooling: &Pooling, config: Config) -> bool {
         let (position, row) = (self.shape[C] * pooling.size, &pooling.axes[2]);
-        let is_large =
-            position > LINE && position * row.input >= 4 * config.tile_bytes && config.is_past_caches();
+        let is_large = position > LINE && product([position, row.input]) >= 4 * config.tile_bytes;
         let is_whole = row.is_whole() && row.input == pooling.kernel() && self.elements() == self.shape[C];
-        is_large && is_whole && self.has_pieces(pooling) && !self.is_staged()
+        config.is_past_caches() && is_large && is_whole && self.has_pieces(pooling) && !self.is_staged()
     }
 
     /// The most taps of one sweep.
