@@ -23,13 +23,13 @@ pub fn prefetch(start: *const u8, len: usize) {
     }
 }
 
-/// Whether eight of the `bytes` all load as quickly as they would from a cache. On a shared machine a tensor's size
+/// Whether sixteen of the `bytes` all load as quickly as they would from a cache. On a shared machine a tensor's size
 /// does not tell, since the neighbours may leave little of the last cache.
 pub fn is_cached(bytes: &[u8]) -> bool {
-    // They are the same each time, so that those which a kernel skips are cached too when it runs again.
-    let (samples, start) = (black_box(&bytes[bytes.len() / 16..]), Instant::now());
-    black_box(samples.iter().step_by(bytes.len() / 8).fold(0, |all, byte| all | byte));
-    start.elapsed() <= Duration::from_nanos(100)
+    // The front has waited longest. Lines further on would be used twice in a call, and so outlast the rest.
+    let (samples, start) = (black_box(bytes).iter().step_by(41 * LINE).take(16), Instant::now());
+    black_box(samples.fold(0, |all, byte| all | byte));
+    start.elapsed() <= Duration::from_nanos(125)
 }
 
 /// The choices on which processors disagree, by up to a factor of two. They were measured on Ice Lake, Zen 4 and Zen 5.
