@@ -19,8 +19,10 @@ impl Worker<'_> {
         let is_huge = tiling.intake == Intake::InPlace && bytes > 48 * config.tile_bytes;
         // Several volumes side by side are not read in the order of their addresses.
         let is_in_order = tile.lens[N] * tile.lens[D] == 1 || tiling.is_staged();
-        // The processor itself follows a single block that takes all the tile's channels.
-        let is_plain = tiling.is_one_pass(pooling, *config) && tiling.shape[C] <= BLOCK * tiling.lanes;
+        let is_fine = tiling.is_fed_finely(pooling, *config);
+        // Other processors follow a single block by themselves, if it takes all the tile's channels.
+        let is_plain =
+            !is_fine && tiling.is_one_pass(pooling, *config) && tiling.shape[C] <= BLOCK * tiling.lanes;
         feed.renew();
         let own = if is_huge { is_in_order.then_some(tile) } else { after };
         let Some(own) = own.filter(|_| input.is_far && !is_plain) else { return };
@@ -32,7 +34,10 @@ impl Worker<'_> {
         for ((sink, to), size) in cached.zip(to).zip([size, pooling.index_size]) {
             feed.add(sink.watch().hint(offset(&own.start, to)), &own.lens, to, size);
         }
-        let lead = feed.pace(usize::from(is_huge) * 4 * config.tile_bytes, 1);
+        // Two short pieces are lead enough, and stay in the level-1 cache.
+        let piece = self.sweeper.taps.len() * tile.lens[C] * size;
+        let tiles = if is_fine { (2 * piece / config.tile_bytes).clamp(1, 4) } else { 4 };
+        let lead = feed.pace(usize::from(is_huge) * tiles * config.tile_bytes, 1);
         feed.step(lead);
     }
 }

@@ -4,9 +4,10 @@ use std::array;
 
 use base::Config;
 use base::parallel::LINE;
+use base::prefetch::Prefetcher;
 use base::tiles::is_run;
 
-use crate::nest::fewest_blocks;
+use crate::nest::{BLOCK, fewest_blocks};
 use crate::phases::Phases;
 use crate::sweep::carried_bytes;
 use crate::{C, D, H, N, Pooling, W, channels_last};
@@ -136,12 +137,19 @@ impl Tiling {
         config.is_past_caches() && is_large && is_whole && self.has_pieces(pooling) && !self.is_staged()
     }
 
+    /// Whether long windows are fed in short pieces. A feed steps once for each block, and bursts are slow on Zen 5.
+    pub fn is_fed_finely(&self, pooling: &Pooling, config: Config) -> bool {
+        config.level.prefetcher == Prefetcher::Zen5 && config.is_past_caches() && self.has_pieces(pooling)
+    }
+
     /// The most taps of one sweep.
     pub fn sweep_taps(&self, pooling: &Pooling, config: Config) -> usize {
         let (most, taps) = (config.tile_bytes / 64, self.taps(pooling).into_iter().fold(1, usize::max));
         let each = product([self.shape[C], if self.staged[0] { self.spans(pooling)[W] } else { 1 }]);
+        // A block then reads an eighth of a tile's bytes, whatever the channels.
+        let each = if self.is_fed_finely(pooling, config) { 4 * BLOCK * self.lanes } else { each };
         let piece = (config.tile_bytes / 2 / pooling.size / each).min(most / 2);
-        // A feed steps once for each block, and a first pass over long columns would make that a burst.
+        // Any processor's feed suffers from the bursts of a first pass over long columns.
         let evenly = if self.is_staged() && config.is_past_caches() { 16 } else { usize::MAX };
         taps.min(if self.has_pieces(pooling) { piece } else { most }.clamp(8, evenly))
     }
