@@ -61,7 +61,11 @@ impl Names for Registry {
     type Op = Operator;
 
     fn named(&self, name: &str) -> Result<Operator> {
-        names::pick("operator", name, self.iter().map(|op| (op.name(), op))).cloned()
+        // A user's `Softmax` is not our `softmax`.
+        let exact = self.iter().find(|op| op.name() == name);
+        exact
+            .map_or_else(|| names::pick("operator", name, self.iter().map(|op| (op.name(), op))), Ok)
+            .cloned()
     }
 }
 

@@ -28,7 +28,7 @@ def through_a_view(x, y):
     out = x * y
     flipped = out.transpose(0, -1)
     flipped.mul_(3).add_(1)
-    torch.sub(out.detach(), 1, out=torch.empty(0, dtype=x.dtype))
+    torch.sub(out.detach(), 1, out=x.new_empty(0))
     return out
 
 
@@ -55,7 +55,7 @@ def by_hand(q, k, v):
 
 def complex_rotary(x):
     angles = torch.outer(torch.arange(x.shape[0]), 100 ** -(torch.arange(0, x.shape[1], 2) / x.shape[1]))
-    turns = torch.polar(torch.ones_like(angles), angles)
+    turns = torch.polar(torch.ones_like(angles), angles).to(x.device, copy=True)
     pairs = torch.view_as_complex(x.float().clone(memory_format=torch.contiguous_format).unflatten(1, (-1, 2)))
     return (torch.view_as_real(pairs * turns).flatten(1) * 3).to(x.dtype)
 
@@ -152,6 +152,11 @@ def test_a_module_is_traced_with_its_parameters():
     opdiff.operator(input="... 8", dtypes="f32")(linear).check(linear, cases=20)
     with pytest.raises(opdiff.Mismatch):
         opdiff.compare(other, linear, torch.randn(8))
+
+
+def test_a_module_may_be_named_like_a_built_in_operator():
+    for module in (torch.nn.Softmax(-1), torch.nn.Conv2d(2, 3, 2)):
+        assert opdiff.compare(module, module, torch.randn(1, 2, 3, 3)).checked == 1
 
 
 def test_moves_and_single_steps_are_held_to_the_bit():

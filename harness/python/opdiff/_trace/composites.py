@@ -70,10 +70,16 @@ def complex_product(z: Any, w: Any) -> Any:
     return joined(a * c - b * d, a * d + b * c)
 
 
+def converted(z: Any, dtype: Any = None, device: Any = None, **_: Any) -> Any:
+    both = parts(z) if z.is_complex() else (z, torch.zeros_like(z))
+    return joined(*(each.to(device, (dtype or z.dtype).to_real()) for each in both))
+
+
 # The steps with complex results that rotary embeddings are written with.
 COMPLEX: dict[str, Callable[..., Any]] = {
     "mul": complex_product,
     "complex": joined,
     "polar": lambda size, angle: joined(size * angle.cos(), size * angle.sin()),
     "clone": lambda z, **_: joined(*parts(z)),
+    "_to_copy": converted,
 }
