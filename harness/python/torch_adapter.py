@@ -26,6 +26,17 @@ ALLOW = {
     # These gradients are added up in their own dtype.
     **{op: ["narrow-accumulator"] for op in (*POOL_GRADIENTS, "reflection_pad_backward", "replication_pad_backward")},
 }
+CONVOLUTIONS = ("conv1d", "conv2d", "conv3d")
+ON_CUDA = {
+    # These are PyTorch's defaults for cuDNN and cuBLAS. A bias is added to the rounded result.
+    "tf32": CONVOLUTIONS,
+    "truncating": ("matmul", "attention", *CONVOLUTIONS),
+    "narrow-accumulator": ("matmul", "cumsum", "scatter_add", *CONVOLUTIONS),
+    # An atomic addition in f32 does.
+    "flush-subnormals": ("scatter_add", *POOL_GRADIENTS, "reflection_pad_backward", "replication_pad_backward"),
+}
+for allowance, ops in ON_CUDA.items() if sys.argv[1].startswith("cuda") else ():
+    ALLOW |= {op: sorted({*ALLOW.get(op, []), allowance}) for op in ops}
 DTYPE_NAMES = {"f64": "float64", "f32": "float32", "f16": "float16", "bf16": "bfloat16", "i8": "int8", "u8": "uint8"}
 DTYPE_NAMES |= {"i32": "int32", "i64": "int64", "f8e5m2": "float8_e5m2", "f8e4m3fn": "float8_e4m3fn"}
 COPIES_OUTPUTS = True  # For most calls PyTorch allocates its own, so its stray writes cannot be seen.
@@ -40,7 +51,7 @@ def offered(call: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
     try:
         return call(*arguments, **keywords)
     except (RuntimeError, IndexError) as error:
-        limits = ("not implemented for", "cannot be converted to type int without overflow")
+        limits = ("not implemented for", "cannot be converted to type int without overflow", "integer out of range")
         if any(limit in str(error) for limit in limits) or isinstance(error, NotImplementedError):
             raise NotImplementedError(str(error)) from None
         raise ValueError(str(error)) from None
