@@ -104,6 +104,9 @@ OPDIFF_EXPORT __attribute__((weak)) int opdiff_header_version = 2;
 /* Optional: const int opdiff_one_thread = 1; if they may not. */
 OPDIFF_EXPORT extern const int opdiff_one_thread;
 
+/* Optional: const int opdiff_aligned = 1; if each tensor must start at a multiple of 64 bytes. */
+OPDIFF_EXPORT extern const int opdiff_aligned;
+
 /* Optional: const int opdiff_single_use = 1; for plans that serve one run, as CANN's executors do. */
 OPDIFF_EXPORT extern const int opdiff_single_use;
 

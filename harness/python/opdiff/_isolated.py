@@ -14,9 +14,13 @@ from typing import Any
 import cloudpickle
 
 from ._kernel import Subject
+from ._worker.arrays import Json
 from ._worker.calls import explain
+from ._worker.memory import Buffer
 from ._worker.serve import Streams
 
+# The exit status of a forked worker that has answered, and then made way for another.
+SPENT = 113
 # It is this copy of the package, whatever has come onto the path since that was imported.
 START = (
     f"import sys; sys.path[:] = [{str(Path(__file__).parents[1])!r}, *sys.argv[3:]]; "
@@ -53,12 +57,13 @@ def command(subject: Subject, folder: Path) -> list[str]:
         raise ValueError(f"isolate=True must pickle the kernel and what it refers to, but: {error}") from error
     with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
         file.write(saved.getvalue())
-    # A device's context cannot be shared with a forked process.
-    start = "" if subject.device != "cpu" else "numpy" if subject.arrays == "numpy" else "torch._dynamo"
+    # A forked process cannot share an open device. Importing PyTorch opens no CUDA device, but may open others.
+    can_fork = subject.device.partition(":")[0] in ("cpu", "cuda")
+    start = "" if not can_fork else "numpy" if subject.arrays == "numpy" else "torch._dynamo"
     return [sys.executable, "-c", START, file.name, start, *(path or os.getcwd() for path in sys.path)]
 
 
-def serve(streams: Streams, path: str, greets: bool) -> None:
+def serve(streams: Streams, path: str, greets: bool, is_forked: bool) -> None:
     faulthandler.enable()
     try:
         subject: Subject = pickle.loads(Path(path).read_bytes())
@@ -67,21 +72,29 @@ def serve(streams: Streams, path: str, greets: bool) -> None:
         return streams.greet({"error": f"the worker cannot load the kernel: {explain(error)}"})
     if greets:
         streams.greet(hello)
-    streams.serve(subject.answer)
+
+    def answer(order: Json, buffers: list[Buffer]) -> Json:
+        reply = subject.answer(order, buffers)
+        if is_forked and reply.pop("restart", False):
+            streams.send(reply)
+            os._exit(SPENT)
+        return reply
+
+    streams.serve(answer)
 
 
 def main(path: str, slow_import: str) -> None:
     """Importing PyTorch takes seconds, and shrinking a crash many workers. So each is forked from one that has it."""
     streams = Streams()
     if not slow_import:
-        return serve(streams, path, greets=True)
+        return serve(streams, path, greets=True, is_forked=False)
     importlib.import_module(slow_import)
     is_first = True
     while True:
         with tempfile.TemporaryFile() as printed:
             if not (child := os.fork()):
                 os.dup2(printed.fileno(), 2)
-                serve(streams, path, is_first)
+                serve(streams, path, is_first, is_forked=True)
                 os._exit(0)
             status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
             printed.seek(0)
@@ -93,5 +106,6 @@ def main(path: str, slow_import: str) -> None:
             if status < 0
             else f"ended with exit status {status}"
         )
-        streams.send({"status": "crash", "message": f"{how}\n{words}".strip()})
+        if status != SPENT:
+            streams.send({"status": "crash", "message": f"{how}\n{words}".strip()})
         is_first = False

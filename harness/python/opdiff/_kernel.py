@@ -24,6 +24,7 @@ class Subject:
     # "torch" or "numpy"; None until a call has shown which the kernel takes.
     arrays: str | None
     most_programs: int | None
+    is_aligned: bool
 
     def __post_init__(self) -> None:
         if self.arrays is None and "torch" not in sys.modules:
@@ -50,7 +51,13 @@ class Subject:
     def hello(self) -> Json:
         own = ["outputs written in full"] if self.takes_out else []
         checks = own + list(self.library().own_output_checks if self.arrays else [])
-        return greeting(self.library(), checks) | {"ops": {self.op: []}, "shares": self.may_share()}
+        if not self.library().is_alive():
+            raise RuntimeError(
+                f"an earlier call has left {self.device} unusable in this process, so nothing can be checked on it; "
+                "give isolate=True to the check that did that"
+            )
+        declared = {"ops": {self.op: []}, "shares": self.may_share(), "aligned": self.is_aligned}
+        return greeting(self.library(), checks) | declared
 
     def answer(self, order: Json, buffers: list[Buffer]) -> Json:
         if self.arrays is None:

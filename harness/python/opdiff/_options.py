@@ -27,6 +27,7 @@ class CallOptions(TypedDict, total=False):
     overwrites: bool | Names
     device: Any
     arrays: Literal["torch", "numpy"]
+    aligned: bool
     isolate: bool
     timeout: float
     json: File

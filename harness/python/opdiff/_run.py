@@ -88,7 +88,8 @@ class Run:
         device = str(self.options.get("device", "cpu"))
         arrays = self.options.get("arrays", "torch" if device != "cpu" or self.convention.chosen else None)
         most_programs = self.options.get("max_programs", MOST_PROGRAMS) if fuzzes else None
-        return Subject(self.definition.name, kernel, self.convention, device, arrays, most_programs)
+        is_aligned = bool(self.options.get("aligned"))
+        return Subject(self.definition.name, kernel, self.convention, device, arrays, most_programs, is_aligned)
 
     def backend(self, subject: Subject, name: str, store: Store | None, setting: ExitStack) -> Any:
         if self.options.get("isolate"):
@@ -144,6 +145,8 @@ class Run:
             notes.append(f"note: output {output} is {self.convention.names[n]}, which the reference updates in place")
         if any(each["kind"] == "input-changed" and "inside input" in each["message"] for each in findings):
             notes.append(f"note: a kernel that may overwrite some of {self.names()} says so with overwrites=[...]")
+        if not self.options.get("aligned") and any("misaligned address" in each["message"] for each in findings):
+            notes.append("note: a kernel that takes only tensors at a multiple of 64 bytes says so with aligned=True")
         if os.environ.get("TRITON_INTERPRET") == "1" and any(list(each["counts"]) == ["bf16"] for each in findings):
             notes.append("note: Triton's interpreter itself is wrong in bf16; under it, pass dtypes=['f32', 'f16']")
         if self.guess:
@@ -159,7 +162,7 @@ class Run:
         lines = input_lines(names, inputs, shares, subject.arrays or "torch", store.folder)
         count = len(self.convention.names) or len(inputs)
         arguments, keywords = self.convention.arguments(list(names[:count]), json.loads(attrs))
-        kept = ("backward", "allow", "overwrites", "device", "isolate")
+        kept = ("backward", "allow", "overwrites", "device", "aligned", "isolate")
         keywords |= {name: self.options[name] for name in kept if self.options.get(name)}
         keywords |= {"device": subject.device} if "device" in keywords else {}
         keywords |= {"grads": names[count:]} if names[count:] else {}

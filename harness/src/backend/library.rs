@@ -64,7 +64,7 @@ struct Functions {
 pub fn load(path: &Path) -> Result<InProcess> {
     let split = path.to_str().filter(|_| !path.exists()).and_then(|text| text.split_once('#'));
     let (path, plain) = split.map_or((path, None), |(file, function)| (Path::new(file), Some(function)));
-    let plain = plain.map(PlainFunction::read).transpose()?;
+    let plain = plain.map(PlainFunction::open).transpose()?;
     // SAFETY: running the user's code is the point, and the worker is there to contain it. The library is
     // never unloaded, so its symbols stay valid.
     let library = unsafe { Library::new(path::absolute(path)?) }
@@ -95,7 +95,7 @@ pub fn load(path: &Path) -> Result<InProcess> {
         let name = plain.symbol();
         let address = symbol(library, name)
             .with_context(|| format!("it exports no {name}; in C++ and CUDA, declare it `extern \"C\"`"))?;
-        kernels = plain.kernels(address)?;
+        kernels = plain.kernels(address);
     }
     for op in Registry::in_use().iter().filter(|_| plain.is_none()) {
         let name = format!("opdiff_{}", op.name());
@@ -135,6 +135,7 @@ pub fn load(path: &Path) -> Result<InProcess> {
     // A device's kernel copies a whole tensor, gaps and all.
     backend.about.abilities.sparse = backend.about.device.is_none();
     backend.about.abilities.in_place = words("opdiff_in_place");
+    backend.about.abilities.aligned = is_set("opdiff_aligned");
     plain.iter().for_each(|plain| plain.declare(&mut backend.about));
     Ok(backend)
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::{Result, bail, ensure};
 use opdiff_contract::{Error, Status};
 
-use super::buffer::Places;
+use super::buffer::{LINE, Places};
 use super::protocol::{Answer, Hello, Order, Reply, Side, Slot};
 use super::{About, Job, Outcome};
 use crate::case::{Abilities, Allowance, Kind, Layouts, Names};
@@ -121,12 +121,15 @@ impl Partner {
         let (mut slots, mut pieces): (Vec<_>, _) =
             (specs.clone().map(Slot::without_buffer).collect(), Vec::new());
         let places: Vec<_> = job.regions.iter().flatten().map(|region| region.places).collect();
-        // A guard page takes the place of the guard zone on its side.
+        // A guard page takes the place of the guard zone on its side, but for what keeps a tensor aligned.
+        let unit = if self.about.abilities.aligned { LINE } else { 1 };
         let sent = |n: usize| {
             let members = places.iter().enumerate().filter(|(own, places)| places.host.unwrap_or(*own) == n);
             let whole = 0..places[n].pieces.last().map_or(0, |last| last.end);
             match guard {
-                Some(Side::After) => 0..members.map(|(_, places)| places.tensor.end).max().unwrap_or(0),
+                Some(Side::After) => {
+                    0..members.map(|(_, places)| places.tensor.end.next_multiple_of(unit)).max().unwrap_or(0)
+                }
                 Some(Side::Before) => {
                     members.map(|(_, places)| places.tensor.start).min().unwrap_or(0)..whole.end
                 }

@@ -37,7 +37,7 @@ fn duration(ns: f64) -> String {
 }
 
 impl Row {
-    fn cells(&self) -> Vec<String> {
+    fn cells(&self, report: &BenchReport) -> Vec<String> {
         let mut cells = vec![self.name.clone(), self.backend.clone()];
         let Some((median, timed)) = self.median_ns.zip(self.timed.as_ref()) else {
             cells.extend(self.note.iter().flat_map(|note| note.split(':').next()).map(Into::into));
@@ -49,7 +49,11 @@ impl Row {
             duration(median),
             format!("{low:+.0}% {high:+.0}%"),
             format!("{:.1}", timed.gb_per_s),
-            format!("{:.0}%", 100.0 * timed.share_of_limit),
+            if report.has_limit(&self.backend) {
+                format!("{:.0}%", 100.0 * timed.share_of_limit)
+            } else {
+                "-".into()
+            },
             timed.ratio.map(|ratio| format!("{ratio:.2}{mark}")).unwrap_or_default(),
         ]);
         cells
@@ -88,6 +92,11 @@ impl Row {
 }
 
 impl BenchReport {
+    /// The streaming that sets the limit is the host's, and says nothing of an accelerator's memory.
+    fn has_limit(&self, backend: &str) -> bool {
+        self.backends.iter().all(|own| own.name != backend || own.device.is_none())
+    }
+
     /// The workloads that have the figure, each with it, the worst first.
     fn ranked(&self, merit: Merit) -> Vec<(f64, &[Row])> {
         let mut ranked: Vec<_> = self.workloads().filter_map(|rows| Some((merit(rows)?, rows))).collect();
@@ -150,7 +159,9 @@ impl BenchReport {
             lines.extend((!ranked.is_empty()).then(|| ("worst", format!("by {what}: {}", listed(worst)))));
         };
         if self.seed.is_some() {
-            list_worst("share of the limit", share_of_limit, |share| format!("{:.0}%", 100.0 * share));
+            if self.has_limit(&self.backends[0].name) {
+                list_worst("share of the limit", share_of_limit, |share| format!("{:.0}%", 100.0 * share));
+            }
             list_worst("ratio to the fastest peer", over_fastest_peer, |ratio| format!("{ratio:.2}"));
         }
         let about = |row: &Row, text: String| format!("{} on {}: {text}", row.backend, row.name);
@@ -204,7 +215,7 @@ impl BenchReport {
 
     /// Each table that has more than its header.
     fn tables(&self) -> impl Iterator<Item = Table> {
-        let rows = self.in_order().into_iter().flatten().map(Row::cells);
+        let rows = self.in_order().into_iter().flatten().map(|row| row.cells(self));
         let times = [HEADER.map(Into::into).into()].into_iter().chain(rows).collect();
         let all = [(self.calls(), 2), (times, 2), (self.families(), 1), (self.gate(), 1)];
         all.into_iter().filter(|(lines, _)| lines.len() > 1).map(|(lines, numbers_from)| {
@@ -253,7 +264,7 @@ impl Render for BenchReport {
             let row = |(n, row): (usize, &Row)| {
                 let bar = row.median_ns.map(|median| format!("{:.1}", 100.0 * fastest / median));
                 let call = row.call.as_ref().map(ToString::to_string);
-                context! { cells => row.cells(), call, bar, own => n == 0, note => row.note, failed => row.failure().is_some() }
+                context! { cells => row.cells(self), call, bar, own => n == 0, note => row.note, failed => row.failure().is_some() }
             };
             rows.iter().enumerate().map(row).collect::<Vec<_>>()
         };

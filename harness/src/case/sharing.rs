@@ -22,7 +22,7 @@ pub struct Share {
     pub at: isize,
 }
 
-/// The unusual ways of being called that a backend can take.
+/// The unusual ways of being called that a backend can take, or cannot.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Abilities {
@@ -34,12 +34,14 @@ pub struct Abilities {
     pub concurrent: bool,
     /// The operators whose first output may be their first input.
     pub in_place: Vec<String>,
+    /// Only [aligned](Case::is_aligned) calls.
+    pub aligned: bool,
 }
 
 impl Abilities {
     /// Those of any Rust kernel, which can never hold one tensor both to read and to write.
     pub fn in_process() -> Self {
-        Self { shares: true, sparse: true, concurrent: true, in_place: Vec::new() }
+        Self { shares: true, sparse: true, concurrent: true, ..Self::default() }
     }
 
     pub fn works_in_place(&self, op: &str) -> bool {
@@ -69,6 +71,15 @@ impl<O: Schema> Case<O> {
         Storage(
             spans.map(|(n, start, len)| (n, start.abs_diff(lowest)..start.abs_diff(lowest) + len)).collect(),
         )
+    }
+
+    /// Whether each tensor's lowest address is a multiple of 64 bytes.
+    pub fn is_aligned(&self) -> bool {
+        let keeps_step = |share: &Share| {
+            let size = self.inputs[share.host].dtype().size();
+            self.storage(share.host).0.iter().all(|(_, span)| (span.start * size).is_multiple_of(64))
+        };
+        self.tensors().all(|tensor| tensor.offset == 0) && self.shares.iter().all(keeps_step)
     }
 
     /// Gives inputs that share memory the values that a kernel would read there. A later one has the last word.

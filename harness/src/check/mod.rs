@@ -154,6 +154,7 @@ impl<'a> Checker<'a> {
             () if case.in_place && !abilities.works_in_place(case.op.name()) => {
                 Some("it is not declared to work in place")
             }
+            () if abilities.aligned && !case.is_aligned() => Some("it takes only aligned tensors"),
             () if !abilities.sparse && case.tensors().any(is_too_wide) => {
                 Some("it takes no strides of gigabytes")
             }

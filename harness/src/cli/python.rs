@@ -13,7 +13,8 @@ macro_rules! modules {
 }
 
 /// Each imports only from those before it.
-const MODULES: [(&str, &str); 6] = modules!["memory", "arrays", "tensors", "calls", "serve", "files"];
+const MODULES: [(&str, &str); 7] =
+    modules!["memory", "arrays", "allocations", "tensors", "calls", "serve", "files"];
 
 const START: &str = "\
 import json, sys, types

@@ -154,6 +154,7 @@ impl Scope {
             && case.inputs.iter().enumerate().all(is_inside)
             && case.check_values(call).is_ok()
             && case.tensors().all(|tensor| self.layouts.admits(&tensor.spec))
+            && (!self.abilities.aligned || case.is_aligned())
     }
 
     /// Case number `index` of `op`, which must have some [`Scope::dtypes_of`].

@@ -42,6 +42,7 @@ pub fn place(draw: &mut Draw, case: &mut Case, outputs: &[Spec], scope: &Scope) 
     for stride in case.tensors_mut().filter(|_| !scope.reverses).flat_map(|tensor| &mut tensor.spec.strides) {
         *stride = stride.abs();
     }
+    case.tensors_mut().filter(|_| scope.abilities.aligned).for_each(|tensor| tensor.offset = 0);
 }
 
 fn draw_layout(draw: &mut Draw, rank: usize, layouts: Layouts, may_overlap: bool) -> Layout {

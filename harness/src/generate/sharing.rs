@@ -51,7 +51,7 @@ pub fn share(draw: &mut Draw, case: &mut Case, request: &Request, abilities: &Ab
         next = next.max(at + extent.end);
         case.shares.push(Share { input, host, at });
     }
-    if case.check_shares().is_err() {
+    if case.check_shares().is_err() || abilities.aligned && !case.is_aligned() {
         case.shares.clear();
     }
 }

@@ -92,7 +92,7 @@ pub fn record(
         longer("an axis past 2^24", 24),
         farther("an offset past 2^31", 31),
         farther("an offset past 2^32", 32),
-        ("an unaligned tensor", true, case.tensors().any(|tensor| tensor.offset != 0)),
+        ("an unaligned tensor", !abilities.aligned, case.tensors().any(|tensor| tensor.offset != 0)),
         ("an earlier call", true, !case.earlier.is_empty() && !case.concurrent),
         ("calls from two threads", abilities.concurrent, verdict.has_raced),
         (

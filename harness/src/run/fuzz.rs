@@ -354,6 +354,7 @@ fn limits(ops: &[Operator], scope: &Scope) -> Vec<String> {
         (!scope.dtypes.is_empty()).then(|| format!("dtype {}", listed(&scope.dtypes))),
         (!scope.formats.is_empty()).then(|| format!("format {}", listed(&scope.formats))),
         (scope.layouts != Layouts::Any).then(|| format!("layout {}", scope.layouts)),
+        scope.abilities.aligned.then(|| "aligned tensors".into()),
         scope.values.filter(|&values| values != Values::All).map(|values| format!("values {values}")),
         (scope.most_elements != MOST_ELEMENTS).then(|| format!("at most {} elements", scope.most_elements)),
         (!scope.invalid).then(|| "valid calls only".into()),

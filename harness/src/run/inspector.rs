@@ -164,12 +164,8 @@ impl<'a> Inspector<'a> {
         }
         let is_slow = failure.kind == Kind::Hang || !self.checker.session.resets_quickly();
         let (mut diagnosis, mut repeats) = (Vec::new(), None);
-        if self.checker.session.is_spent() {
-            diagnosis.push(
-                "this is not shrunk, since the device now fails every call; isolate the kernel to go on"
-                    .into(),
-            );
-        } else if self.shrinks
+        if self.shrinks
+            && !self.checker.session.is_spent()
             && failure.variant.is_some()
             && case.dumps.is_none()
             && earlier_ones < if is_slow { 1 } else { SHRUNK_EACH }
@@ -177,7 +173,7 @@ impl<'a> Inspector<'a> {
             case.expect = None;
             case.allow.clear();
             let confirmed = self.confirm(&case, &failure).or_else(unless_interrupted)?;
-            repeats = (!is_interrupted()).then_some(confirmed.is_some());
+            repeats = (!is_interrupted() && !self.checker.session.is_spent()).then_some(confirmed.is_some());
             if let Some(confirmed) = confirmed {
                 let (checker, scope, time) = (&mut self.checker, self.scope, self.settings.shrink_time);
                 let (deadline, starts_afresh) = (Instant::now() + time, self.failures_linger);
@@ -204,7 +200,12 @@ impl<'a> Inspector<'a> {
                 (case, failure) = (shrinker.case, shrinker.failure);
             }
         }
-        if repeats == Some(true) {
+        if self.checker.session.is_spent() {
+            diagnosis.push(
+                "shrinking has stopped, since the device now fails every call; isolate the kernel to go on"
+                    .into(),
+            );
+        } else if repeats == Some(true) {
             if is_derived {
                 explained_by = explanations(&mut self.checker, &case, &failure, explained_by)?;
             }

@@ -37,7 +37,8 @@ impl Survey<'_> {
 /// Has `scope` favour what the backend takes, where it has not said so itself. Gives what went wrong on the way.
 pub fn survey(inspector: Inspector, ops: &[Operator], scope: &mut Scope) -> Result<Vec<Finding>> {
     let mut survey = Survey(inspector);
-    let tiny = Scope { most_elements: 256, invalid: false, abilities: Abilities::default(), ..scope.clone() };
+    let abilities = Abilities { aligned: scope.abilities.aligned, ..Abilities::default() };
+    let tiny = Scope { most_elements: 256, invalid: false, abilities, ..scope.clone() };
     for op in ops {
         let packed = Scope { layouts: Layouts::Packed.narrowed(scope.layouts), ..tiny.clone() };
         let mut dtypes = scope.favoured.get(op.name()).cloned().unwrap_or_default();

@@ -66,6 +66,27 @@ def test_a_kernel_may_write_into_out(isolate):
         double.check(lambda x, out: out.copy_(2 * x), backward=True, isolate=isolate)
 
 
+@pytest.mark.parametrize("isolate", [False, True])
+def test_a_kernel_that_needs_aligned_tensors_can_say_so(isolate):
+    def kernel(x, y):
+        if x.data_ptr() % 64 or y.data_ptr() % 64:
+            raise RuntimeError("misaligned address")
+        return x + y
+
+    add, terms = opdiff.operator(x="n", y="n")(torch.add), PACKED | {"cases": 300, "isolate": isolate}
+    assert "aligned=True" in str(failure(add.check, kernel, **terms))
+    report = add.check(kernel, aligned=True, **terms)
+    assert (report.checked, report.unsupported) == (300, 0) and "aligned tensors" in str(report)
+    assert report.json["coverage"]["add"]["inputs in one storage"] > 0
+
+
+def test_an_exception_shows_the_line_of_the_kernel():
+    def kernel(x):
+        return x @ torch.ones(0)
+
+    assert "return x @ torch.ones(0)" in failure(double.check, kernel, **PACKED).report.findings[0].message
+
+
 def test_a_compiled_function_is_checked_as_compiled_on_every_shape():
     def backend(graph, _):
         compiled.append(graph)
@@ -178,10 +199,41 @@ def test_work_is_launched_and_awaited_on_the_named_device(device):
     assert "out of memory" in str(failure(double.check, on_device, sizes={"n": 4}, **device))
 
 
+@pytest.mark.parametrize("start, words", [(1, "past the end of"), (-1, "before the start of")])
+def test_a_write_beside_a_tensor_on_the_device_is_found(device, start, words):
+    def kernel(x):
+        y = torch.empty_like(x)
+        torch.cpu.fake.pending.append(lambda: ctypes.memset(y.data_ptr() + 4 * start, 0, y.nbytes))
+        torch.cpu.fake.pending.insert(0, lambda: y.copy_(x * 2))
+        return y
+
+    assert f"{words} a tensor that it allocated" in str(failure(double.check, kernel, **device))
+
+
+def test_a_stream_of_the_kernel_does_not_race_with_the_poison(device):
+    def kernel(x):
+        torch.cpu.fake.pending.append(list)
+        y = torch.empty_like(x)
+        return y if torch.cpu.fake.pending else y.copy_(x * 2)
+
+    double.check(kernel, **device)
+
+
+def test_a_device_that_dies_in_shrinking_is_reported(device):
+    def kernel(x):
+        torch.cpu.fake.is_dead = len(x) == 1
+        return x
+
+    [finding] = failure(double.check, kernel, **device).report.findings
+    assert finding.kind == "value" and "isolate=True" in str(finding)
+
+
 def test_a_dead_device_ends_the_run_or_its_worker(device, monkeypatch):
     monkeypatch.setenv("DEVICE_LIMIT", "5")
     [finding] = failure(double.check, on_device, **device).report.findings
     assert len(finding.inputs[0]) > 5 and "isolate=True" in str(finding)
+    with pytest.raises(RuntimeError, match="an earlier call has left cpu:1 unusable"):
+        double.check(lambda x: x * 2, **device)
     terms = device | {"cases": 2, "seed": 0, "sizes": {"n": [2, 6]}, "shrink_time": 0}
     report = failure(double.check, Installed(), isolate=True, **terms).report
     [finding] = report.json["findings"]

@@ -114,33 +114,74 @@ fn a_prototype_that_does_not_fit_is_refused_with_the_reason() {
     }
 }
 
-/// No GPU is at hand, so this stands in for the driver. Its device addresses are the host's with a high bit set.
+/// This stands in for the driver, so that no GPU is needed. Its device addresses are the host's with a high bit set.
 const DRIVER: &str = "#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
 int mapped, fault;
 int cuInit(unsigned flags) { return 0; }
 int cuDeviceGet(int *device, int n) { return *device = 0; }
 int cuDevicePrimaryCtxRetain(void **context, int device) { *context = &mapped; return 0; }
+int cuDeviceGetName(char *name, int len, int device) { return !strcpy(name, getenv(\"MODEL\")); }
+int cuGetErrorString(int error, const char **text) { return !(*text = error == 700 ? \"illegal\" : 0); }
 int cuCtxSetCurrent(void *context) { return context != &mapped; }
 int cuMemHostRegister_v2(void *start, uint64_t len, unsigned flags) { return !len || flags != 2 || ++mapped > 2; }
 int cuMemHostGetDevicePointer_v2(uint64_t *address, void *start, unsigned flags) { *address = (uint64_t)start | 1ull << 55; return 0; }
 int cuMemHostUnregister(void *start) { return --mapped < 0; }
 int cuCtxSynchronize(void) { return fault; }";
 
+const ROOT: &str = "void root(const float *x, float *y, long n, cudaStream_t stream)";
+
+/// A square root on that driver, after this statement.
+fn on_a_device(statement: &str) -> Folder {
+    let on_host = "x = (float *)((uint64_t)x ^ 1ull << 55), y = (float *)((uint64_t)y ^ 1ull << 55);";
+    let body =
+        format!("{{ extern int fault; {on_host} {statement} while (n-- && !stream) y[n] = sqrtf(x[n]); }}");
+    let build = "cc -shared -fPIC driver.c -o libcuda.so.1 && cc -shared -fPIC kernel.c -o kernel.so -lm -L. -l:libcuda.so.1";
+    let folder = built(ROOT, &body);
+    folder.write("driver.c", DRIVER).sh(build).exits(0);
+    folder
+}
+
 #[test]
 fn a_cuda_function_gets_device_addresses_and_its_faults_are_findings() {
-    let prototype = "void root(const float *x, float *y, long n, cudaStream_t stream)";
-    let run = |statement: &str| {
-        let on_host = "x = (float *)((uint64_t)x ^ 1ull << 55), y = (float *)((uint64_t)y ^ 1ull << 55);";
-        let body = format!(
-            "{{ extern int fault; {on_host} {statement} while (n-- && !stream) y[n] = sqrtf(x[n]); }}"
-        );
-        let build = "cc -shared -fPIC driver.c -o libcuda.so.1 && cc -shared -fPIC kernel.c -o kernel.so -lm -L. -l:libcuda.so.1";
-        built(prototype, &body)
-            .write("driver.c", DRIVER)
-            .sh(&format!("{build} && LD_LIBRARY_PATH=. {}", fuzz("sqrt", prototype)))
+    let run = |statement, call| {
+        on_a_device(statement).sh(&format!("MODEL=A LD_LIBRARY_PATH=. {}", fuzz(call, ROOT)))
     };
-    run("").exits(0).says("200 checked");
-    run("if (n > 32) fault = 700;").exits(1).says("CUDA error 700");
+    run("", "sqrt").exits(0).says("200 checked");
+    run("if (n > 32) fault = 700;", "sqrt").exits(1).says("CUDA error 700: illegal");
+    let in_vectors = "if (((uint64_t)x | (uint64_t)y) % 64) fault = 716;";
+    run(in_vectors, "sqrt").exits(1).says("CUDA error 716: unknown").says("the setting `aligned`");
+    run(in_vectors, "sqrt aligned").exits(0).says("200 checked, 0 unsupported").says("aligned tensors");
+}
+
+#[test]
+fn a_baseline_from_another_cuda_device_is_refused() {
+    let folder = on_a_device("");
+    folder.write("one.json", r#"{"op": "sqrt", "inputs": [{"dtype": "f32", "shape": [64]}]}"#);
+    let bench = format!("LD_LIBRARY_PATH=. opdiff bench one.json --backend 'lib:kernel.so#sqrt: {ROOT}'");
+    folder.sh(&format!("MODEL=A {bench} --json old.json | grep % | tr -s ' '")).exits(0).says(" - 1.00");
+    folder
+        .sh(&format!("MODEL=B {bench} --baseline old.json"))
+        .exits(2)
+        .says(r#"measured on "A", but this run is on "B""#);
+}
+
+#[test]
+fn an_aligned_function_still_meets_guards_and_declines_other_cases() {
+    let prototype = "void root(const float *x, float *y, long n)";
+    let past = |reads: usize, writes: usize| {
+        let body = format!(
+            "{{ if (n) ((volatile const float *)x)[n - 1 + {reads}]; for (long i = 0; i < n + {writes} * !!n; i++) y[i] = sqrtf(x[i % n]); }}"
+        );
+        built(prototype, &body)
+    };
+    let command = fuzz("sqrt aligned", prototype);
+    past(1, 0).sh(&command).exits(1).says("[crash]").says("only with: guard page after");
+    past(0, 1).sh(&command).exits(1).says("past the end of output 0");
+    let case = r#"{"op": "sqrt", "inputs": [{"dtype": "f32", "shape": [4], "offset": 1}]}"#;
+    let replay = format!("opdiff replay one.json --backend 'lib:kernel.so#sqrt aligned: {prototype}'");
+    past(0, 0).write("one.json", case).sh(&replay).exits(2).says("it takes only aligned tensors");
 }
 
 #[test]

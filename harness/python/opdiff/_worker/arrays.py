@@ -3,6 +3,7 @@
 import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,11 @@ class WrongOutput(Exception):
 
 class StrayAccess(Exception):
     """The kernel touched memory outside a tensor."""
+
+
+@cache
+def other_data(size: int) -> bytes:
+    return b"\1" * size
 
 
 class Arrays:
@@ -72,6 +78,10 @@ class Arrays:
     def running(self, watches: bool, side: str) -> Iterator[None]:
         """The setting of a call. If it `watches`, what the kernel allocates gets poison, and a guard on this side."""
         yield
+
+    def evict(self, size: int) -> None:
+        """Reads so many other bytes, to empty the caches."""
+        other_data(size).find(0)
 
     def wait(self) -> None:
         pass

@@ -5,13 +5,14 @@ import time
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 from .arrays import Arrays, Json, StrayAccess, WrongOutput
 from .memory import Buffer, Guarded
 
 MOST_SAMPLES = 1000
+# Our own modules, and those through which PyTorch hands us each of a kernel's steps.
+PLUMBING = ("opdiff.", "opdiff_worker.", "torch._compile.", "torch._dynamo.eval_frame.", "torch._ops.")
 
 
 @dataclass
@@ -141,16 +142,11 @@ def carry_out(kernel: Kernel, arrays: Arrays, order: Json, buffers: list[Buffer]
     return times
 
 
-@cache
-def other_data(size: int) -> bytes:
-    return b"\1" * size
-
-
 def measure(call: Callable[[], Any], arrays: Arrays, timing: Json) -> list[int]:
     times: list[int] = []
     end = time.perf_counter_ns() + timing["ns"]
     while not times or (time.perf_counter_ns() < end and len(times) < MOST_SAMPLES):
-        other_data(timing["evict_bytes"]).find(0)
+        arrays.evict(timing["evict_bytes"])
         arrays.wait()
         start = time.perf_counter_ns()
         call()
@@ -175,7 +171,7 @@ def explain(error: BaseException) -> str:
     frames = [
         (frame, line)
         for frame, line in traceback.walk_tb(error.__traceback__)
-        if (frame.f_globals.get("__package__") or "").partition(".")[0] not in ("opdiff", "opdiff_worker")
+        if not f"{frame.f_globals.get('__name__')}.".startswith(PLUMBING)
     ]
     lines = traceback.StackSummary.extract(frames[-3:]).format()
     text = f"{type(error).__name__}: {error}"[:1500] + "\n" + "".join(lines)[-1500:]

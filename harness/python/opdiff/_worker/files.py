@@ -15,7 +15,7 @@ from .memory import Buffer
 from .serve import Streams
 from .tensors import Tensors
 
-SETTINGS = ["ALLOW", "COPIES_OUTPUTS", "DEVICE_NAME", "DTYPES", "IN_PLACE", "LAYOUT", "OPS", "TENSORS"]
+SETTINGS = ["ALIGNED", "ALLOW", "COPIES_OUTPUTS", "DEVICE_NAME", "DTYPES", "IN_PLACE", "LAYOUT", "OPS", "TENSORS"]
 SETTINGS += ["THREAD_SAFE", "VERSION"]
 
 
@@ -125,6 +125,7 @@ class File:
             "on_request": [name for name in spare if name in self.ops["others"]],
             "other_functions": own[:500],
             "warnings": self.warnings(),
+            "aligned": bool(getattr(module, "ALIGNED", False)),
             "in_place": in_place,
             "concurrent": bool(getattr(module, "THREAD_SAFE", False)),
             "allow": [] if isinstance(allow, dict) else words(allow),

@@ -4,26 +4,20 @@ import importlib
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
 from math import prod
 from typing import Any
 
-from .arrays import NAMES, Arrays, Json, StrayAccess, WrongOutput
-from .memory import Buffer, Guarded
+from .allocations import POISON, allocator
+from .arrays import NAMES, Arrays, Json, WrongOutput
+from .memory import Buffer
 
-# Repeated, these two bytes are a NaN in every floating-point format.
-POISON = -11
-ALLOCATORS = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
-MOST_GUARDED = 64
-# What PyTorch aligns a new tensor to, and so what a kernel may rely on.
-ALIGNMENT = 64
 # Triton's interpreter takes milliseconds for each program of a grid, and a drawn call may have 65,536 rows.
 MOST_PROGRAMS = 128
 
 
 class Tensors(Arrays):
     is_forward_only = True
-    own_output_checks = ("poison in what the kernel allocates",)
+    own_output_checks = ("poison in and around what the kernel allocates",)
     # Whether the last call was given any. A computed NaN may have the same bits, as log(-5.957) has in f16.
     has_poisoned = False
 
@@ -89,13 +83,26 @@ class Tensors(Arrays):
                 always_compile(compiler.config, setting)
             if self.most_programs and (interpreter := sys.modules.get("triton.runtime.interpreter")):
                 setting.enter_context(few_programs(interpreter.interpreter_builder, self.most_programs))
-            watcher = setting.enter_context(allocator()(side)) if watches else None
+            watcher = setting.enter_context(allocator()(self, side)) if watches else None
             yield
         self.has_poisoned = watcher is not None and watcher.has_poisoned
-        for buffer, size, described in watcher.guarded if watcher else []:
-            padding = buffer.bytes.view("int16")[(size + 1) // 2 :]
-            if where := buffer.stray() or (None if (padding == POISON).all() else "past the end of"):
-                raise StrayAccess(f"touched memory {where} a tensor that it allocated\n{described}")
+        if watcher:
+            watcher.check_surroundings()
+
+    def is_recording(self) -> bool:
+        """Whether launches only go into a CUDA graph, so that nothing may wait for them."""
+        return bool(getattr(self.driver, "is_current_stream_capturing", bool)())
+
+    def is_on_usual_stream(self) -> bool:
+        return (
+            not hasattr(self.driver, "default_stream") or self.driver.current_stream() == self.driver.default_stream()
+        )
+
+    def evict(self, size: int) -> None:
+        if self.is_on_host:
+            super().evict(size)
+        elif size:
+            self.torch.ones(size, dtype=self.torch.uint8, device=self.device).max()
 
     def wait(self) -> None:
         if not self.is_on_host:
@@ -139,51 +146,3 @@ def few_programs(builder: Any, most: int) -> Iterator[None]:
         yield
     finally:
         vars(builder).pop("set_grid_dim", None)
-
-
-@cache
-def allocator() -> Any:
-    """The mode under which `torch.empty` and its like give poison, between guards on the CPU."""
-    import torch
-    from torch.utils._python_dispatch import TorchDispatchMode
-
-    below_modes = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.Python)
-
-    class Allocator(TorchDispatchMode):  # type: ignore[misc]
-        has_poisoned = False
-
-        supports_higher_order_operators = True
-
-        def __init__(self, side: str) -> None:
-            super().__init__()
-            self.side = side
-            self.guarded: list[tuple[Guarded, int, str]] = []
-
-        @classmethod
-        def ignore_compile_internals(cls) -> bool:
-            return True
-
-        def __torch_dispatch__(self, step: Any, _: Any, arguments: Any = (), keywords: Any = None) -> Any:
-            keywords, is_operator = keywords or {}, isinstance(step, torch._ops.OpOverload)
-            if is_operator and step.namespace != "aten" and (given := list(filter(torch.is_tensor, arguments))):
-                with self:  # A custom operator allocates its outputs inside.
-                    return step.redispatch(torch._C._dispatch_keys(given[0]) & below_modes, *arguments, **keywords)
-            if step is torch.ops.aten.resize_.default and not arguments[0].untyped_storage().resizable():
-                arguments[0].set_(arguments[0].clone())
-            result = step(*arguments, **keywords)
-            return self.poisoned(result) if is_operator and step._opname in ALLOCATORS else result
-
-        def poisoned(self, tensor: Any) -> Any:
-            if type(tensor) is not torch.Tensor or tensor.layout != torch.strided or not tensor.numel():
-                return tensor
-            storage, self.has_poisoned = tensor.untyped_storage(), True
-            if tensor.is_cpu and len(self.guarded) < MOST_GUARDED:
-                buffer = Guarded(len(storage) + -len(storage) % ALIGNMENT, self.side)
-                buffer.bytes.view("int16")[:] = POISON
-                self.guarded.append((buffer, len(storage), f"{tensor.dtype}{list(tensor.shape)}"))
-                storage = torch.from_numpy(buffer.bytes[: len(storage)]).untyped_storage()
-                return tensor.set_(storage, 0, tensor.shape, tensor.stride())
-            tensor.new_empty(0, dtype=torch.int16).set_(storage).fill_(POISON)
-            return tensor
-
-    return Allocator

@@ -1,7 +1,7 @@
 //! Lends the worker's buffers to a CUDA device. They are mapped, not copied, so the device meets their guard pages too.
 #![allow(unsafe_code)]
 
-use std::ffi::{c_int, c_uint, c_void};
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
 use anyhow::{Context, Result, ensure};
 use libloading::Library;
@@ -9,15 +9,20 @@ use opdiff_contract::Error;
 
 /// `CU_MEMHOSTREGISTER_DEVICEMAP`.
 const DEVICE_MAP: c_uint = 2;
+/// `CUDA_ERROR_MISALIGNED_ADDRESS`.
+const MISALIGNED: c_int = 716;
 
 pub struct Driver {
-    /// Device 0's primary context, which the runtime API uses too.
+    /// The model of device 0.
+    pub device: String,
+    /// Its primary context, which the runtime API uses too.
     context: usize,
     set_current: unsafe extern "C" fn(usize) -> c_int,
     register: unsafe extern "C" fn(*mut c_void, usize, c_uint) -> c_int,
     device_pointer: unsafe extern "C" fn(*mut i64, *mut c_void, c_uint) -> c_int,
     unregister: unsafe extern "C" fn(*mut c_void) -> c_int,
     synchronize: unsafe extern "C" fn() -> c_int,
+    explain: unsafe extern "C" fn(c_int, *mut *const c_char) -> c_int,
     _library: Library,
 }
 
@@ -35,20 +40,38 @@ impl Driver {
         let get_device: unsafe extern "C" fn(*mut c_int, c_int) -> c_int = symbol(&library, "cuDeviceGet")?;
         let retain: unsafe extern "C" fn(*mut usize, c_int) -> c_int =
             symbol(&library, "cuDevicePrimaryCtxRetain")?;
-        let (mut device, mut context) = (0, 0);
-        // SAFETY: the driver writes only through the two pointers, which are to locals of the right size.
-        let statuses = unsafe { [init(0), get_device(&mut device, 0), retain(&mut context, device)] };
+        let get_name: unsafe extern "C" fn(*mut [u8; 256], c_int, c_int) -> c_int =
+            symbol(&library, "cuDeviceGetName")?;
+        let (mut device, mut context, mut name) = (0, 0, [0; 256]);
+        // SAFETY: the driver writes only through the pointers, which are to locals of the right size.
+        let statuses = unsafe {
+            [
+                init(0),
+                get_device(&mut device, 0),
+                retain(&mut context, device),
+                get_name(&mut name, 256, device),
+            ]
+        };
         let error = statuses.into_iter().find(|&status| status != 0);
         ensure!(error.is_none(), "CUDA device 0 cannot be opened: error {}", error.unwrap_or(0));
         Ok(Self {
+            device: CStr::from_bytes_until_nul(&name)?.to_string_lossy().into_owned(),
             context,
             set_current: symbol(&library, "cuCtxSetCurrent")?,
             register: symbol(&library, "cuMemHostRegister_v2")?,
             device_pointer: symbol(&library, "cuMemHostGetDevicePointer_v2")?,
             unregister: symbol(&library, "cuMemHostUnregister")?,
             synchronize: symbol(&library, "cuCtxSynchronize")?,
+            explain: symbol(&library, "cuGetErrorString")?,
             _library: library,
         })
+    }
+
+    fn describe(&self, error: c_int) -> String {
+        let mut text = std::ptr::null();
+        // SAFETY: where it succeeds, the driver has pointed `text` at a string constant.
+        let text = unsafe { ((self.explain)(error, &mut text) == 0).then(|| CStr::from_ptr(text)) };
+        format!("CUDA error {error}: {}", text.unwrap_or(c"unknown").to_string_lossy())
     }
 
     /// Makes the `call` with the device's addresses of `buffers`, each a start and a length, and waits for the device.
@@ -72,7 +95,10 @@ impl Driver {
         // SAFETY: this takes no argument, and a context is current.
         if let fault @ 1.. = unsafe { (self.synchronize)() } {
             // The context is lost, and only a new worker gets another.
-            eprintln!("the device stopped with CUDA error {fault}; 700 is an illegal address");
+            eprintln!("the device stopped with {}", self.describe(fault));
+            if fault == MISALIGNED {
+                eprintln!("a function that needs aligned tensors says so with the setting `aligned`");
+            }
             std::process::abort();
         }
         for start in mapped {
@@ -80,7 +106,7 @@ impl Driver {
             unsafe { (self.unregister)(start.cast()) };
         }
         result.ok_or_else(|| {
-            Error::Unsupported(format!("the device cannot map host memory: CUDA error {status}"))
+            Error::Unsupported(format!("the device cannot map host memory: {}", self.describe(status)))
         })
     }
 }

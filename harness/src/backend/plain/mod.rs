@@ -36,13 +36,15 @@ pub struct PlainFunction {
     dtype: DType,
     accepts: Row,
     is_channels_last: bool,
-    is_on_device: bool,
+    /// If its pointers are a device's.
+    driver: Option<Arc<Driver>>,
+    is_aligned: bool,
     works_in_place: bool,
     is_for_one_thread: bool,
 }
 
 impl PlainFunction {
-    pub fn read(text: &str) -> Result<Self> {
+    pub fn open(text: &str) -> Result<Self> {
         let (head, prototype) =
             text.split_once(':').ok_or_else(|| anyhow!("a plain function is named like '{EXAMPLE}'"))?;
         let Prototype { function, parameters } = Prototype::parse(prototype).context("the prototype")?;
@@ -56,7 +58,7 @@ impl PlainFunction {
                 None => flags.push(crate::names::word(
                     "word",
                     word,
-                    &["cuda", "channels-last", "in-place", "one-thread"],
+                    &["cuda", "aligned", "channels-last", "in-place", "one-thread"],
                 )?),
             }
         }
@@ -69,6 +71,7 @@ impl PlainFunction {
             "{} must return nothing, or an int that is 0 for success",
             function.name
         );
+        let is_on_device = flags.contains(&"cuda") || kinds().any(|kind| kind == Type::Stream);
         Ok(Self {
             label: format!("{}({})", function.name, matching.describe()),
             symbol: function.name,
@@ -77,7 +80,8 @@ impl PlainFunction {
             dtype: matching.dtype()?,
             accepts: matching.row(),
             is_channels_last: flags.contains(&"channels-last"),
-            is_on_device: flags.contains(&"cuda") || kinds().any(|kind| kind == Type::Stream),
+            driver: is_on_device.then(Driver::open).transpose()?.map(Arc::new),
+            is_aligned: flags.contains(&"aligned"),
             works_in_place: flags.contains(&"in-place"),
             is_for_one_thread: flags.contains(&"one-thread"),
             op: op.clone(),
@@ -88,19 +92,18 @@ impl PlainFunction {
         &self.symbol
     }
 
-    pub fn kernels(&self, address: Address) -> Result<Kernels> {
-        let (function, driver) =
-            (self.clone(), self.is_on_device.then(Driver::open).transpose()?.map(Arc::new));
-        Ok(Kernels::new().with_planner(self.op.name(), move |request| {
+    pub fn kernels(&self, address: Address) -> Kernels {
+        let function = self.clone();
+        Kernels::new().with_planner(self.op.name(), move |request| {
             let (arguments, gives_status) = (function.arguments(request)?, function.gives_status);
             Ok(Box::new(PlainPlan {
                 address,
                 arguments,
                 gives_status,
                 in_place: request.in_place,
-                driver: driver.clone(),
+                driver: function.driver.clone(),
             }))
-        }))
+        })
     }
 
     /// Tells the harness which calls to draw.
@@ -109,11 +112,12 @@ impl PlainFunction {
         about.accepts.insert(self.op.name().into(), self.accepts.clone());
         about.layouts = Some(if self.is_channels_last { Layouts::ChannelsLast } else { Layouts::Packed });
         about.version = Some(crate::text::listed(about.version.iter().chain([&self.label])));
-        about.device = about.device.take().or(self.is_on_device.then(|| "CUDA device 0".into()));
+        about.device = about.device.take().or(self.driver.as_ref().map(|driver| driver.device.clone()));
         about.other_functions.clear();
         // A device's memory is mapped for each tensor apart.
-        about.abilities.shares &= !self.is_on_device;
-        about.abilities.concurrent &= !self.is_on_device && !self.is_for_one_thread;
+        about.abilities.shares &= self.driver.is_none();
+        about.abilities.concurrent &= self.driver.is_none() && !self.is_for_one_thread;
+        about.abilities.aligned |= self.is_aligned;
         about.abilities.in_place.extend(self.works_in_place.then(|| self.op.name().into()));
     }
 

@@ -1,0 +1,100 @@
+"""Watches the tensors that a PyTorch kernel allocates, for elements that it leaves out and for writes beside them."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+from .arrays import StrayAccess
+from .memory import ZONE, Guarded
+
+# Repeated, these two bytes are a NaN in every floating-point format.
+POISON = -11
+ALLOCATORS = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
+MOST_GUARDED = 64
+# What PyTorch aligns a new tensor to, and so what a kernel may rely on.
+ALIGNMENT = 64
+
+# A storage full of poison, and a way to ask on which side of it memory has been touched.
+Watched = tuple[Any, Callable[[], str | None]]
+
+
+def first_spoiled(margins: dict[str, Any]) -> str | None:
+    return next((where for where, margin in margins.items() if (margin != POISON).any()), None)
+
+
+def between_guards(torch: Any, size: int, side: str) -> Watched:
+    """On the host, where reads show too."""
+    buffer = Guarded(size + -size % ALIGNMENT, side)
+    words = buffer.bytes.view("int16")
+    words[:] = POISON
+    storage = torch.from_numpy(buffer.bytes[:size]).untyped_storage()
+    return storage, lambda: buffer.stray() or first_spoiled({"past the end of": words[(size + 1) // 2 :]})
+
+
+def between_margins(torch: Any, size: int, device: Any) -> Watched:
+    """On a device. Its allocator packs tensors side by side, so a stray write would not even fault."""
+    words = torch.full([ZONE + (size + 1) // 2], POISON, dtype=torch.int16, device=device)
+    margins = {"before the start of": words[: ZONE // 2], "past the end of": words[-ZONE // 2 :]}
+    return words.untyped_storage()[ZONE : ZONE + size], partial(first_spoiled, margins)
+
+
+@cache
+def allocator() -> Any:
+    """The mode under which `torch.empty` and its like give poison, with watched memory around it."""
+    import torch
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    below_modes = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.Python)
+
+    class Allocator(TorchDispatchMode):  # type: ignore[misc]
+        has_poisoned = False
+
+        supports_higher_order_operators = True
+
+        def __init__(self, tensors: Any, side: str) -> None:
+            super().__init__()
+            self.tensors, self.side = tensors, side
+            self.watched: list[tuple[Callable[[], str | None], str]] = []
+
+        @classmethod
+        def ignore_compile_internals(cls) -> bool:
+            return True
+
+        def __torch_dispatch__(self, step: Any, _: Any, arguments: Any = (), keywords: Any = None) -> Any:
+            keywords, is_operator = keywords or {}, isinstance(step, torch._ops.OpOverload)
+            if is_operator and step.namespace != "aten" and (given := list(filter(torch.is_tensor, arguments))):
+                with self:  # A custom operator allocates its outputs inside.
+                    return step.redispatch(torch._C._dispatch_keys(given[0]) & below_modes, *arguments, **keywords)
+            if step is torch.ops.aten.resize_.default and not arguments[0].untyped_storage().resizable():
+                arguments[0].set_(arguments[0].clone())
+            result = step(*arguments, **keywords)
+            if is_operator and step._opname in ALLOCATORS and self.can_poison(result):
+                # PyTorch keeps its own books on pinned memory, and on that of other streams and their graphs.
+                self.poison(result, is_movable=not keywords.get("pin_memory") and self.tensors.is_on_usual_stream())
+            return result
+
+        def can_poison(self, tensor: Any) -> bool:
+            is_plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided and not tensor.is_meta
+            return is_plain and tensor.numel() > 0 and not self.tensors.is_recording()
+
+        def poison(self, tensor: Any, is_movable: bool) -> None:
+            storage, self.has_poisoned = tensor.untyped_storage(), True
+            if is_movable and len(self.watched) < MOST_GUARDED:
+                if tensor.is_cpu and self.tensors.is_on_host:
+                    storage, stray = between_guards(torch, len(storage), self.side)
+                else:
+                    storage, stray = between_margins(torch, len(storage), tensor.device)
+                self.watched.append((stray, f"{tensor.dtype}{list(tensor.shape)}"))
+                tensor.set_(storage, 0, tensor.shape, tensor.stride())
+            else:
+                tensor.new_empty(0, dtype=torch.int16).set_(storage).fill_(POISON)
+            # The kernel may write it from a stream of its own, which the poison must not follow.
+            self.tensors.wait()
+
+        def check_surroundings(self) -> None:
+            self.tensors.wait()
+            for stray, described in self.watched:
+                if where := stray():
+                    raise StrayAccess(f"touched memory {where} a tensor that it allocated\n{described}")
+
+    return Allocator
