@@ -14,6 +14,8 @@ TENSORS = f"torch:{sys.argv[1]}"
 VERSION = f"PyTorch {torch.__version__}, {torch.backends.cpu.get_cpu_capability()}"
 POOLS = ("max_pool{}d_with_argmax", "adaptive_max_pool{}d", "avg_pool{}d", "adaptive_avg_pool{}d")
 POOL_GRADIENTS = [f"{name.format(axes)}_backward" for name in POOLS for axes in (1, 2, 3)]
+ADDING_GRADIENTS = (*POOL_GRADIENTS, "reflection_pad_backward", "replication_pad_backward")
+CONVOLUTIONS = ("conv1d", "conv2d", "conv3d")
 ALLOW = {
     "adaptive_max_pool3d": ["nan-payload"],
     "max_pool3d_with_argmax": ["nan-payload"],
@@ -21,22 +23,23 @@ ALLOW = {
     "replication_pad": ["nan-payload"],
     "reduce_prod": ["narrow-accumulator", "nan-payload"],  # torch.prod multiplies 16-bit floats in 16 bits.
     # The bf16 dot products of x86 read subnormals as zero.
-    **{op: ["flush-subnormals"] for op in ("matmul", "attention", "conv1d", "conv2d", "conv3d")},
+    **{op: ["flush-subnormals"] for op in ("matmul", "attention", *CONVOLUTIONS)},
     "top_k": ["ties"],
     # These gradients are added up in their own dtype.
-    **{op: ["narrow-accumulator"] for op in (*POOL_GRADIENTS, "reflection_pad_backward", "replication_pad_backward")},
+    **{op: ["narrow-accumulator"] for op in ADDING_GRADIENTS},
 }
-CONVOLUTIONS = ("conv1d", "conv2d", "conv3d")
-ON_CUDA = {
-    # These are PyTorch's defaults for cuDNN and cuBLAS. A bias is added to the rounded result.
+ALLOW_ON_CUDA = {
+    # cuDNN's default.
     "tf32": CONVOLUTIONS,
     "truncating": ("matmul", "attention", *CONVOLUTIONS),
+    # These keep partial sums in 16 bits. For a convolution, that is the sum to which the bias is added.
     "narrow-accumulator": ("matmul", "cumsum", "scatter_add", *CONVOLUTIONS),
-    # An atomic addition in f32 does.
-    "flush-subnormals": ("scatter_add", *POOL_GRADIENTS, "reflection_pad_backward", "replication_pad_backward"),
+    # These use atomic additions, which flush in f32.
+    "flush-subnormals": ("scatter_add", *ADDING_GRADIENTS),
 }
-for allowance, ops in ON_CUDA.items() if sys.argv[1].startswith("cuda") else ():
-    ALLOW |= {op: sorted({*ALLOW.get(op, []), allowance}) for op in ops}
+if sys.argv[1].startswith("cuda"):
+    for allowance, ops in ALLOW_ON_CUDA.items():
+        ALLOW |= {op: [*ALLOW.get(op, []), allowance] for op in ops}
 DTYPE_NAMES = {"f64": "float64", "f32": "float32", "f16": "float16", "bf16": "bfloat16", "i8": "int8", "u8": "uint8"}
 DTYPE_NAMES |= {"i32": "int32", "i64": "int64", "f8e5m2": "float8_e5m2", "f8e4m3fn": "float8_e4m3fn"}
 COPIES_OUTPUTS = True  # For most calls PyTorch allocates its own, so its stray writes cannot be seen.

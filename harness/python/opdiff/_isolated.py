@@ -69,7 +69,11 @@ def serve(streams: Streams, path: str, greets: bool, is_forked: bool) -> None:
         subject: Subject = pickle.loads(Path(path).read_bytes())
         hello = subject.hello()
     except Exception as error:
-        return streams.greet({"error": f"the worker cannot load the kernel: {explain(error)}"})
+        message = f"the worker cannot load the kernel: {explain(error)}"
+        if greets:
+            return streams.greet({"error": message})
+        # That is no fault of the next call's. A whole new worker may do better, and will say so if it cannot.
+        return streams.serve(lambda *_: {"status": "unsupported", "message": message, "restart": True})
     if greets:
         streams.greet(hello)
 

@@ -41,19 +41,21 @@ def has_no_literal(value: Any) -> bool:
 
 
 def input_lines(
-    names: list[Code], inputs: list[Raw], shares: list[Share], arrays: str, folder: Callable[[], Path]
+    names: list[Code], inputs: list[Raw], shares: list[Share], arrays: str, folder: Callable[[], Path], is_aligned: bool
 ) -> list[str]:
+    # NumPy aligns a new array to only 16 bytes.
+    aligns = is_aligned and arrays == "numpy"
     lines = [line for name, raw in zip(names, inputs) for line in value_lines(name, raw, arrays, folder)]
     shared = storages(inputs, shares)
     for n, (name, (_, shape, strides, offset, _)) in enumerate(zip(names, inputs)):
-        if (offset or tuple(strides) != packed_strides(tuple(shape))) and all(n not in own for _, own in shared):
+        is_placed = aligns or offset or tuple(strides) != packed_strides(tuple(shape))
+        if is_placed and all(n not in own for _, own in shared):
             lines.append(
                 f"{name} = opdiff.strided({name}, {tuple(strides)}" + (f", offset={offset})" if offset else ")")
             )
     for length, offsets in shared:
-        lines.append(
-            f"storage = {'torch' if arrays == 'torch' else 'np'}.zeros({length}, dtype={names[min(offsets)]}.dtype)"
-        )
+        zeros = f"{'torch' if arrays == 'torch' else 'np'}.zeros({length}, dtype={names[min(offsets)]}.dtype)"
+        lines.append(f"storage = opdiff.strided({zeros}, (1,))" if aligns else f"storage = {zeros}")
         for n, offset in offsets.items():
             lines.append(f"{names[n]} = opdiff.strided({names[n]}, {tuple(inputs[n][2])}, {offset}, into=storage)")
     return lines

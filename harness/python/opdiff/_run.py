@@ -89,6 +89,10 @@ class Run:
         arrays = self.options.get("arrays", "torch" if device != "cpu" or self.convention.chosen else None)
         most_programs = self.options.get("max_programs", MOST_PROGRAMS) if fuzzes else None
         is_aligned = bool(self.options.get("aligned"))
+        if is_aligned and self.call and any(offset for *_, offset, _ in self.call[1]):
+            raise ValueError(
+                "aligned=True, but an input does not start at a multiple of 64 bytes; opdiff.strided copies it to one"
+            )
         return Subject(self.definition.name, kernel, self.convention, device, arrays, most_programs, is_aligned)
 
     def backend(self, subject: Subject, name: str, store: Store | None, setting: ExitStack) -> Any:
@@ -159,7 +163,7 @@ class Run:
 
     def lines(self, attrs: str, inputs: list[Raw], shares: list[Share], subject: Subject, store: Store) -> list[str]:
         names = [Code(name) for name in self.names()] or [Code(f"x{n}") for n in range(len(inputs))]
-        lines = input_lines(names, inputs, shares, subject.arrays or "torch", store.folder)
+        lines = input_lines(names, inputs, shares, subject.arrays or "torch", store.folder, subject.is_aligned)
         count = len(self.convention.names) or len(inputs)
         arguments, keywords = self.convention.arguments(list(names[:count]), json.loads(attrs))
         kept = ("backward", "allow", "overwrites", "device", "aligned", "isolate")

@@ -209,6 +209,9 @@ impl WorkerSession<'_> {
                     worker.is_fresh = false;
                     first_call.get_or_init(|| start.elapsed());
                 }
+                // A worker that outlives its kernel has started another process for it, which must compile again.
+                worker.is_fresh |=
+                    matches!(outcomes[..], [.., Outcome::Fault(Kind::Crash | Kind::Failed, _)]);
                 self.connection = (!is_spent).then_some(worker);
                 outcomes
             }

@@ -73,13 +73,12 @@ impl<O: Schema> Case<O> {
         )
     }
 
-    /// Whether each tensor's lowest address is a multiple of 64 bytes.
+    /// Whether each tensor starts at a multiple of 64 bytes, and goes forward from there.
     pub fn is_aligned(&self) -> bool {
-        let keeps_step = |share: &Share| {
-            let size = self.inputs[share.host].dtype().size();
-            self.storage(share.host).0.iter().all(|(_, span)| (span.start * size).is_multiple_of(64))
-        };
-        self.tensors().all(|tensor| tensor.offset == 0) && self.shares.iter().all(keeps_step)
+        let is_in_step = |share: &Share| share.at * self.inputs[share.host].dtype().size() as isize % 64 == 0;
+        self.tensors()
+            .all(|tensor| tensor.offset == 0 && tensor.spec.strides.iter().all(|&stride| stride >= 0))
+            && self.shares.iter().all(is_in_step)
     }
 
     /// Gives inputs that share memory the values that a kernel would read there. A later one has the last word.

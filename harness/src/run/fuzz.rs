@@ -226,7 +226,7 @@ impl Fuzz {
         let mut scope = Scope {
             invalid: self.settings.invalid || !about.is_outside,
             layouts,
-            reverses: !about.is_forward_only,
+            reverses: !about.is_forward_only && !about.abilities.aligned,
             favoured: about.ops.clone(),
             accepts: about.accepts.clone(),
             // A profile says nothing of shared memory, so its target may take none.

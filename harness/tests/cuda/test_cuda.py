@@ -32,11 +32,11 @@ def double_block(X, Y, n, stores, shift):
     tl.store(Y + at + shift * (n > 5), 2 * tl.load(X + at, at < n), at < n + stores)
 
 
-def in_triton(stores=0, shift=0):
+def in_triton(stores=0, shift=0, allocate=torch.empty_like):
     """It stores so many elements too many; and if there are more than five, so many places too far."""
 
     def kernel(x):
-        y = torch.empty_like(x)
+        y = allocate(x)
         double_block[(len(x) // 256 + 1,)](x, y, len(x), stores, shift)
         return y
 
@@ -72,6 +72,7 @@ def test_right_kernels_pass(kernel):
     "kernel, words, length",
     [
         (in_triton(stores=1), "past the end of a tensor that it allocated", 1),
+        (in_triton(stores=1, allocate=torch.zeros_like), "past the end of a tensor that it allocated", 1),
         (in_triton(shift=-1), "before the start of a tensor that it allocated", 6),
         (in_triton(stores=-1), "never written", 1),
     ],

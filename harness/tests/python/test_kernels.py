@@ -9,7 +9,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from test_checks import failure
+from test_checks import failure, repeats
 
 double = opdiff.operator(x="n")(lambda x: x * 2)
 PACKED = {"layout": "packed", "dtypes": ["f32"], "cases": 60}
@@ -78,6 +78,31 @@ def test_a_kernel_that_needs_aligned_tensors_can_say_so(isolate):
     report = add.check(kernel, aligned=True, **terms)
     assert (report.checked, report.unsupported) == (300, 0) and "aligned tensors" in str(report)
     assert report.json["coverage"]["add"]["inputs in one storage"] > 0
+
+
+def test_an_aligned_finding_repeats_in_numpy_and_an_unaligned_example_is_refused():
+    def kernel(a, b):
+        return a + b + (a.size > 2)
+
+    for seed in range(8):
+        [finding] = failure(
+            opdiff.ops.add.check, kernel, arrays="numpy", aligned=True, seed=seed, **PACKED
+        ).report.findings
+        assert repeats(finding, kernel=kernel).kind == "value"
+    with pytest.raises(ValueError, match="does not start at a multiple of 64"):
+        opdiff.check(double, double, torch.ones(9)[1:], aligned=True)
+
+
+@pytest.mark.parametrize("where", ["cpu", "cpu:1"])
+def test_a_write_of_one_byte_past_zeros_is_found(device, where):
+    def kernel(x, extra=1):
+        y = torch.zeros(len(x), dtype=torch.bool)
+        ctypes.memset(y.data_ptr() + len(y), 0, extra)
+        return y.logical_or_(x > 0)
+
+    positive, terms = opdiff.operator(x="2*n+1")(lambda x: x > 0), device | {"device": where}
+    positive.check(lambda x: kernel(x, 0), **terms)
+    assert "past the end of a tensor that it allocated" in str(failure(positive.check, kernel, **terms))
 
 
 def test_an_exception_shows_the_line_of_the_kernel():

@@ -159,6 +159,16 @@ def test_a_module_may_be_named_like_a_built_in_operator():
         assert opdiff.compare(module, module, torch.randn(1, 2, 3, 3)).checked == 1
 
 
+def test_complex_numbers_can_be_converted():
+    def turned(x):
+        return torch.view_as_real(((x * 3).to(torch.complex64) * 1j).to(torch.complex128))
+
+    x = torch.rand(5) + 1
+    opdiff.compare(turned, turned, x)
+    with pytest.raises(opdiff.Mismatch):
+        opdiff.compare(off(turned), turned, x)
+
+
 def test_moves_and_single_steps_are_held_to_the_bit():
     x, y = torch.randn(2, 50, generator=torch.Generator().manual_seed(0))
     for function in (torch.add, torch.mul, lambda x, y: torch.cat([x, y]), lambda x, y: x.half()):

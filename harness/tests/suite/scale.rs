@@ -206,6 +206,38 @@ def relu(x, out):
 }
 
 #[test]
+fn a_c_kernel_may_ask_for_aligned_tensors() {
+    let folder = Folder::new();
+    let picky = EXAMPLE.replace("x <= y", "(x <= y) ^ ((uintptr_t)call->inputs[0].data % 64 != 0)");
+    folder.compile(&picky).sh(&format!("{FUZZ} --cases 200 --shrink-time 1s")).exits(1);
+    folder
+        .compile(&format!("{picky}\nconst int opdiff_aligned = 1;"))
+        .sh(&format!("{FUZZ} --cases 200"))
+        .exits(0);
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_python_file_may_ask_for_aligned_tensors_and_is_restarted_if_its_device_is_lost() {
+    let kernel = "import sys
+DTYPES, lost = ['f32'], []
+sys.modules['opdiff_worker.arrays'].Arrays.is_alive = lambda _: not lost
+def relu(x):
+    lost.extend([x] if x.ctypes.data % 64 and x.size > 3 else [])
+    assert not lost
+    return x.clip(0)
+";
+    let folder = Folder::new();
+    let fuzz = |setting: &str| {
+        folder
+            .write("mine.py", kernel.to_owned() + setting)
+            .sh("opdiff fuzz --backend py:mine.py --dtype f32 --values finite --seed 1 --cases 20 --shrink-time 1s")
+    };
+    fuzz("").exits(1).says("1 finding").says("20 checked");
+    fuzz("ALIGNED = True").exits(0).says("20 checked");
+}
+
+#[test]
 fn the_calls_before_a_run_are_judged_too() {
     // Each worker would make its own first call, so the mark is a file.
     let first = "(x <= y) ^ (n == 0 && open(\"called\", O_CREAT | O_EXCL, 0600) >= 0)";

@@ -9,38 +9,40 @@ from .memory import ZONE, Guarded
 
 # Repeated, these two bytes are a NaN in every floating-point format.
 POISON = -11
-ALLOCATORS = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
+# What lies around a tensor. Repeated, it is a NaN or a huge number.
+MARGIN = 0xFE
+EMPTY = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
+FILLED = {name.format(kind) for name in ("{}", "{}_like", "new_{}") for kind in ("zeros", "ones", "full")}
 MOST_GUARDED = 64
 # What PyTorch aligns a new tensor to, and so what a kernel may rely on.
 ALIGNMENT = 64
 
-# A storage full of poison, and a way to ask on which side of it memory has been touched.
+# A storage, and a way to ask on which side of it memory has been touched.
 Watched = tuple[Any, Callable[[], str | None]]
 
 
 def first_spoiled(margins: dict[str, Any]) -> str | None:
-    return next((where for where, margin in margins.items() if (margin != POISON).any()), None)
+    return next((where for where, margin in margins.items() if (margin != MARGIN).any()), None)
 
 
 def between_guards(torch: Any, size: int, side: str) -> Watched:
     """On the host, where reads show too."""
     buffer = Guarded(size + -size % ALIGNMENT, side)
-    words = buffer.bytes.view("int16")
-    words[:] = POISON
+    buffer.bytes[:] = MARGIN
     storage = torch.from_numpy(buffer.bytes[:size]).untyped_storage()
-    return storage, lambda: buffer.stray() or first_spoiled({"past the end of": words[(size + 1) // 2 :]})
+    return storage, lambda: buffer.stray() or first_spoiled({"past the end of": buffer.bytes[size:]})
 
 
 def between_margins(torch: Any, size: int, device: Any) -> Watched:
     """On a device. Its allocator packs tensors side by side, so a stray write would not even fault."""
-    words = torch.full([ZONE + (size + 1) // 2], POISON, dtype=torch.int16, device=device)
-    margins = {"before the start of": words[: ZONE // 2], "past the end of": words[-ZONE // 2 :]}
-    return words.untyped_storage()[ZONE : ZONE + size], partial(first_spoiled, margins)
+    whole = torch.full([ZONE + size + ZONE], MARGIN, dtype=torch.uint8, device=device)
+    margins = {"before the start of": whole[:ZONE], "past the end of": whole[-ZONE:]}
+    return whole.untyped_storage()[ZONE : ZONE + size], partial(first_spoiled, margins)
 
 
 @cache
 def allocator() -> Any:
-    """The mode under which `torch.empty` and its like give poison, with watched memory around it."""
+    """The mode under which new tensors lie amid watched memory, and `torch.empty` and its like give poison."""
     import torch
     from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -68,28 +70,32 @@ def allocator() -> Any:
             if step is torch.ops.aten.resize_.default and not arguments[0].untyped_storage().resizable():
                 arguments[0].set_(arguments[0].clone())
             result = step(*arguments, **keywords)
-            if is_operator and step._opname in ALLOCATORS and self.can_poison(result):
+            if is_operator and step._opname in EMPTY | FILLED and self.can_watch(result):
+                if step._opname in EMPTY:
+                    self.has_poisoned = True
+                    result.new_empty(0, dtype=torch.int16).set_(result.untyped_storage()).fill_(POISON)
                 # PyTorch keeps its own books on pinned memory, and on that of other streams and their graphs.
-                self.poison(result, is_movable=not keywords.get("pin_memory") and self.tensors.is_on_usual_stream())
+                if not keywords.get("pin_memory") and self.tensors.is_on_usual_stream():
+                    self.surround(result)
+                # The kernel may write it from a stream of its own, which our writes must not follow.
+                self.tensors.wait()
             return result
 
-        def can_poison(self, tensor: Any) -> bool:
+        def can_watch(self, tensor: Any) -> bool:
             is_plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided and not tensor.is_meta
             return is_plain and tensor.numel() > 0 and not self.tensors.is_recording()
 
-        def poison(self, tensor: Any, is_movable: bool) -> None:
-            storage, self.has_poisoned = tensor.untyped_storage(), True
-            if is_movable and len(self.watched) < MOST_GUARDED:
-                if tensor.is_cpu and self.tensors.is_on_host:
-                    storage, stray = between_guards(torch, len(storage), self.side)
-                else:
-                    storage, stray = between_margins(torch, len(storage), tensor.device)
-                self.watched.append((stray, f"{tensor.dtype}{list(tensor.shape)}"))
-                tensor.set_(storage, 0, tensor.shape, tensor.stride())
+        def surround(self, tensor: Any) -> None:
+            if len(self.watched) == MOST_GUARDED:
+                return
+            old = tensor.untyped_storage()
+            if tensor.is_cpu and self.tensors.is_on_host:
+                storage, stray = between_guards(torch, len(old), self.side)
             else:
-                tensor.new_empty(0, dtype=torch.int16).set_(storage).fill_(POISON)
-            # The kernel may write it from a stream of its own, which the poison must not follow.
-            self.tensors.wait()
+                storage, stray = between_margins(torch, len(old), tensor.device)
+            self.watched.append((stray, f"{tensor.dtype}{list(tensor.shape)}"))
+            storage.copy_(old)
+            tensor.set_(storage, 0, tensor.shape, tensor.stride())
 
         def check_surroundings(self) -> None:
             self.tensors.wait()

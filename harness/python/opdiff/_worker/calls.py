@@ -127,6 +127,7 @@ def carry_out(kernel: Kernel, arrays: Arrays, order: Json, buffers: list[Buffer]
             arrays.wait()
             for part, poison in zip(written, poisons):
                 part[...] = poison
+            arrays.wait()
         with arrays.running(kernel.allocates, order["guard"] or "after"):
             returned = kernel.function(*inputs, **keywords)
         # The kernel may have used a stream of its own, for which a copy would not wait.

@@ -17,7 +17,10 @@ MOST_PROGRAMS = 128
 
 class Tensors(Arrays):
     is_forward_only = True
-    own_output_checks = ("poison in and around what the kernel allocates",)
+    own_output_checks = (
+        "poison in torch.empty",
+        "margins around it and torch.zeros",
+    )
     # Whether the last call was given any. A computed NaN may have the same bits, as log(-5.957) has in f16.
     has_poisoned = False
 
