@@ -28,23 +28,22 @@ pub fn plan(given: Pooling, config: Config) -> Work {
     let other = if lie_apart { (pooling.clone().batched(C), 1) } else { (given, pooling.lens[C]) };
     let choices = [(pooling.clone(), pooling.lens[C]), other];
     let choices = &choices[..usize::from(fits_lanes) * (1 + usize::from(lie_apart || has_rows))];
-    let (mut least, mut best) = (scan::cost(&pooling, config.level), None);
+    let (mut least, mut best) = ((true, scan::cost(&pooling, config.level)), None);
     // Few channels would leave the widest vectors mostly empty.
     for config in config.level.and_narrower().map(|level| Config { level, ..config }) {
         for (pooling, channels) in choices {
             for tiling in layouts(pooling, *channels, config).filter_map(|own| cut(pooling, own, config)) {
-                // The estimate knows only the arithmetic, which matters less than reading in order.
-                let cycles =
-                    if tiling.is_one_pass(pooling, config) { 0.0 } else { cost::cycles(pooling, &tiling) };
-                if cycles < least {
-                    (least, best) = (cycles, Some((pooling, tiling, config)));
+                // The estimate knows only the arithmetic, which matters less than reading in one pass.
+                let cost = (!tiling.is_one_pass(pooling, config), cost::cycles(pooling, &tiling));
+                if cost < least {
+                    (least, best) = (cost, Some((pooling, tiling, config)));
                 }
             }
         }
     }
     let Some((pooling, tiling, config)) = best else { return Scan::plan(pooling, config, threads) };
     // A cycle of arithmetic takes as long as streaming about four bytes.
-    let threads = threads.max(config.threads_for((4.0 * least * outputs as f64) as usize));
+    let threads = threads.max(config.threads_for((4.0 * least.1 * outputs as f64) as usize));
     Tiled::plan(pooling.clone(), shared(pooling, tiling, threads), config, threads)
 }
 
