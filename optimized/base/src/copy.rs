@@ -43,6 +43,11 @@ pub fn cost(lens: &[usize], strides: &[isize], size: usize) -> f64 {
     }
 }
 
+/// In bytes, for transposing in squares that read on past the row. A weave is quicker for fewer elements.
+pub fn shortest_row(size: usize) -> usize {
+    16.min(4 * size + 2)
+}
+
 impl Copier {
     pub fn new(config: Config) -> Self {
         Self { config, feed: Feed::default(), streams: false, are_far: [false; 2] }
@@ -60,13 +65,13 @@ impl Copier {
 
     /// Copies a non-empty box of elements of `size` bytes.
     pub fn copy(&mut self, from: Place<Source>, to: Place<Sink>, lens: &[usize], size: usize) {
-        let ((source, from, from_strides), (sink, to, to_strides)) = (from, to);
+        let ((source, first, from_strides), (sink, to, to_strides)) = (from, to);
         let reach = |strides: &[isize]| {
             let spans = lens.iter().zip(strides).map(|(&len, &stride)| (len as isize - 1) * stride);
             spans.fold((0, size), |(low, len), span| (low + span.min(0), len + span.unsigned_abs()))
         };
         let ((from_low, from_len), (to_low, to_len)) = (reach(from_strides), reach(to_strides));
-        let mut from = source.address(from + from_low, from_len).wrapping_offset(-from_low);
+        let mut from = source.address(first + from_low, from_len).wrapping_offset(-from_low);
         self.are_far = [source.is_far, sink.watch().is_far].map(|is_far| is_far && self.feed.is_idle());
 
         // Write in ascending address order.
@@ -81,14 +86,18 @@ impl Copier {
         let is_run = axes.last().is_some_and(|inner| inner.strides == [size as isize; 2]);
         let size = size * if is_run { axes.pop().map_or(1, |inner| inner.len) } else { 1 };
         let inner = *axes.last().unwrap_or(&NO_AXIS);
-        let fills = |own: &Axis<2>, side: usize| own.strides[side] == size as isize && own.len * size >= 16;
-        let has_squares = matches!(size, 1 | 2 | 4 | 8) && fills(&inner, 1) && inner.strides[0] != 0;
-        // SAFETY: both boxes were checked against their extents above, and a source never overlaps a sink. A plane, or
-        // a weave's run, is made of a box's own elements.
+        let run =
+            |own: &Axis<2>, side: usize| usize::from(own.strides[side] == size as isize) * own.len * size;
+        let has_squares = matches!(size, 1 | 2 | 4 | 8) && run(&inner, 1) >= 16 && inner.strides[0] != 0;
+        let may_overrun = self.config.is_dense && source.holds(first + from_low, from_len + 16);
+        let least = if may_overrun { shortest_row(size) } else { 16 };
+        // SAFETY: both boxes and any overrun were checked against their extents, and a source never overlaps a sink.
+        // A plane, or a weave's run, is made of a box's own elements.
         unsafe {
-            if let Some(at) = axes.iter().position(|axis| has_squares && fills(axis, 0)) {
-                let (plane, others) = (([inner, axes.remove(at)], &[][..]), &axes[..axes.len() - 1]);
-                return self.for_each(ends, others, 0, |own, ends| own.transpose(ends, plane));
+            if let Some(at) = axes.iter().position(|axis| has_squares && run(axis, 0) >= least) {
+                let (read, _) = (axes.remove(at), axes.pop());
+                let planes = ([inner, read, axes.pop().unwrap_or(NO_AXIS)], &[][..]);
+                return self.for_each(ends, axes, 0, |own, ends| own.transpose(ends, planes));
             } else if let Some((weave, others, len)) = Weave::new(axes, size, self.config) {
                 return self.for_each(ends, others, len, |own, (from, to)| {
                     let (first, run) = (from.offset_from(source.hint(0)), from_raw_parts_mut(to, len));

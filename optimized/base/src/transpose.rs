@@ -6,7 +6,7 @@ use std::{array, slice};
 
 use fearless_simd::prelude::*;
 
-use crate::copy::{Copier, Ends, Place};
+use crate::copy::{Copier, Ends, NO_AXIS, Place};
 use crate::feed::COPYING;
 use crate::memory::{Sink, Source};
 use crate::parallel::LINE;
@@ -16,8 +16,9 @@ use crate::simd::lanes::{bytes, put};
 use crate::simd::{baseline, dispatch, inlined, unrolled};
 use crate::tiles::Axis;
 
-/// Its axes, and the offsets of the source's rows if they are listed. Their stride then only guides prefetches.
-type Plane<'a> = ([Axis<2>; 2], &'a [isize]);
+/// Its two axes, and a third that stacks such planes; and the offsets of the source's rows if they are listed. Their
+/// stride then only guides prefetches.
+type Plane<'a> = ([Axis<2>; 3], &'a [isize]);
 
 impl Copier {
     /// In place of strides, `from` lists where each row starts. The rows lie along `read`, and become columns at `to`.
@@ -32,13 +33,14 @@ impl Copier {
         let written = Axis { len: rows, strides: [starts[rows / 2] - starts[rows / 2 - 1], size as isize] };
         let ends = (from, sink.address(to, (read.len - 1) * pitch + rows * size));
         // SAFETY: the rows on both sides were checked against their extents, and are long enough.
-        unsafe { self.transpose(ends, ([written, read], starts)) };
+        unsafe { self.transpose(ends, ([written, read, NO_AXIS], starts)) };
     }
 
     /// # Safety
     /// Each element of the plane must be 1, 2, 4 or 8 bytes that can be read at the one end and written at the other,
-    /// and both axes must be at least 16 bytes long.
-    pub(crate) unsafe fn transpose(&mut self, ends: Ends, plane @ ([written, _], _): Plane) {
+    /// and the first axis must be at least 16 bytes long. So must the second, unless the elements have 1 or 2 bytes
+    /// and 16 bytes can be read from the start of each row.
+    pub(crate) unsafe fn transpose(&mut self, ends: Ends, plane @ ([written, ..], _): Plane) {
         macro_rules! with {
             ($simd:ident, $($size:literal)*) => {match written.strides[1] {
                 // SAFETY: the caller's promise, and the written axis is a vector long.
@@ -62,10 +64,10 @@ impl Copier {
     /// As for [`Copier::transpose`]; the written axis must be at least a vector long.
     #[inline(always)]
     unsafe fn by_squares<S: Simd, const SIZE: usize>(&mut self, simd: S, ends: Ends, plane: Plane) {
-        let ([written, read], side, tall, line) = (plane.0, 16 / SIZE, bytes::<S>() / SIZE, LINE / SIZE);
+        let (([written, read, stack], starts), prefetcher) = (plane, self.config.level.prefetcher);
+        let (side, tall, line) = (16 / SIZE, bytes::<S>() / SIZE, LINE / SIZE);
         let (pitch, to_pitch, are_far) = (written.strides[0], read.strides[1], self.are_far);
-        let (starts, step) = (plane.1, if plane.1.is_empty() { pitch } else { 0 });
-        let prefetcher = self.config.level.prefetcher;
+        let step = if starts.is_empty() { pitch } else { 0 };
         let evenly: [isize; 32] = array::from_fn(|row| if row < tall { row as isize * pitch } else { 0 });
         // It goes by patches of so many rows and columns. Lines at a round pitch, or one that padding has left nearly
         // round, share a set of the level-1 cache, so there few of the sink's are begun at a time.
@@ -79,11 +81,16 @@ impl Copier {
         // It looks along a long row of the source, and else into a later one.
         let later = (strip as isize * pitch.abs()).max(AHEAD) * pitch.signum();
         let ahead = if read.len * SIZE >= 8 * LINE { 4 * LINE as isize } else { later };
-        let corners = inlined!(|row: usize, column: usize| (
-            ends.0.wrapping_offset(row as isize * step).wrapping_add(column * SIZE),
-            ends.1.wrapping_offset(column as isize * to_pitch).wrapping_add(row * SIZE)
-        ));
-        for rows in (0..written.len).step_by(strip).map(|first| first..written.len.min(first + strip)) {
+        let strips = |n| (0..written.len).step_by(strip).map(move |at| (n, at..written.len.min(at + strip)));
+        for (n, rows) in (0..stack.len as isize).flat_map(strips) {
+            let corners = inlined!(|row: usize, column: usize| (
+                ends.0
+                    .wrapping_offset(n * stack.strides[0] + row as isize * step)
+                    .wrapping_add(column * SIZE),
+                ends.1
+                    .wrapping_offset(n * stack.strides[1] + column as isize * to_pitch)
+                    .wrapping_add(row * SIZE)
+            ));
             let pace = self.feed.pace(COPYING * SIZE * rows.len() * read.len, read.len.div_ceil(group));
             for columns in (0..read.len).step_by(group).map(|first| first..read.len.min(first + group)) {
                 self.feed.step(pace);
@@ -93,9 +100,13 @@ impl Copier {
                 prefetcher.rows(to.wrapping_add(2 * LINE), to_pitch, usize::from(are_far[1]) * columns.len());
                 for row in rows.clone().step_by(tall).map(|row| row.min(written.len - tall)) {
                     let starts = &starts.get(row..row + tall).unwrap_or(&evenly)[..tall];
-                    for column in columns.clone().step_by(side).map(|column| column.min(read.len - side)) {
-                        // SAFETY: the squares lie inside the plane.
-                        unsafe { squares::<S, SIZE>(simd, corners(row, column), starts, to_pitch) };
+                    // SAFETY: the squares lie inside the plane, but for what the caller has promised.
+                    let copy = inlined!(|column: usize, len: usize| unsafe {
+                        squares::<S, SIZE>(simd, corners(row, column), starts, Axis { len, ..read })
+                    });
+                    for column in columns.clone().step_by(side) {
+                        let is_short = const { SIZE <= 2 } && read.len < side;
+                        if is_short { copy(0, read.len) } else { copy(column.min(read.len - side), side) }
                     }
                 }
             }
@@ -104,10 +115,10 @@ impl Copier {
 }
 
 /// # Safety
-/// There must be a vector's worth of lines of 16 bytes at the `starts`, and 16 bytes' worth of vectors at `to`.
+/// There must be a vector's worth of lines of 16 bytes at the `starts`, and a vector at `to` for each step along `read`.
 #[inline(always)]
-unsafe fn squares<S: Simd, const SIZE: usize>(simd: S, (from, to): Ends, starts: &[isize], pitch: isize) {
-    let (side, tall) = (16 / SIZE, bytes::<S>() / SIZE);
+unsafe fn squares<S: Simd, const SIZE: usize>(simd: S, (from, to): Ends, starts: &[isize], read: Axis<2>) {
+    let (side, tall, pitch) = (16 / SIZE, bytes::<S>() / SIZE, read.strides[1]);
     let mut lines = [S::u8s::splat(simd, 0); 16];
     for (n, line) in lines[..side].iter_mut().enumerate() {
         // SAFETY: the caller's promise.
@@ -121,7 +132,7 @@ unsafe fn squares<S: Simd, const SIZE: usize>(simd: S, (from, to): Ends, starts:
             [lines[2 * n], lines[2 * n + 1]] = zip::<S, SIZE>(before[n], before[n + side / 2]);
         }
     });
-    for (n, &line) in lines[..side].iter().enumerate() {
+    for (n, &line) in lines[..side].iter().enumerate().filter(|own| own.0 < read.len) {
         // SAFETY: the caller's promise.
         let room = unsafe { slice::from_raw_parts_mut(to.offset(n as isize * pitch), bytes::<S>()) };
         put::<S>(line, room, 0);

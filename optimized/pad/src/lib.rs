@@ -7,7 +7,7 @@
 mod table;
 
 use base::Config;
-use base::copy::Copier;
+use base::copy::{Copier, shortest_row};
 use base::job::{Job, Share, Work};
 use base::memory::{Sink, Source};
 use base::parallel::Team;
@@ -91,8 +91,10 @@ pub fn pad(padding: &[i64], input: &Spec, output: &Spec, config: Config) -> Work
     let threads = config.threads_for(output.len().saturating_mul(2 * size));
     let (lens, tile) = (lens(&axes), 4 * config.tile_bytes / size);
     let along = axes.iter().rposition(|axis| axis.from == size as isize).filter(|at| at + 1 < axes.len());
+    // A table is for channels too few to transpose. Short rows would be copied in too many small pieces.
+    let few = if lens.last() < Some(&48) { 16 } else { shortest_row(size) };
     if config.is_dense
-        && along.is_none_or(|at| lens[at] * size < 16)
+        && along.is_none_or(|at| lens[at] * size < few)
         && let Some(table) = Table::plan(&axes, size, threads, config)
     {
         return table;

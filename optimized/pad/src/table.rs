@@ -70,13 +70,10 @@ impl Table {
     pub fn plan(axes: &[Axis], size: usize, threads: usize, config: Config) -> Option<Work> {
         let (lens, vector) = (lens(axes), config.level.vector_bytes());
         let to: Dims<_> = axes.iter().map(|axis| axis.to).collect();
-        if !is_run(&lens, &to, size) || axes.iter().all(Axis::is_plain) {
-            return None;
-        }
         // The largest block that leaves the table small, and is used often enough to pay for it.
         let bytes_from = |split: usize| lens[split..].iter().product::<usize>() * size;
         let split = (1..axes.len()).find(|&split| bytes_from(split) <= (bytes_from(0) / 4).min(16 << 10))?;
-        if axes[split..].iter().all(Axis::is_plain) {
+        if !is_run(&lens, &to, size) || axes[split..].iter().all(Axis::is_plain) {
             return None;
         }
         let block_bytes = bytes_from(split);

@@ -3,7 +3,7 @@
 use base::memory::Source;
 use base::parallel::LINE;
 use base::simd::float::{BF16, F16, F32, Float};
-use base::simd::lanes::{front, get, lanes, load, put};
+use base::simd::lanes::{front, get, load, put};
 use base::simd::{Baseline, Level, baseline, dispatch, inlined};
 use bytemuck::{Pod, Zeroable};
 use fearless_simd::prelude::*;
@@ -64,7 +64,7 @@ impl<F: Float> Scanner for Max<F, false> {
 /// the maximum, and only then does a second one look for it.
 #[inline(always)]
 fn maximum<S: Simd, F: Float>(simd: S, level: Level, run: &[u8], beat: Option<f32>) -> Option<(f32, usize)> {
-    let (len, lanes) = (run.len() / F::SIZE, lanes::<S>());
+    let (len, lanes) = (run.len() / F::SIZE, S::u32s::LEN);
     // A run shorter than a vector repeats its first element, and the last vector overlaps the one before.
     let (mut filled, mut run) = ([0; LINE], run);
     if len < lanes {
@@ -119,7 +119,7 @@ impl<F: Float, const SQUARES: bool> Scanner for Mean<F, SQUARES> {
         fn add<S: Simd, F: Fold>(simd: S, fold: F, sums: &mut [u8], piece: Piece) {
             let mut state = State::<S> { value: get(simd, sums, 0), label: S::u32s::splat(simd, 0) };
             for at in (0..piece.bytes.len()).step_by(piece.pitch) {
-                let raw = load(simd, Source::buffer(piece.bytes), at as isize, lanes::<S>() * F::SIZE);
+                let raw = load(simd, Source::buffer(piece.bytes), at as isize, S::u32s::LEN * F::SIZE);
                 state = fold.step(state, State { value: fold.term(simd, raw), ..state });
             }
             put::<S>(state.value, sums, 0);

@@ -9,7 +9,7 @@ use base::memory::Source;
 use base::parallel::{LINE, Team};
 use base::prefetch::{AHEAD, prefetch};
 use base::simd::float::F32;
-use base::simd::lanes::{bytes, get, lanes, store};
+use base::simd::lanes::{bytes, get, store};
 use base::simd::{Level, dispatch, inlined};
 use base::tiles::is_run;
 use fearless_simd::prelude::*;
@@ -41,7 +41,7 @@ impl Volumes {
 
     #[inline(always)]
     fn pool<S: Simd>(&self, simd: S, Share { tasks: groups, inputs, outputs, .. }: Share) {
-        let (lanes, len, index_size) = (lanes::<S>(), self.pooling.volume(), self.pooling.index_size);
+        let (lanes, len, index_size) = (S::u32s::LEN, self.pooling.volume(), self.pooling.index_size);
         let volumes = groups.start * lanes..self.pooling.lens[C].min(groups.end * lanes);
         let mut outputs = outputs.iter_mut();
         let [values, indices] = [4, index_size].map(|size| {
@@ -80,7 +80,7 @@ impl Volumes {
 /// The maximum of each lane of a volume, which fills at least a vector. The last vector overlaps the one before.
 #[inline(always)]
 fn fold<S: Simd>(simd: S, input: Source, first: isize, len: usize) -> State<S> {
-    let (lanes, volume, max) = (lanes::<S>(), input.run(first, 4 * len), Max::<F32, true>::default());
+    let (lanes, volume, max) = (S::u32s::LEN, input.run(first, 4 * len), Max::<F32, true>::default());
     let lane = S::u32s::from_fn(simd, inlined!(|lane| lane as u32));
     let (mut state, mut label) = (State { value: get(simd, volume, 0), label: lane }, lane);
     for vector in volume.chunks_exact(bytes::<S>()) {

@@ -32,12 +32,6 @@ pub const fn bytes<S: Simd>() -> usize {
     S::u8s::LEN
 }
 
-/// The 32-bit lanes of a vector.
-#[inline(always)]
-pub const fn lanes<S: Simd>() -> usize {
-    S::u32s::LEN
-}
-
 /// A vector that starts with the `len` bytes at `at`, and is zero after them.
 #[inline(always)]
 pub fn load<S: Simd>(simd: S, source: Source, at: isize, len: usize) -> S::u8s {
