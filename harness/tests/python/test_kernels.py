@@ -105,6 +105,10 @@ def test_a_write_of_one_byte_past_zeros_is_found(device, where):
     assert "past the end of a tensor that it allocated" in str(failure(positive.check, kernel, **terms))
 
 
+def test_a_watched_tensor_can_grow():
+    double.check(lambda x: torch.zeros(1).resize_as_(x).copy_(x) + torch.empty(1).resize_(len(x)).copy_(x), **PACKED)
+
+
 def test_an_exception_shows_the_line_of_the_kernel():
     def kernel(x):
         return x @ torch.ones(0)

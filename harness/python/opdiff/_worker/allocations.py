@@ -12,7 +12,8 @@ POISON = -11
 # What lies around a tensor. Repeated, it is a NaN or a huge number.
 MARGIN = 0xFE
 EMPTY = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
-FILLED = {name.format(kind) for name in ("{}", "{}_like", "new_{}") for kind in ("zeros", "ones", "full")}
+ALLOCATING = EMPTY | {form.format(name) for form in ("{}", "{}_like", "new_{}") for name in ("zeros", "ones", "full")}
+RESIZING = {"resize_", "resize_as_"}
 MOST_GUARDED = 64
 # What PyTorch aligns a new tensor to, and so what a kernel may rely on.
 ALIGNMENT = 64
@@ -67,10 +68,10 @@ def allocator() -> Any:
             if is_operator and step.namespace != "aten" and (given := list(filter(torch.is_tensor, arguments))):
                 with self:  # A custom operator allocates its outputs inside.
                     return step.redispatch(torch._C._dispatch_keys(given[0]) & below_modes, *arguments, **keywords)
-            if step is torch.ops.aten.resize_.default and not arguments[0].untyped_storage().resizable():
+            if is_operator and step._opname in RESIZING and not arguments[0].untyped_storage().resizable():
                 arguments[0].set_(arguments[0].clone())
             result = step(*arguments, **keywords)
-            if is_operator and step._opname in EMPTY | FILLED and self.can_watch(result):
+            if is_operator and step._opname in ALLOCATING and self.can_watch(result):
                 if step._opname in EMPTY:
                     self.has_poisoned = True
                     result.new_empty(0, dtype=torch.int16).set_(result.untyped_storage()).fill_(POISON)

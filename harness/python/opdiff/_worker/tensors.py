@@ -17,10 +17,7 @@ MOST_PROGRAMS = 128
 
 class Tensors(Arrays):
     is_forward_only = True
-    own_output_checks = (
-        "poison in torch.empty",
-        "margins around it and torch.zeros",
-    )
+    own_output_checks = ("poison in torch.empty", "margins around torch.empty and torch.zeros")
     # Whether the last call was given any. A computed NaN may have the same bits, as log(-5.957) has in f16.
     has_poisoned = False
 
