@@ -10,6 +10,7 @@ from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from .._tensors import dtype_name, packed_bytes
+from .._worker.allocations import EMPTY
 from .composites import COMPLEX
 from .ledger import Ledger, fills_storage, is_byte_float
 from .moves import MOVES, PLACES, adding, follow, numbered
@@ -21,7 +22,6 @@ aten = torch.ops.aten
 
 # Their results share their argument's storage, though their schemas do not say so.
 ALIASES = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "_assert_tensor_metadata"}
-EMPTY = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 WHOLE_NUMBERS = {
     "zero",
     "zeros",

@@ -29,9 +29,10 @@ def first_spoiled(margins: dict[str, Any]) -> str | None:
 def between_guards(torch: Any, size: int, side: str) -> Watched:
     """On the host, where reads show too."""
     buffer = Guarded(size + -size % ALIGNMENT, side)
-    buffer.bytes[:] = MARGIN
+    padding = buffer.bytes[size:]
+    padding[:] = MARGIN
     storage = torch.from_numpy(buffer.bytes[:size]).untyped_storage()
-    return storage, lambda: buffer.stray() or first_spoiled({"past the end of": buffer.bytes[size:]})
+    return storage, lambda: buffer.stray() or first_spoiled({"past the end of": padding})
 
 
 def between_margins(torch: Any, size: int, device: Any) -> Watched:
